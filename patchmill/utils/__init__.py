@@ -1,0 +1,1 @@
+"""Small leaf modules that the other subpackages share."""

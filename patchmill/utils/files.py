@@ -1,0 +1,58 @@
+"""Write files so that readers see all of them or nothing."""
+
+import hashlib
+import json
+import uuid
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from patchmill.utils.errors import InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, and move it to `path` if no error occurs."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Save a value atomically."""
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path | zipfile.Path) -> Any:
+    """Load a value, naming the file if that fails."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {error}") from None
+
+
+def digest(value: Any) -> str:
+    """A short hash of anything that JSON or `str` describes fully."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """The sorted entries of a folder, without hidden ones such as `.DS_Store`."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name is among some names or shell patterns, or is the one that was given."""
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed)

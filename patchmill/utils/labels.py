@@ -1,0 +1,52 @@
+"""Label maps as users bring them."""
+
+import numpy as np
+
+from patchmill.utils.types import Array
+
+
+def as_labels(values: Array, name: str) -> Array:
+    """Return integers as they are, and convert booleans and whole-number floats."""
+    if values.dtype.kind in "iu" and values.dtype.isnative:
+        return values
+    if values.dtype.kind == "b":
+        return values.astype(np.uint8)
+    is_large = values.size and np.abs(values).max() >= np.float64(2**31)
+    with np.errstate(invalid="ignore"):
+        labels = values.astype(np.int64 if is_large else np.int32)
+    if (wrong := labels != values).any():
+        raise ValueError(
+            f"{name} holds values such as {values[wrong][0]:g}, but labels are whole numbers. "
+            "Resample masks with nearest neighbour, or threshold probabilities first"
+        )
+    return labels
+
+
+def split_components(classes: Array) -> tuple[Array, Array]:
+    """Number the connected components of each positive class from 1, and list their classes.
+
+    Voxels that touch at a corner are connected.
+    """
+    from skimage.measure import label  # a third of a second to import
+
+    instances, count = label(np.maximum(classes, 0), return_num=True)
+    foreground = instances > 0
+    found = np.zeros(count + 1, np.int64)
+    found[instances[foreground]] = classes[foreground]
+    return instances, found[1:]
+
+
+def most_likely(probabilities: Array) -> Array:
+    """The label map of `(classes, *spatial)`, where class 0 is background.
+
+    A single channel is the probability of foreground.
+    """
+    if len(probabilities) == 1:
+        return np.asarray(probabilities[0] > 0.5, np.uint8)
+    # Much faster than argmax along the slowest axis.
+    best = probabilities[0].copy(order="K")
+    labels = np.zeros_like(best, np.uint8 if len(probabilities) <= 256 else np.int32)
+    for label, chances in enumerate(probabilities[1:], start=1):
+        np.copyto(labels, label, where=chances > best)
+        np.maximum(best, chances, out=best)
+    return labels

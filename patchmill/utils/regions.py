@@ -1,0 +1,37 @@
+"""Boxes of voxels as tuples of slices, which may reach beyond an array."""
+
+from collections.abc import Sequence
+
+from patchmill.utils.types import Shape
+
+Region = tuple[slice, ...]
+
+
+def whole(shape: Shape) -> Region:
+    """All of an array."""
+    return tuple([slice(0, size) for size in shape])
+
+
+def hull(regions: Sequence[Region]) -> Region:
+    """The smallest region that holds all the given ones."""
+    return tuple(
+        slice(min([part.start for part in parts]), max([part.stop for part in parts]))
+        for parts in zip(*regions, strict=True)
+    )
+
+
+def overlap(first: Region, second: Region) -> Region | None:
+    """What two regions share, if anything."""
+    shared = []
+    for one, other in zip(first, second, strict=True):
+        start, stop = max(one.start, other.start), min(one.stop, other.stop)
+        if start >= stop:
+            return None
+        shared.append(slice(start, stop))
+    return tuple(shared)
+
+
+def within(inner: Region, outer: Region) -> Region:
+    """`inner` as an index into an array that holds `outer`."""
+    pairs = zip(inner, outer, strict=True)
+    return tuple([slice(part.start - all_.start, part.stop - all_.start) for part, all_ in pairs])

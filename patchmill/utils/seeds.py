@@ -1,0 +1,64 @@
+"""Random streams that are addressed by a path of numbers instead of carried as state."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Seed(NamedTuple):
+    """A place in the tree of streams below one user-given number.
+
+    >>> Seed(0).child(7).rng().random() == Seed(0, (7,)).rng().random()
+    True
+    """
+
+    entropy: int
+    path: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, seed: "int | Seed | None") -> "Seed":
+        """Wrap a number. Given none, draw one from NumPy's global generator."""
+        if isinstance(seed, Seed):
+            return seed
+        if seed is None:
+            return cls(int(np.random.randint(2**53, dtype=np.int64)))
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}")
+        return cls(int(seed))
+
+    def child(self, *steps: int) -> "Seed":
+        """An independent stream below this one."""
+        return Seed(self.entropy, self.path + steps)
+
+    def rng(self) -> np.random.Generator:
+        """A generator at the start of this stream."""
+        sequence = np.random.SeedSequence(self.entropy, spawn_key=self.path)
+        return np.random.Generator(np.random.PCG64(sequence))
+
+    @contextmanager
+    def as_global_state(self) -> Iterator[None]:
+        """Seed NumPy, `random` and, if it is loaded, torch for foreign code; then restore them."""
+        words = np.random.SeedSequence(self.entropy, spawn_key=self.path).generate_state(6)
+        torch = getattr(sys.modules.get("torch"), "default_generator", None)
+        numpy_state, python_state = np.random.get_state(), random.getstate()
+        np.random.seed(words[:2])
+        random.seed(words[2:4].tobytes())
+        if torch is not None:
+            torch_state = torch.get_state()
+            torch.manual_seed(int(words[4:].view(np.uint64)[0]))
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+            if torch is not None:
+                torch.set_state(torch_state)
+
+
+def uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
+    """One draw from a range, several times faster than `rng.uniform`."""
+    return bounds[0] + (bounds[1] - bounds[0]) * rng.random()

@@ -1,0 +1,9 @@
+"""Type aliases."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Batch = dict[str, Any]
+Shape = tuple[int, ...]
