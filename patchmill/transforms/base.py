@@ -1,0 +1,153 @@
+"""The base classes of all transforms."""
+
+import dataclasses
+import functools
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from batchgenerators.transforms.abstract_transforms import AbstractTransform
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from patchmill.transforms.draft import Draft
+from patchmill.transforms.geometry.plan import Plan
+from patchmill.transforms.kinds import kinds_of
+from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import explain
+from patchmill.utils.types import Array, Batch, Shape
+
+Parameters = TypeVar("Parameters")
+
+
+class Transform(AbstractTransform, ABC):  # type: ignore[misc]
+    """A step from batch to batch that never changes its input.
+
+    Subclasses are dataclasses, and their fields are checked against their annotations.
+    """
+
+    def __post_init__(self) -> None:
+        for name, adapter in _adapters(type(self)).items():
+            value = getattr(self, name)
+            try:
+                setattr(self, name, adapter.validate_python(value))
+            except ValidationError as error:
+                reason = explain(error, {name: value}, name)
+                raise ValueError(f"{type(self).__name__}: {reason}") from None
+
+    def __call__(self, **batch: Any) -> Batch:
+        """Transform a batch, with a seed drawn from NumPy's global generator."""
+        return self.run(batch)
+
+    def run(self, batch: Batch, seed: int | Seed | None = None) -> Batch:
+        """Transform a batch. The same seed gives the same result."""
+        draft = Draft(batch)
+        run_step(self, draft, Seed.of(seed))
+        return draft.resolve()
+
+    @abstractmethod
+    def process(self, draft: Draft, seed: Seed) -> None:
+        """Add this step to a batch in the making."""
+
+
+class RandomTransform(Transform, Generic[Parameters]):
+    """A transform that first draws small, printable parameters, and then applies them."""
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        self.apply(draft, self.draw_all(draft, seed.rng()))
+
+    @abstractmethod
+    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+        """Draw each sample's parameters. None leaves a sample as it is."""
+
+    @abstractmethod
+    def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
+        """Apply each sample's parameters."""
+
+
+class GeometricTransform(RandomTransform[Parameters]):
+    """A transform that only says where each output voxel comes from.
+
+    Neighbouring ones are fused, and every spatial key of the batch follows.
+    """
+
+    data_key: str
+    label_key: str | None
+
+    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+        return [self.draw(rng, shape) for shape in draft.shapes(self.data_key)]
+
+    def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
+        shapes = draft.shapes(self.data_key)
+        spacings = _spacings(draft.batch, len(shapes), len(shapes[0]))
+        steps = [
+            None if parameters is None else self.plan(parameters, shape, spacing)
+            for parameters, shape, spacing in zip(drawn, shapes, spacings, strict=True)
+        ]
+        draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
+        """Draw the parameters for a sample of this shape."""
+
+    @abstractmethod
+    def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
+        """The map that these parameters stand for."""
+
+
+def step_name(step: Any) -> str:
+    """The name of a function, or of an object's class."""
+    return str(getattr(step, "__name__", type(step).__name__))
+
+
+def run_step(step: Any, draft: Draft, seed: Seed) -> None:
+    """Run one of our transforms or a foreign one, time it, and name it in any error."""
+    name = step_name(step)
+    try:
+        with draft.timing(name):
+            if isinstance(step, Transform):
+                step.process(draft, seed)
+            else:
+                _run_foreign(step, draft, seed)
+    except Exception as error:
+        error.add_note(f"in {name}")
+        raise
+
+
+def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
+    # batchgenerators' transforms work in place, which must not reach the caller's arrays.
+    for key, value in draft.resolve().items():
+        if isinstance(value, np.ndarray) and value.ndim > 1 and not draft.owns(key):
+            draft.put(key, value.copy())
+        elif isinstance(value, list):
+            draft.batch[key] = [v.copy() if isinstance(v, np.ndarray) else v for v in value]
+    with seed.as_global_state():
+        result = step(**draft.batch)
+    if not isinstance(result, dict):
+        raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
+    draft.batch = dict(result)
+
+
+def _spacings(batch: Batch, count: int, dim: int) -> Sequence[Array | None]:
+    if batch.get("spacing") is None:
+        return [None] * count
+    spacing = np.asarray(batch["spacing"], float)
+    if spacing.shape not in ((dim,), (count, dim)) or not (
+        0 < spacing.min() <= spacing.max() < np.inf
+    ):
+        raise ValueError(
+            f"'spacing' needs positive sizes of shape ({dim},) or ({count}, {dim}), "
+            f"not {spacing.tolist()}"
+        )
+    return list(spacing) if spacing.ndim == 2 else [spacing] * count
+
+
+@functools.cache
+def _adapters(cls: type) -> dict[str, TypeAdapter[Any]]:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return {
+        field.name: TypeAdapter(hints[field.name], config=config)
+        for field in dataclasses.fields(cls)
+    }

@@ -1,0 +1,200 @@
+"""A batch on its way through a pipeline."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from patchmill.transforms.geometry.objects import move_objects
+from patchmill.transforms.geometry.plan import Plan, Resampling, Sampling
+from patchmill.transforms.geometry.render import render
+from patchmill.transforms.kernels.copy import copy
+from patchmill.transforms.kinds import ARRAY_KINDS, kinds_of, require
+from patchmill.utils.types import Array, Batch, Shape
+from patchmill.utils.volume import Volume
+
+Allocator = Callable[[Shape, np.dtype], Array]
+
+_PENDING = "not read yet"
+_PLAIN = Resampling()
+
+
+class Draft:
+    """A batch whose geometry may still be a plan, and that knows which arrays are its own.
+
+    Reach spatial arrays through the methods. Other values can be read and replaced in `batch`,
+    but never changed in place: they may be the caller's.
+    """
+
+    def __init__(self, batch: Batch, allocate: Allocator = np.empty) -> None:
+        self.batch = dict(batch)
+        self.allocate = allocate
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._kinds: dict[str, str] = {}
+        self._sources: dict[str, Sequence[Volume]] = {}
+        self._plans: Sequence[Plan] = ()
+        self._owned: dict[str, Array] = {}
+
+    def defer(self, sources: dict[str, Sequence[Volume]], plans: Sequence[Plan]) -> None:
+        """Add `data`, `seg` or declared arrays as a volume per sample and a plan to read it by."""
+        self.batch |= dict.fromkeys(sources, _PENDING)
+        self._kinds, self._sources, self._plans = kinds_of(self.batch), sources, plans
+
+    def shapes(self, key: str) -> list[Shape]:
+        """The spatial shape of each sample."""
+        if key in self._sources:
+            return [plan.shape for plan in self._plans]
+        return [volume.shape for volume in self._volumes(key)]
+
+    def channel_count(self, key: str) -> int:
+        """The number of channels."""
+        return (self._sources.get(key) or self._volumes(key))[0].channel_count
+
+    def move(self, kinds: dict[str, str], steps: Sequence[Plan | None]) -> None:
+        """Add a geometric step for these keys. A sample whose step is None stays as it is."""
+        if all(step is None for step in steps):
+            return
+        if kinds == self._kinds:
+            pairs = zip(self._plans, steps, strict=True)
+            fused = [plan if step is None else plan.then(step) for plan, step in pairs]
+            if None not in fused:
+                self._plans = [plan for plan in fused if plan]
+                return
+        self.resolve()
+        sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
+        _check_alignment(sources)
+        shapes = [volume.shape for volume in next(iter(sources.values()))]
+        self._kinds, self._sources = kinds, dict(sources)
+        self._plans = [step or Plan.identity(n) for step, n in zip(steps, shapes, strict=True)]
+
+    def resolve(self) -> Batch:
+        """Carry out the pending plans, and return the batch with plain arrays."""
+        if self._sources:
+            kinds, sources, plans = self._kinds, self._sources, self._plans
+            self._kinds, self._sources, self._plans = {}, {}, ()
+            with self.timing("resampling"):
+                for key, volumes in sources.items():
+                    self.put(key, self._render(volumes, plans, kinds[key]))
+                move_objects(self.batch, kinds, plans)
+        return self.batch
+
+    def read(self, key: str) -> Array:
+        """An array `(b, c, *spatial)` that must not be changed."""
+        return check_array(np.asarray(require(self.resolve(), key)), key)
+
+    def writable(self, key: str, dtype: Any = None) -> Array:
+        """A C-contiguous array to change in place. It is copied unless it is the draft's own."""
+        array = self.read(key)
+        dtype = np.dtype(dtype or array.dtype)
+        if not self.owns(key) or array.dtype != dtype:
+            own = self.allocate(array.shape, dtype)
+            for sample, target in zip(array, own, strict=True):
+                copy(sample, target)
+            self.put(key, own)
+        return self._owned[key]
+
+    def owns(self, key: str) -> bool:
+        """Whether the value may be changed in place."""
+        return self.batch[key] is self._owned.get(key)
+
+    def put(self, key: str, array: Array) -> None:
+        """Store a C-contiguous array that nothing outside the pipeline refers to."""
+        self.batch[key] = self._owned[key] = array
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        """Add the time spent, less that of stages within, to `seconds`."""
+        started, counted = time.perf_counter(), sum(self.seconds.values())
+        yield
+        inner = sum(self.seconds.values()) - counted
+        self.seconds[stage] += time.perf_counter() - started - inner
+
+    @contextmanager
+    def describing_errors(self, position: int) -> Iterator[None]:
+        """Name the batch and its patients in any error."""
+        try:
+            yield
+        except Exception as error:
+            pids = np.atleast_1d(self.batch.get("pid", [])).astype(str)
+            patients = f" of patients {', '.join(dict.fromkeys(pids.flat))}" if pids.size else ""
+            error.add_note(f"while making batch {position}{patients}")
+            if isinstance(error, StopIteration):
+                # It would pass for the end of an epoch, and as a cause contextlib would revive it.
+                raise RuntimeError(f"a step raised StopIteration in batch {position}")  # noqa: B904
+            raise
+
+    def _volumes(self, key: str) -> list[Volume]:
+        samples = require(self.batch, key)
+        if isinstance(samples, list | tuple):
+            return [Volume(check_array(np.asarray(sample)[None], key)[0]) for sample in samples]
+        return [Volume(sample) for sample in check_array(np.asarray(samples), key)]
+
+    def _render(self, volumes: Sequence[Volume], plans: Sequence[Plan], kind: str) -> Array:
+        shapes = {
+            (volume.channel_count, *plan.shape) for volume, plan in zip(volumes, plans, strict=True)
+        }
+        if len(shapes) > 1:
+            raise ValueError(
+                f"the samples of a batch come out in different shapes, {sorted(shapes)}: crop or "
+                "resize them to one, and exchange only axes of equal length"
+            )
+        settings = {plan.resampling or _PLAIN for plan in plans}
+        dtype = _output_dtype(np.result_type(*{v.dtype for v in volumes}), kind, settings)
+        out = self.allocate((len(plans), *shapes.pop()), dtype)
+        for volume, plan, target in zip(volumes, plans, out, strict=True):
+            render(volume, plan, _sampling(plan.resampling or _PLAIN, kind), target)
+        return out
+
+
+def check_array(array: Array, key: str) -> Array:
+    """Return the array if it can be a batch of images or labels."""
+    if array.ndim not in (4, 5) or array.size == 0:
+        raise ValueError(
+            f"{key!r} has shape {array.shape}, but needs (batch, channel, and 2 or 3 spatial "
+            "axes), none of them empty"
+        )
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{key!r} has dtype {array.dtype}, but needs real numbers")
+    return array
+
+
+def _check_alignment(sources: dict[str, list[Volume]]) -> None:
+    (first, reference), *others = sources.items()
+    for key, volumes in others:
+        if len(volumes) != len(reference):
+            raise ValueError(f"{key!r} has {len(volumes)} samples, but {first!r} {len(reference)}")
+        for volume, model in zip(volumes, reference, strict=True):
+            if volume.shape != model.shape:
+                raise ValueError(
+                    f"{key!r} has spatial shape {volume.shape}, but {first!r} has {model.shape}"
+                )
+
+
+def _sampling(resampling: Resampling, kind: str) -> Sampling:
+    if kind == "weight":
+        # Invented voxels must not count in a loss.
+        return Sampling()
+    return resampling.label if kind == "label" else resampling.image
+
+
+def _output_dtype(dtype: np.dtype, kind: str, settings: set[Resampling]) -> np.dtype:
+    for resampling in settings:
+        fill = _sampling(resampling, kind).fill
+        if kind in ("image", "continuous") and resampling.as_float:
+            return np.dtype(np.float32)
+        if fill and dtype.kind != "f":
+            dtype = _widened(dtype, fill)
+    return dtype
+
+
+def _widened(dtype: np.dtype, fill: float) -> np.dtype:
+    """An integer type for both the values and the fill, so that −1 never becomes 255."""
+    if not float(fill).is_integer():
+        return np.dtype(np.float32)
+    if dtype.kind != "b" and np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max:
+        return dtype
+    wider = np.promote_types(dtype, np.min_scalar_type(int(fill)))
+    return wider if wider.kind != "f" else np.dtype(np.int64)

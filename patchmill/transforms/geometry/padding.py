@@ -1,0 +1,81 @@
+"""Read regions that may reach beyond a volume's edges."""
+
+import itertools
+
+import numpy as np
+
+from patchmill.transforms.kernels.copy import copy
+from patchmill.utils.regions import Region, overlap, whole, within
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
+
+PAD_MODES = {
+    "constant": "constant",
+    "grid-constant": "constant",
+    "nearest": "edge",
+    "reflect": "symmetric",
+    "grid-mirror": "symmetric",
+    "mirror": "reflect",
+    "wrap": "wrap",
+    "grid-wrap": "wrap",
+}
+"""The mode of `numpy.pad` for each border mode of `scipy.ndimage`."""
+
+
+def is_inside(region: Region, volume: Volume) -> bool:
+    """Whether a region needs no padding."""
+    return overlap(region, whole(volume.shape)) == region
+
+
+def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out: Array) -> None:
+    """Write the real values of a region to `out`, padded as `numpy.pad` would."""
+    if pad_mode == "constant" or is_inside(region, volume):
+        _copy_overlap(volume, region, fill, out)
+        return
+    runs = [_runs(part, size, pad_mode) for part, size in zip(region, volume.shape, strict=True)]
+    for piece in itertools.product(*runs):
+        targets, sources, directions = zip(*piece, strict=True)
+        target = out[:, *targets]
+        stored = volume.read(sources)[:, *directions]
+        copy(np.broadcast_to(stored, target.shape), target, volume.coding)
+
+
+def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> None:
+    shared = overlap(region, whole(volume.shape))
+    if shared is None:
+        out[...] = fill
+        return
+    out = _fill_around(out, region, shared, fill)
+    support = volume.support(shared)
+    if support != shared:
+        out[...] = 0
+    if support is not None:
+        copy(volume.read(support), out[:, *within(support, shared)], volume.coding)
+
+
+def _fill_around(out: Array, region: Region, inner: Region, fill: float) -> Array:
+    """Fill what `out` shows of `region` but not of `inner`, and return the rest."""
+    for axis, part in enumerate(within(inner, region), start=1):
+        if part.stop - part.start < out.shape[axis]:
+            before = (slice(None),) * axis
+            out[*before, : part.start] = out[*before, part.stop :] = fill
+            out = out[*before, part]
+    return out
+
+
+def _runs(part: slice, size: int, pad_mode: str) -> list[tuple[slice, slice, slice]]:
+    """Split a padded axis into runs: where each goes, what it reads, and in which direction."""
+    before, after = max(0, -part.start), max(0, part.stop - size)
+    padded = np.pad(np.arange(size), (before, after), pad_mode)  # type: ignore[call-overload]
+    indices = padded[part.start + before : part.stop + before].tolist()
+    runs, start = [], 0
+    while start < len(indices):
+        stop = start + 1
+        step = indices[stop] - indices[start] if stop < len(indices) else 1
+        while abs(step) <= 1 and stop < len(indices) and indices[stop] - indices[stop - 1] == step:
+            stop += 1
+        low, high = sorted((indices[start], indices[stop - 1]))
+        direction = slice(None, None, -1 if step < 0 else 1)
+        runs.append((slice(start, stop), slice(low, high + 1), direction))
+        start = stop
+    return runs

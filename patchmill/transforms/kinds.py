@@ -1,0 +1,52 @@
+"""What each key of a batch holds, and so what transforms do to it.
+
+A batch declares its extra keys under `"kinds"`, as in `{"t2": "image", "tips": "points"}`.
+Nothing is guessed: an undeclared key passes through.
+"""
+
+from typing import Any
+
+from patchmill.utils.types import Batch
+
+ARRAY_KINDS = ("image", "label", "continuous", "weight")
+OBJECT_KINDS = ("boxes", "points")
+ITEM_OF = "item of "
+"""With a key appended: a value for each of that key's boxes or points, dropped along with them."""
+
+BOX_ITEM = ITEM_OF + "bb_target"
+_USUAL_BOX_ITEMS = (
+    "class_targets",
+    "regression_targets",
+    "rg_bin_targets",
+    "roi_masks",
+    "roi_bins",
+)
+USUAL_KINDS = {"bb_target": "boxes"} | dict.fromkeys(_USUAL_BOX_ITEMS, BOX_ITEM)
+
+
+def require(batch: Batch, key: str) -> Any:
+    """The value of a key that a step cannot do without."""
+    if batch.get(key) is None:
+        raise KeyError(f"the batch has no {key!r}; its keys are {', '.join(map(repr, batch))}")
+    return batch[key]
+
+
+def kinds_of(batch: Batch, data_key: str = "data", label_key: str | None = "seg") -> dict[str, str]:
+    """The kinds of the keys that go with `data_key`, which comes first."""
+    kinds = {data_key: "image"}
+    if label_key is not None:
+        kinds[label_key] = "label"
+    # Declared keys belong to "data", so a step aimed at a second image leaves them alone.
+    if data_key == "data" or "data" not in batch:
+        declared = batch.get("kinds") or {}
+        for key, kind in declared.items():
+            if kind not in ARRAY_KINDS + OBJECT_KINDS and not str(kind).startswith(ITEM_OF):
+                known = ", ".join(ARRAY_KINDS + OBJECT_KINDS)
+                raise ValueError(f"kinds[{key!r}] is {kind!r}: use {known} or '{ITEM_OF}KEY'")
+        kinds |= USUAL_KINDS | declared
+    present = {key: kind for key, kind in kinds.items() if batch.get(key) is not None}
+    return {
+        key: kind
+        for key, kind in present.items()
+        if not kind.startswith(ITEM_OF) or kind.removeprefix(ITEM_OF) in present
+    }
