@@ -1,0 +1,148 @@
+"""Loaders whose batch i is a pure function of a seed and i."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
+
+from patchmill.transforms.base import run_step
+from patchmill.transforms.draft import Allocator, Draft
+from patchmill.utils.machine import Shard
+from patchmill.utils.seeds import Seed
+from patchmill.utils.types import Batch
+
+TRAINING, VALIDATION, PATIENTS = range(3)
+
+
+class Ticket(NamedTuple):
+    """Which batch to make, with all the randomness that it may use."""
+
+    number: int
+    """Within its pass, counted over all ranks."""
+    pass_seed: Seed
+    """The same for all batches of a pass, for shuffling."""
+
+    def rng(self) -> np.random.Generator:
+        """The batch's own generator."""
+        return self.pass_seed.child(self.number, 0).rng()
+
+
+class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
+    """The base of all loaders. A subclass implements `fill` and keeps no state.
+
+    Under `torchrun`, iterating a loader yields this rank's share of the batches.
+
+    Parameters
+    ----------
+    seed
+        Used unless an augmenter gives its own.
+    stream
+        Numbers that keep this loader's randomness apart from others' with the same seed.
+    length
+        The number of batches in a pass over all ranks, or None if there is no end.
+    repeatable
+        Whether all passes are alike and complete, as for validation. Otherwise each is drawn
+        anew, and cut so that all ranks get the same number of batches.
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        seed: int = 0,
+        stream: tuple[int, ...] = (),
+        length: int | None = None,
+        repeatable: bool = False,
+    ) -> None:
+        super().__init__(None, batch_size)
+        self.seed, self.stream, self.length, self.repeatable = seed, stream, length, repeatable
+        self._position, self._ended = 0, False
+
+    @abstractmethod
+    def fill(self, draft: Draft, ticket: Ticket) -> None:
+        """Put a batch into an empty draft, as arrays or deferred."""
+
+    def finish(self, batch: Batch) -> None:
+        """Amend a batch after its transforms."""
+
+    def observe(self, batch: Batch) -> None:
+        """Take note of a batch that was delivered. Runs in the trainer's process."""
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the batches besides the seed, under "data" and "settings"."""
+        return {"data": self.length, "settings": [type(self).__name__, self.batch_size]}
+
+    def pass_length(self, shard: Shard) -> int | None:
+        """The number of batches that one rank gets in a pass."""
+        if self.length is None:
+            return None
+        if self.repeatable:
+            return len(range(shard.rank, self.length, shard.world_size))
+        return self.length // shard.world_size
+
+    def make(
+        self,
+        position: int,
+        shard: Shard,
+        seed: Seed,
+        transform: Any = None,
+        allocate: Allocator = np.empty,
+    ) -> Draft:
+        """Make the batch at a position in a rank's stream, counted across passes."""
+        length = self.pass_length(shard)
+        number, turn = (0, position) if length is None else divmod(position, length)
+        pass_seed = seed.child(*self.stream, 0 if self.repeatable else number)
+        ticket = Ticket(turn * shard.world_size + shard.rank, pass_seed)
+        draft = Draft({}, allocate)
+        with draft.describing_errors(position):
+            with draft.timing("sampling"):
+                self.fill(draft, ticket)
+            if transform is not None:
+                run_step(transform, draft, pass_seed.child(ticket.number, 1))
+            self.finish(draft.resolve())
+        return draft
+
+    def generate_train_batch(self) -> Batch:
+        """The next batch. A finite loader raises StopIteration after each pass."""
+        shard = self._shard()
+        length = self.pass_length(shard)
+        if self._ended or length == 0:
+            self._ended = False
+            raise StopIteration
+        batch = self.make(self._position, shard, Seed.of(self.seed)).batch
+        self._position += 1
+        self._ended = length is not None and self._position % length == 0
+        self.observe(batch)
+        return batch
+
+    def set_thread_id(self, thread_id: int) -> None:
+        """Become one stream among the workers of batchgenerators' own augmenter."""
+        self.thread_id = thread_id
+        if self.length is None:
+            # It seeds NumPy for each worker, anew after every restart.
+            self.stream += (thread_id, int(np.random.randint(2**31)))
+        elif thread_id and self.number_of_threads_in_multithreaded is None:
+            raise ValueError(
+                "batchgenerators' workers would each repeat the whole pass: set this loader's "
+                "number_of_threads_in_multithreaded, or use patchmill's MultiThreadedAugmenter"
+            )
+
+    def __iter__(self) -> Iterator[Batch]:
+        if length := self.pass_length(self._shard()):
+            self._position, self._ended = self._position + -self._position % length, False
+        return iter(self.generate_train_batch, None)
+
+    def __len__(self) -> int:
+        length = self.pass_length(self._shard())
+        if length is None:
+            raise TypeError(f"{type(self).__name__} is endless and has no length")
+        return length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _shard(self) -> Shard:
+        rank, world_size = Shard.detect()
+        threads = self.number_of_threads_in_multithreaded or 1
+        return Shard(rank * threads + self.thread_id % threads, world_size * threads)

@@ -1,0 +1,154 @@
+"""The settings of detection and segmentation data sets."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from patchmill.loaders.config import LoaderConfig
+from patchmill.transforms import MirrorTransform, SpatialTransform, Transform
+from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
+from patchmill.utils.store.layout import DEFAULT_TRUTH
+
+_MIRROR_SETTINGS = ("mirror", "mirror_axes")
+
+
+def _eighth_of_patch(values: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(size // 8 for size in values["patch_size"])
+
+
+def _class_else_bin(values: dict[str, Any]) -> str:
+    return "class_targets" if "class" in values["prediction_tasks"] else "rg_bin_targets"
+
+
+class DetectionConfig(LoaderConfig):
+    """What to sample from a store, and how. `docs/configuration.md` explains each setting."""
+
+    patch_size: Size
+    pre_crop_size: Size = Field(default_factory=lambda values: values["patch_size"])
+    channels: Annotated[tuple[Natural, ...], Field(min_length=1)] | None = None
+    plot_bg_chan: Natural = 0
+
+    prediction_tasks: tuple[Literal["class", "regression"], ...] = Field(("class",), min_length=1)
+    regression_columns: tuple[str, ...] = ()
+    bin_edges: tuple[FiniteFloat, ...] = ()
+    observables_rois: tuple[str, ...] = ()
+    class_specific_seg: bool = True
+    create_bounding_box_targets: bool = True
+
+    balance_target: str = Field(default_factory=_class_else_bin)
+    p_fg: Probability = 0.5
+    empty_samples_max_ratio: Probability = 0.6
+    batch_random_ratio: Probability = 0.1
+    crop_margin: Annotated[Natural | tuple[Natural, ...], Plain] = Field(
+        default_factory=_eighth_of_patch
+    )
+    da_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    n_cv_splits: Annotated[int, Field(ge=2)] = 5
+    fold: Natural = 0
+    exp_dir: Path | None = None
+    splits_file: Path | None = None
+    held_out_test_set: bool = False
+    test_data_dir: Path | None = None
+    select_prototype_subset: Count | None = None
+    stage_dir: Path | None = None
+
+    val_mode: Literal["val_sampling", "val_patient"] = "val_sampling"
+    num_val_batches: Count | Literal["all"] = "all"
+    max_val_patients: Count | Literal["all"] = "all"
+    max_test_patients: Count | Literal["all"] = "all"
+    min_overlap: Natural = 30
+    merge_2D_to_3D_preds: bool = Field(default_factory=lambda values: values["dim"] == 2)
+
+    not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {
+        *("exp_dir", "splits_file", "test_data_dir", "stage_dir"),
+        *("val_mode", "num_val_batches", "max_val_patients", "max_test_patients"),
+    }
+
+    @property
+    def roi_items(self) -> tuple[str, ...]:
+        """The keys of a batch that hold a value per object."""
+        has_regression = "regression" in self.prediction_tasks
+        regression = ("regression_targets", "rg_bin_targets") if has_regression else ()
+        return ("class_targets", *regression, *self.observables_rois)
+
+    @property
+    def training_truths(self) -> tuple[str, ...]:
+        """The store's truths that training draws from, one for each batch."""
+        return (DEFAULT_TRUTH,)
+
+    @property
+    def validation_truth(self) -> str:
+        """The truth that validation patients are held against."""
+        return self.training_truths[0]
+
+    @property
+    def test_truth(self) -> str:
+        """The truth that test patients are held against."""
+        return self.validation_truth
+
+    def default_da_kwargs(self) -> dict[str, Any]:
+        """The augmentation that `da_kwargs` amends."""
+        return {
+            "do_elastic_deform": False,
+            "order_data": 1,
+            "border_mode_data": "constant",
+            "random_crop": False,
+        }
+
+    def augmentation(self) -> list[Transform]:
+        """The mirror and spatial transforms that `da_kwargs` describes."""
+        settings = self.default_da_kwargs() | self.da_kwargs
+        known = {field.name for field in dataclasses.fields(SpatialTransform)} - {"patch_size"}
+        if unknown := settings.keys() - known - {*_MIRROR_SETTINGS}:
+            raise ValueError(
+                f"da_kwargs has no entry {', '.join(sorted(unknown))}: it takes "
+                f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
+            )
+        mirror = MirrorTransform(settings.pop("mirror_axes", (0, 1, 2)))
+        steps: list[Transform] = [mirror] if settings.pop("mirror", True) else []
+        return [*steps, SpatialTransform(self.patch_size, **settings)]
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        for name in ("patch_size", "pre_crop_size", "crop_margin"):
+            if isinstance(value := getattr(self, name), tuple) and len(value) != self.dim:
+                raise ValueError(f"{name}={value} needs {self.dim} entries for dim={self.dim}")
+        margins = (
+            self.crop_margin if isinstance(self.crop_margin, tuple) else [self.crop_margin] * 3
+        )
+        has_regression = "regression" in self.prediction_tasks
+        discrete = [item for item in self.roi_items if item != "regression_targets"]
+        contradictions = {
+            f"pre_crop_size={self.pre_crop_size} is smaller than patch_size={self.patch_size}": any(
+                map(int.__lt__, self.pre_crop_size, self.patch_size)
+            ),
+            f"crop_margin={self.crop_margin} leaves no room in patch_size={self.patch_size}": any(
+                2 * margin >= size for margin, size in zip(margins, self.patch_size, strict=False)
+            ),
+            f"fold={self.fold} must be under n_cv_splits={self.n_cv_splits}": (
+                self.fold >= self.n_cv_splits
+            ),
+            "n_cv_splits=2 leaves nothing to train on, unless held_out_test_set is true": (
+                self.n_cv_splits == 2 and not self.held_out_test_set
+            ),
+            "test_data_dir needs held_out_test_set=True": (
+                self.test_data_dir is not None and not self.held_out_test_set
+            ),
+            "the regression task needs regression_columns and bin_edges": (
+                has_regression and not (self.regression_columns and self.bin_edges)
+            ),
+            f"bin_edges={self.bin_edges} must rise": (
+                list(self.bin_edges) != sorted(set(self.bin_edges))
+            ),
+            f"balance_target={self.balance_target!r} must be one of {discrete}": (
+                self.balance_target not in discrete
+            ),
+            "merge_2D_to_3D_preds needs dim=2": self.merge_2D_to_3D_preds and self.dim == 3,
+        }
+        if found := [message for message, holds in contradictions.items() if holds]:
+            raise ValueError("; ".join(found))
+        self.augmentation()
+        return self

@@ -1,0 +1,59 @@
+"""Where jobs run."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+
+from patchmill.loaders.jobs import Job, Outcome, Task
+
+# A crash is most likely the batch's doing. A kill from outside may well be chance.
+CRASHES_PER_BATCH, KILLS_PER_BATCH = 3, 10
+
+
+class WorkerError(RuntimeError):
+    """A worker died or got stuck, and its batch could not be made good."""
+
+    @classmethod
+    def stuck(cls, position: int, timeout: float | None) -> "WorkerError":
+        """The error for a batch that takes too long."""
+        return cls(
+            f"a worker is stuck: batch {position} did not come within stall_timeout={timeout} s. "
+            "Raise that if batches may take so long"
+        )
+
+
+class Executor(ABC):
+    """Runs tasks, and hands back their outcomes in the order of submission."""
+
+    depth = 1
+    """How many tasks to keep submitted."""
+    workers = 1
+    restarts = 0
+
+    @abstractmethod
+    def submit(self, task: Task) -> None:
+        """Queue a task without waiting."""
+
+    @abstractmethod
+    def take(self) -> Outcome:
+        """Wait for the oldest task's outcome."""
+
+    def is_ready(self) -> bool:
+        """Whether `take` would return at once."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Drop all tasks and free all resources."""
+
+
+class InCaller(Executor):
+    """Makes each batch when it is asked for."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._tasks: deque[Task] = deque()
+
+    def submit(self, task: Task) -> None:
+        self._tasks.append(task)
+
+    def take(self) -> Outcome:
+        return self._job.run(self._tasks.popleft())

@@ -1,0 +1,91 @@
+"""Check an augmenter's arguments, and build the job and the executor that they describe."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from patchmill.loaders.base import IndexedLoader
+from patchmill.loaders.executor import Executor, InCaller
+from patchmill.loaders.jobs import ForeignJob, IndexedJob, Job
+from patchmill.loaders.workers.pool import ProcessPool
+from patchmill.utils.config import Settings
+from patchmill.utils.errors import InputError, import_extra
+from patchmill.utils.files import digest
+from patchmill.utils.machine import Shard
+from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import Count, Natural, Plain, Positive
+
+StartMethod = Literal["fork", "spawn", "forkserver"]
+
+
+class Options(Settings):
+    """The arguments of `MultiThreadedAugmenter`, which explains them."""
+
+    num_processes: Annotated[Natural, Field(le=1024)]
+    num_cached_per_queue: Annotated[Count, Field(le=128)]
+    seeds: Annotated[tuple[Natural | None, ...], Plain] | None
+    pin_memory: bool
+    seed: Annotated[Natural, Plain] | None
+    batches_per_epoch: Count | None
+    tensors: bool
+    device: Any
+    cluster: str | None
+    shard: tuple[Natural, Count] | None
+    start_method: StartMethod | None
+    stall_timeout: Annotated[Positive, Field(le=10**6)] | None
+
+    def job_for(self, loader: Any, transform: Any) -> Job:
+        """The pipeline with its seed and its shard."""
+        seed, shard = self.seed, Shard(*self.shard) if self.shard else Shard.detect()
+        if self._has_seeds():
+            seed = int(digest(self.seeds), 16)
+        if isinstance(loader, IndexedLoader):
+            return IndexedJob(
+                loader, transform, Seed.of(loader.seed if seed is None else seed), shard
+            )
+        if not isinstance(loader, Iterable) and not hasattr(loader, "__next__"):
+            raise TypeError(f"data_loader is a {type(loader).__name__}, which yields no batches")
+        if self.cluster:
+            raise InputError("cluster needs an IndexedLoader, whose batches any worker can make")
+        return ForeignJob(loader, transform, Seed.of(seed), shard)
+
+    def pass_length(self, job: Job) -> int | None:
+        """The number of batches in a pass, where it is known."""
+        own = job.loader.pass_length(job.shard) if isinstance(job, IndexedJob) else None
+        if own is not None and self.batches_per_epoch is not None:
+            raise InputError(
+                f"batches_per_epoch is for endless loaders; this one has {own} batches"
+            )
+        return self.batches_per_epoch or own
+
+    def executor_for(self, job: Job) -> Executor:
+        """Start whatever makes and delivers the batches."""
+        needs_torch = self.tensors or self.pin_memory or self.device is not None
+        pytorch = import_extra("patchmill.loaders.pytorch", "torch") if needs_torch else None
+        delivery = pytorch and pytorch.Delivery(self.tensors, self.pin_memory, self.device)
+        workers = self.num_processes, self.num_cached_per_queue
+        executor: Executor
+        if self.cluster:
+            ray = import_extra("patchmill.loaders.ray_cluster", "ray")
+            executor = ray.RayExecutor(job, *workers, self.cluster, self.stall_timeout)
+        elif self.num_processes:
+            executor = ProcessPool(job, *workers, self.start_method, self.stall_timeout)
+        else:
+            executor = InCaller(job)
+        return pytorch.TensorExecutor(executor, delivery) if pytorch else executor
+
+    def _has_seeds(self) -> bool:
+        return any(seed is not None for seed in self.seeds or ())
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        if self._has_seeds() and self.seed is not None:
+            raise ValueError("give seed or seeds, not both")
+        if self.seeds is not None and len(self.seeds) != self.num_processes:
+            raise ValueError(f"seeds needs one entry for each of {self.num_processes} processes")
+        if self.shard and self.shard[0] >= self.shard[1]:
+            raise ValueError(f"shard={self.shard} needs a rank under its world size")
+        if self.cluster and not self.num_processes:
+            raise ValueError("cluster needs num_processes of 1 or more")
+        return self

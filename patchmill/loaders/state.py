@@ -1,0 +1,68 @@
+"""The few values from which a stream resumes."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from patchmill.loaders.jobs import IndexedJob
+from patchmill.utils.errors import InputError
+from patchmill.utils.files import digest
+
+STATE_VERSION = 1
+
+_DEPTH = 8
+_WHAT_DIFFERS = {
+    "data": "other data",
+    "settings": "other loader settings",
+    "transform": "other transforms",
+    "seed": "another seed",
+    "world_size": "another number of ranks",
+}
+
+
+def identify(job: IndexedJob) -> dict[str, Any]:
+    """All that decides a stream's batches, in short."""
+    hashes = {name: digest(value) for name, value in job.loader.identity().items()}
+    return hashes | {
+        "version": STATE_VERSION,
+        "transform": digest(_outline(job.transform, _DEPTH)),
+        "seed": str(job.seed.entropy),
+        "world_size": job.shard.world_size,
+    }
+
+
+def position_in(state: Mapping[str, Any], identity: Mapping[str, Any]) -> int:
+    """Check that a saved state belongs to this stream, and return its position."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise InputError("this is not what an augmenter's state_dict() returns")
+    if state["version"] != STATE_VERSION:
+        raise InputError(f"the state has version {state['version']}: upgrade patchmill to read it")
+    if other := [text for key, text in _WHAT_DIFFERS.items() if state.get(key) != identity[key]]:
+        raise InputError(
+            f"the state was saved with {' and '.join(other)}: go back to that setup, or start the "
+            "stream anew without the state"
+        )
+    position = state.get("position")
+    if not isinstance(position, int) or position < 0:
+        raise InputError(f"the state's position is {position!r}, not a number of batches")
+    return position
+
+
+def _outline(value: Any, depth: int) -> Any:
+    """Describe a step by its type and settings, alike in every process."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if depth == 0 or inspect.isroutine(value) or inspect.isclass(value):
+        return getattr(value, "__name__", None)
+    if isinstance(value, functools.partial):
+        value = [value.func, value.args, value.keywords]
+    if isinstance(value, Mapping):
+        return {str(key): _outline(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_outline(item, depth - 1) for item in value]
+    return [type(value).__name__, _outline(getattr(value, "__dict__", None), depth - 1)]

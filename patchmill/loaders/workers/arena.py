@@ -1,0 +1,94 @@
+"""Shared memory for one batch.
+
+An arena is a file without a name. So nothing is left behind however its processes end, and on
+Linux the size of `/dev/shm` does not matter.
+"""
+
+import mmap
+import os
+import tempfile
+import weakref
+
+import numpy as np
+
+from patchmill.utils.types import Array, Shape
+
+_ALIGNMENT = 4096
+# Pages count only once they are written.
+_LEAST_SIZE = 2**26
+
+
+class Mapping:
+    """An arena's memory in one process, and whether any array still refers to it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, 0)
+        self._lease: weakref.ref[Array] | None = None
+
+    def lease(self) -> Array:
+        """All bytes. The arena is in use until this array and every view of it are gone."""
+        lease = np.frombuffer(self._memory, np.uint8)
+        self._lease = weakref.ref(lease)
+        return lease
+
+    def is_in_use(self) -> bool:
+        """Whether the last lease lives on."""
+        return self._lease is not None and self._lease() is not None
+
+
+class Arena:
+    """The worker's side of an arena, from which it allocates one batch after another."""
+
+    def __init__(self, needed: int) -> None:
+        self.size = max(2 * needed, _LEAST_SIZE)
+        self.unsent: int | None = _nameless_file()
+        """The file descriptor, until the trainer has it."""
+        os.ftruncate(self.unsent, self.size)
+        self.mapping = Mapping(self.unsent)
+        self.needed = 0
+        """How large the arena would have to be for all that this batch has asked for."""
+        self._bytes: Array | None = None
+
+    def __del__(self) -> None:
+        self.close_descriptor()
+
+    def close_descriptor(self) -> None:
+        """Keep only the mapping."""
+        if self.unsent is not None:
+            os.close(self.unsent)
+            self.unsent = None
+
+    def start_batch(self) -> None:
+        """Allocate from the start again."""
+        self._bytes, self.needed = self.mapping.lease(), 0
+
+    def end_batch(self) -> None:
+        """Leave the memory to those arrays that outlive the batch, if there are any."""
+        self._bytes = None
+
+    def allocate(self, shape: Shape, dtype: np.dtype) -> Array:
+        """An empty array: in the arena if there is room, else in private memory."""
+        assert self._bytes is not None
+        start, size = self.needed, int(np.prod(shape)) * dtype.itemsize
+        self.needed += size + -size % _ALIGNMENT
+        if self.needed > self.size:
+            return np.empty(shape, dtype)
+        return self._bytes[start : start + size].view(dtype).reshape(shape)
+
+    def place(self, buffer: Array) -> tuple[int, int] | None:
+        """The span of some bytes, which are copied in unless they are there. None if it is full."""
+        assert self._bytes is not None
+        start = buffer.ctypes.data - self._bytes.ctypes.data
+        if not 0 <= start < self.size:
+            start, target = self.needed, self.allocate(buffer.shape, buffer.dtype)
+            if self.needed > self.size:
+                return None
+            target[:] = buffer
+        return start, start + len(buffer)
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("patchmill-batch")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

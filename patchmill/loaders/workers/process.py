@@ -1,0 +1,89 @@
+"""The life of a worker process."""
+
+import faulthandler
+import functools
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from threadpoolctl import threadpool_limits
+
+from patchmill.loaders.jobs import Job, Outcome, Task
+from patchmill.loaders.workers.transport import Sender
+from patchmill.transforms.draft import Allocator
+
+READY = "ready"
+SHOW_STACK = getattr(signal, "SIGURG", None)
+"""A signal on which a worker prints where it is."""
+
+_PARENT_CHECK_SECONDS = 0.25
+_DESCRIPTORS_WANTED = 2**15
+
+
+def serve(connection: Connection, job: Job | None, number: int) -> None:
+    """Run tasks until the trainer goes away. A job that was not inherited arrives first."""
+    _reset_signals()
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    # Inherited garbage may hold the trainer's files or GPU memory, so it is never collected here.
+    gc.freeze()
+    with suppress(EOFError, ConnectionError):
+        job = job or connection.recv()
+        assert job is not None
+        _claim_resources()
+        job.begin(number)
+        sender = Sender(connection)
+        connection.send(READY)
+        while True:
+            task, slot = connection.recv()
+            sender.send(slot, functools.partial(_run, job, task))
+    os._exit(0)
+
+
+def _run(job: Job, task: Task, allocate: Allocator) -> Outcome:
+    outcome = job.run(task, allocate)
+    # Workers are ended by force, which would lose what a transform printed.
+    with suppress(Exception):
+        sys.stdout.flush()
+    return outcome
+
+
+def _reset_signals() -> None:
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    # Ctrl-C reaches the whole process group, and is the trainer's to deal with.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if SHOW_STACK is not None:
+        faulthandler.register(SHOW_STACK, file=2, all_threads=False)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def _claim_resources() -> None:
+    """One thread for each library, and enough file descriptors to keep many scans open."""
+    threadpool_limits(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    if opencv := sys.modules.get("cv2"):
+        opencv.setNumThreads(0)
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = _DESCRIPTORS_WANTED if hard < 0 else min(hard, _DESCRIPTORS_WANTED)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _exit_with_parent(parent_id: int) -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    # The parent's other children can keep its sentinel open, and a fork server hides its id.
+    while parent.is_alive() and os.getppid() == parent_id:
+        parent.join(_PARENT_CHECK_SECONDS)
+    os._exit(0)
