@@ -1,0 +1,175 @@
+"""The command line. Imports wait until a command runs, so that help appears at once."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from patchmill.utils.errors import InputError, MissingExtraError
+
+_STYLE: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+app = typer.Typer(
+    help="Sample and augment patches for detection and segmentation.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    **_STYLE,
+)
+prepare = typer.Typer(help="Turn source files into a store.", **_STYLE)
+app.add_typer(prepare, name="prepare")
+
+StoreDataset = Annotated[
+    Literal["toy", "volumes", "lidc"], Argument(metavar="DATASET", help="toy, volumes or lidc.")
+]
+Data = Annotated[Path, Option(help="The store.")]
+Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
+NewStore = Annotated[Path, Option(help="The store to write or bring up to date.")]
+Workers = Annotated[int | None, Option(min=1, help="Scans prepared at once.")]
+Exclude = Annotated[list[str] | None, Option(help="An id or pattern to leave out. Repeatable.")]
+Spacing = Annotated[
+    tuple[float, float, float] | None, Option(metavar="Y X Z", help="Resample, in mm.")
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for the data and the picture.")] = Path(
+        "patchmill-demo"
+    ),
+    batches: Annotated[int, Option(min=1)] = 500,
+) -> None:
+    """Generate toy data, augment it in workers, and draw a batch."""
+    _module("commands").demo(out, batches)
+
+
+@prepare.command("toy")
+def prepare_toy(
+    out: NewStore,
+    n_train: Annotated[int, Option(min=1)] = 100,
+    n_test: Annotated[int, Option(min=0)] = 20,
+    shape: Annotated[tuple[int, int, int], Option(metavar="Y X Z")] = (320, 320, 8),
+    noise: Annotated[float, Option(help="Its standard deviation; objects are 1 bright.")] = 0.1,
+    ambiguity: Annotated[float, Option(help="The share of blurred, mislabelled objects.")] = 0,
+    seed: int = 0,
+    workers: Workers = None,
+) -> None:
+    """Generate volumes with cylinders, blocks, ellipsoids and diamonds."""
+    options = {"shape": shape, "noise": noise, "ambiguity": ambiguity, "seed": seed}
+    _report(_module("datasets.toy").prepare(out, n_train, n_test, workers, **options))
+
+
+@prepare.command("volumes")
+def prepare_volumes(
+    images: Annotated[Path, Option(help="Scans, or a Decathlon, nnU-Net or nnDetection task.")],
+    out: NewStore,
+    labels: Annotated[Path | None, Option(help="Masks, named like their scans.")] = None,
+    table: Annotated[Path | None, Option(help="A CSV or Excel file of scans or objects.")] = None,
+    mask_kind: Literal["binary", "semantic", "instance"] | None = None,
+    healthy: Annotated[
+        list[str] | None, Option(help="An id or pattern that needs no mask. Repeatable.")
+    ] = None,
+    exclude: Exclude = None,
+    spacing: Spacing = None,
+    window: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="Clip, and map to 0 to 1.")
+    ] = None,
+    normalisation: Literal["zscore", "window", "none"] | None = None,
+    workers: Workers = None,
+) -> None:
+    """Prepare your own NIfTI, NRRD, MHA or DICOM scans."""
+    options = _given(
+        mask_kind=mask_kind,
+        healthy=healthy,
+        exclude=exclude,
+        spacing=spacing,
+        window=window,
+        normalisation=normalisation,
+    )
+    _report(
+        _module("datasets.volumes").prepare(
+            images, labels, out, table, n_workers=workers, **options
+        )
+    )
+
+
+@prepare.command("lidc")
+def prepare_lidc(
+    source: Annotated[Path, Option(help="The download, with DICOM and XML files below it.")],
+    out: NewStore,
+    exclude: Exclude = None,
+    spacing: Spacing = None,
+    workers: Workers = None,
+) -> None:
+    """Prepare LIDC-IDRI."""
+    options = _given(exclude=exclude, spacing=spacing)
+    _report(_module("datasets.lidc").prepare(source, out, n_workers=workers, **options))
+
+
+@prepare.command("regrcnn")
+def prepare_regrcnn(
+    source: Annotated[Path, Option(help="The directory that RegRCNN preprocessed.")],
+    out: NewStore,
+    workers: Workers = None,
+) -> None:
+    """Import RegRCNN's LIDC files. This reads their pickles, so use only your own."""
+    _report(_module("datasets.lidc").import_regrcnn(source, out, workers))
+
+
+@app.command()
+def pack(data: Data, out: Annotated[Path, Option(help="The zip file to write.")]) -> None:
+    """Pack a store into one file."""
+    _module("utils.store.reader").Store(data).pack(out)
+
+
+@app.command()
+def unpack(
+    data: Annotated[Path, Option(help="The packed store.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+) -> None:
+    """Turn a packed store into a folder."""
+    _report(_module("utils.store.reader").unpack(data, out))
+
+
+@app.command()
+def preview(
+    dataset: StoreDataset,
+    data: Data,
+    out: Annotated[Path, Option(help="The picture to write.")],
+    config: Config = None,
+) -> None:
+    """Draw an augmented batch."""
+    _module("commands").preview(dataset, data, config, out)
+
+
+@app.command()
+def stats(
+    dataset: StoreDataset,
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for tables and plots.")],
+    config: Config = None,
+    batches: Annotated[int, Option(min=1, help="Batches to measure class shares on.")] = 100,
+) -> None:
+    """Count and measure the objects, and compare expected with achieved class shares."""
+    _module("commands").stats(dataset, data, config, out, batches)
+
+
+def main() -> None:
+    """Run a command. What users can put right is reported without a traceback."""
+    try:
+        app()
+    except (InputError, MissingExtraError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"patchmill.{name}")
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _report(store: Any) -> None:
+    print(_module("commands").describe(store))

@@ -1,0 +1,63 @@
+"""What the commands do."""
+
+import importlib
+import itertools
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tqdm import tqdm
+
+from patchmill.datasets import detection, statistics, toy
+from patchmill.plots import view_batch
+from patchmill.utils.store.reader import Store
+
+
+def describe(store: Store) -> str:
+    """One line about a store."""
+    truth = store.manifest["truths"][0]
+    objects = (store.objects["truth"] == truth).sum()
+    return f"{store.root}: {len(store.scans)} scans with {objects} objects"
+
+
+def demo(out: Path, batches: int) -> None:
+    """Generate toy data with unequal classes, and draw balanced, augmented batches from it."""
+    print(describe(toy.prepare(out / "toy", n_train=60, n_test=10, class_weights=(8, 4, 2, 1))))
+    cf = toy.Config(data_dir=out / "toy", dim=2, prediction_tasks=("class", "regression"))
+    with toy.get_train_generators(cf)["train"] as stream:
+        view_batch(next(stream), out=out / "batch.png", max_views=8)
+        started = time.perf_counter()
+        for _ in tqdm(itertools.islice(stream, batches), "augmenting", batches, unit="batch"):
+            pass
+        rate = batches * cf.batch_size / (time.perf_counter() - started)
+    print(f"{rate:,.0f} patches per second, of size {cf.patch_size}, from {cf.n_workers} workers")
+    print("Class shares of the objects, of the forced patches, and of all objects delivered:")
+    print(stream.generator.shares().to_string(float_format="{:.1%}".format))
+    print(f"A batch is drawn in {out / 'batch.png'}")
+
+
+def preview(name: str, data: Path, config: Path | None, out: Path) -> None:
+    """Draw the first training batch over all of the data."""
+    module, cf = _configure(name, data, config)
+    with detection.training_batches(module.Dataset(cf)) as stream:
+        view_batch(stream.batch(0), out=out)
+    print(f"A batch is drawn in {out}")
+
+
+def stats(name: str, data: Path, config: Path | None, out: Path, batches: int) -> None:
+    """Save the statistics of a store, and print the short ones."""
+    module, cf = _configure(name, data, config)
+    tables = statistics.write_statistics(module.Dataset(cf), out, batches)
+    print(tables["class_counts"].to_string(), end="\n\n")
+    print(tables["class_shares"].to_string(float_format="{:.1%}".format), end="\n\n")
+    print(f"All tables and plots are in {out}")
+
+
+def _configure(
+    name: str, data: Path, config: Path | None, **changes: Any
+) -> tuple[ModuleType, Any]:
+    module = importlib.import_module(f"patchmill.datasets.{name}")
+    if config is None:
+        return module, module.Config(data_dir=data, **changes)
+    return module, module.Config.from_toml(config, data_dir=data, **changes)

@@ -1,0 +1,30 @@
+"""LIDC-IDRI: lung nodules in CT, outlined and rated by four readers."""
+
+from typing import Any
+
+from patchmill.datasets import detection
+from patchmill.datasets.lidc.config import Config, Dataset
+from patchmill.datasets.lidc.preparation import prepare
+from patchmill.datasets.lidc.regrcnn import import_regrcnn
+from patchmill.loaders import BatchGenerator, PatientBatchIterator
+
+__all__ = [
+    "BatchGenerator",
+    "Config",
+    "Dataset",
+    "PatientBatchIterator",
+    "get_test_generator",
+    "get_train_generators",
+    "import_regrcnn",
+    "prepare",
+]
+
+
+def get_train_generators(cf: Config) -> dict[str, Any]:
+    """The fold's `train`, `val_sampling`, `val_patient` and `n_val`."""
+    return detection.train_generators(Dataset(cf))
+
+
+def get_test_generator(cf: Config) -> dict[str, Any]:
+    """The fold's `test` and `n_test`."""
+    return detection.testing_generator(Dataset(cf))

@@ -1,0 +1,1 @@
+"""Read, align, resample and normalise medical images. `volumes` and `lidc` share this."""

@@ -1,0 +1,29 @@
+"""Generated volumes with four kinds of object, whose radius is the regression target."""
+
+from typing import Any
+
+from patchmill.datasets import detection
+from patchmill.datasets.toy.config import Config
+from patchmill.datasets.toy.preparation import prepare
+from patchmill.loaders import BatchGenerator, PatientBatchIterator
+from patchmill.loaders import DetectionDataset as Dataset
+
+__all__ = [
+    "BatchGenerator",
+    "Config",
+    "Dataset",
+    "PatientBatchIterator",
+    "get_test_generator",
+    "get_train_generators",
+    "prepare",
+]
+
+
+def get_train_generators(cf: Config) -> dict[str, Any]:
+    """The fold's `train`, `val_sampling`, `val_patient` and `n_val`."""
+    return detection.train_generators(Dataset(cf))
+
+
+def get_test_generator(cf: Config) -> dict[str, Any]:
+    """The fold's `test` and `n_test`."""
+    return detection.testing_generator(Dataset(cf))

@@ -1,0 +1,49 @@
+"""The settings of the toy data set."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, FiniteFloat
+
+from patchmill.loaders import DetectionConfig
+from patchmill.utils.settings import Count, Size
+
+NOISY, EXACT = "noisy", "exact"
+TEST_FOLDER = "test"
+
+
+def _test_folder(values: dict[str, Any]) -> Path | None:
+    return values["data_dir"] / TEST_FOLDER if values["held_out_test_set"] else None
+
+
+class Config(DetectionConfig):
+    """Training uses the noisy truth. The two settings here choose the exact one instead."""
+
+    patch_size: Size = Field(default_factory=lambda values: (320, 320, 8)[: values["dim"]])
+    batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
+    regression_columns: tuple[str, ...] = ("radius",)
+    bin_edges: tuple[FiniteFloat, ...] = (10, 20, 30, 40)
+    held_out_test_set: bool = True
+    test_data_dir: Path | None = Field(default_factory=_test_folder)
+
+    val_against_exact_gt: bool = False
+    test_against_exact_gt: bool = True
+
+    @property
+    def training_truths(self) -> tuple[str, ...]:
+        return (NOISY,)
+
+    @property
+    def validation_truth(self) -> str:
+        return EXACT if self.val_against_exact_gt else NOISY
+
+    @property
+    def test_truth(self) -> str:
+        return EXACT if self.test_against_exact_gt else NOISY
+
+    def default_da_kwargs(self) -> dict[str, Any]:
+        # Scaling would falsify the radius, and a block turned by 45° is a diamond.
+        tilt = (-math.pi / 18, math.pi / 18)
+        in_plane = {"do_scale": False, "plane": (0, 1), "angle_x": tilt}
+        return super().default_da_kwargs() | in_plane

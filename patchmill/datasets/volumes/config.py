@@ -1,0 +1,44 @@
+"""The settings of the volumes data set."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from pydantic import Field
+
+from patchmill.loaders import DetectionConfig
+from patchmill.utils.errors import InputError
+from patchmill.utils.settings import Count, Size
+from patchmill.utils.store.reader import read_manifest
+
+_MOST_VOXELS = {2: 320**2, 3: 128**3}
+# Networks halve their input several times.
+_MULTIPLE = 8
+
+
+def _suitable_patch(values: dict[str, Any]) -> tuple[int, ...]:
+    """The median scan, shortened along its longest side in millimetres until it is small enough."""
+    dim = values["dim"]
+    shape, spacing = [320 if dim == 2 else 128] * 3, [1.0] * 3
+    # Settings may be written before their store exists.
+    with suppress(InputError):
+        manifest = read_manifest(values["data_dir"])
+        shape, spacing = manifest["median_shape"], manifest["median_spacing"]
+    patch = [max(size - size % _MULTIPLE, _MULTIPLE) for size in shape[:dim]]
+    while math.prod(patch) > _MOST_VOXELS[dim]:
+        longest = max(
+            range(dim), key=lambda axis: (patch[axis] > _MULTIPLE, patch[axis] * spacing[axis])
+        )
+        patch[longest] -= _MULTIPLE
+    return tuple(patch)
+
+
+class Config(DetectionConfig):
+    """The default patch suits the size of the scans in `data_dir`."""
+
+    patch_size: Size = Field(default_factory=_suitable_patch)
+    batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
+
+    def default_da_kwargs(self) -> dict[str, Any]:
+        tilts = dict.fromkeys(("angle_x", "angle_y", "angle_z"), (-math.pi / 12, math.pi / 12))
+        return super().default_da_kwargs() | tilts | {"scale": (0.85, 1.15)}

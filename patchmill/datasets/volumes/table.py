@@ -1,0 +1,118 @@
+"""The user's table of scans or of objects."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.store import layout
+from patchmill.utils.user_tables import is_missing, read_user_table, to_numbers
+
+SPHERE_COLUMNS = ["coord_x", "coord_y", "coord_z", "diameter_mm"]
+
+_ALIASES = {"seriesuid": "pid", "coordx": "coord_x", "coordy": "coord_y", "coordz": "coord_z"}
+_OF_SCANS = ["pid", "patient", "healthy"]
+_RESERVED = {"truth", "scan", "voxels", "anchors", "first_anchor", "channels", "checksum", "folder"}
+_YES, _NO = {"1", "true", "yes", "y", "x"}, {"", "0", "false", "no", "n"}
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Table:
+    """What a table says about each scan, and about its objects if rows stand for objects."""
+
+    scans: dict[str, Row] = field(default_factory=dict)
+    objects: dict[str, list[Row]] | None = None
+    class_names: dict[int, str] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+
+    @property
+    def shape_columns(self) -> list[str] | None:
+        """The columns that give objects as boxes or spheres, in place of masks."""
+        return next((c for c in (BOX_COLUMNS, SPHERE_COLUMNS) if {*c} <= {*self.columns}), None)
+
+
+def read_table(path: Path) -> Table:
+    """Read and check a table. Nothing in the result depends on the order of its rows."""
+    text = read_user_table(path, "pid", _ALIASES)
+    table = Table(columns=text.columns.tolist())
+    if taken := {*table.columns} & {*_RESERVED, *layout.SHAPE_COLUMNS, *layout.SPACING_COLUMNS}:
+        raise InputError(f"{path}: the store uses the column name {some(taken)}, so rename it")
+    for group in (BOX_COLUMNS, SPHERE_COLUMNS[:3]):
+        if {*group} & {*table.columns} and not table.shape_columns:
+            raise InputError(f"{path}: objects need {some(BOX_COLUMNS)}, or {some(SPHERE_COLUMNS)}")
+    placing = table.shape_columns or [column for column in ["roi_id"] if column in text]
+    values = _typed(text, placing, path)
+    if "class" in values:
+        values["class"], table.class_names = _number_classes(values["class"])
+
+    scan_columns = [column for column in values if column in _OF_SCANS or not placing]
+    table.objects = {} if placing else None
+    for number, cells in values.astype(object).to_dict("index").items():
+        row = {column: value for column, value in cells.items() if pd.notna(value)}
+        where = f"{path}, row {number}"
+        if "pid" not in row:
+            raise InputError(f"{where}: pid is empty")
+        scan = table.scans.setdefault(row["pid"], {})
+        for column in filter(row.__contains__, scan_columns):
+            if scan.setdefault(column, row[column]) != row[column]:
+                raise InputError(
+                    f"{where}: {row['pid']} has another {column} in an earlier row. If rows are "
+                    "objects, add a column roi_id"
+                )
+        about_object = {column: row[column] for column in row if column not in scan_columns}
+        if table.objects is not None and about_object:
+            needed = [*placing, *({"class", "roi_id"} & {*table.columns})]
+            if empty := [column for column in needed if column not in row]:
+                raise InputError(f"{where}: {some(empty)} is empty")
+            table.objects.setdefault(row["pid"], []).append(about_object)
+    for rows in (table.objects or {}).values():
+        rows.sort(key=lambda row: [row.get("roi_id", 0), *map(row.get, placing)])
+    return table
+
+
+def _typed(text: pd.DataFrame, numeric: list[str], path: Path) -> pd.DataFrame:
+    """Numbers where a whole column holds them, and NaN for empty cells. Ids stay text."""
+    values = text.mask(text == "")
+    others = [column for column in text if column not in _OF_SCANS]
+    numbers = to_numbers(text, others, path) if others and len(text) else text[[]]
+    for column in numbers:
+        is_text = ~np.isfinite(numbers[column]) & ~is_missing(text[column])
+        is_whole = (numbers[column].dropna() % 1 == 0).all()
+        if column in (*numeric, "roi_id"):
+            needs_whole = column in ("roi_id", *BOX_COLUMNS)
+            if (wrong := is_text | (needs_whole & (numbers[column] % 1 > 0))).any():
+                kind = "a whole number" if needs_whole else "a number"
+                row = wrong.idxmax()
+                raise InputError(
+                    f"{path}, row {row}: {column} is {text[column][row]!r}, not {kind}"
+                )
+        elif is_text.any() or text[column].str.match(r"0\d").any():
+            continue
+        values[column] = numbers[column].astype("Int64" if is_whole else float)
+    if "healthy" in text:
+        answers = text["healthy"].str.lower()
+        if (wrong := ~answers.isin(_YES | _NO)).any():
+            raise InputError(f"{path}, row {wrong.idxmax()}: healthy must be yes or no")
+        values["healthy"] = answers.isin(_YES)
+    return values
+
+
+def _number_classes(classes: pd.Series) -> tuple[pd.Series, dict[int, str]]:
+    """Whole numbers from 1 stay. Anything else is a name, and names are numbered in order."""
+    given = classes.dropna()
+    if pd.api.types.is_integer_dtype(classes) and given.between(1, 2**31 - 1).all():
+        return classes, {label: f"class {label}" for label in given.unique().tolist()}
+    spellings = sorted(given.unique().tolist(), reverse=True)
+    names = {str(spelling).casefold(): str(spelling) for spelling in spellings}
+    is_text = not pd.api.types.is_numeric_dtype(classes)
+    numbers = {
+        key: n for n, key in enumerate(sorted(names, key=str if is_text else float), start=1)
+    }
+    numbered = given.astype(str).str.casefold().map(numbers).reindex(classes.index).astype("Int64")
+    return numbered, {number: names[key] for key, number in numbers.items()}

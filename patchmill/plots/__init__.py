@@ -1,0 +1,7 @@
+"""Figures. They need no display, and leave matplotlib's global state alone."""
+
+from patchmill.plots.batches import view_batch
+from patchmill.plots.distributions import plot_bars, plot_sizes
+from patchmill.plots.style import save
+
+__all__ = ["plot_bars", "plot_sizes", "save", "view_batch"]
