@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from patchmill.datasets import toy
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    """The folder of public sample data that `docs/architecture.md` describes."""
+    folder = os.environ.get("PATCHMILL_SAMPLE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("PATCHMILL_SAMPLE_DATA is not set to a folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def toy_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("toy")
+    toy.prepare(path, n_train=20, n_test=4, shape=(96, 80, 8), ambiguity=0.3)
+    return path

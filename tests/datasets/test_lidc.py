@@ -1,0 +1,195 @@
+import itertools
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from patchmill.datasets import detection, lidc
+from patchmill.utils.errors import InputError
+from tests.datasets.files import write_dicom
+
+pytestmark = pytest.mark.filterwarnings("ignore:these scans")
+
+
+def square(z, low, high, includes=True):
+    """An outline through the rows and columns `low` and `high` of slice z."""
+    ring = [(low, low), (low, high), (high, high), (high, low), (low, low)]
+    points = "".join(
+        f"<edgeMap><xCoord>{x + 2}</xCoord><yCoord>{y}</yCoord></edgeMap>" for y, x in ring
+    )
+    return (
+        f"<roi><imageZposition>{2.5 * z}</imageZposition><imageSOP_UID>9.9</imageSOP_UID>"
+        f"<inclusion>{str(includes).upper()}</inclusion>{points}</roi>"
+    )
+
+
+def nodule(rating, *outlines):
+    ratings = (
+        f"<characteristics><malignancy>{rating}</malignancy><margin>2</margin></characteristics>"
+    )
+    content = f"<noduleID>n</noduleID>{ratings}{''.join(outlines)}"
+    return f"<unblindedReadNodule>{content}</unblindedReadNodule>"
+
+
+def xml(*readers, series="1.2.3"):
+    sessions = "".join(f"<readingSession>{marks}</readingSession>" for marks in readers)
+    header = f"<ResponseHeader><SeriesInstanceUid>{series}</SeriesInstanceUid></ResponseHeader>"
+    return f'<LidcReadMessage xmlns="http://www.nih.gov">{header}{sessions}</LidcReadMessage>'
+
+
+READERS = [
+    nodule(5, square(2, 2, 12), square(2, 6, 8, includes=False)),
+    nodule(4, square(2, 3, 13), square(99, 3, 13)) + nodule(1, square(4, 20, 25)),
+    nodule(2, square(4, 20, 25)) + nodule(3, square(0, 26, 29)),
+    "",
+]
+
+
+def download(folder, annotation):
+    write_dicom(
+        folder / "P1/study/series", np.random.default_rng(0).integers(-999, 99, (6, 32, 34))
+    )
+    write_dicom(folder / "P1/study/xray", np.zeros((1, 8, 8)), series="1.2.4", modality="MR")
+    (folder / "P1/study/series/069.xml").write_text(annotation)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lidc")
+    return lidc.prepare(download(root / "raw", xml(*READERS)), root / "store", spacing=None)
+
+
+def test_outlines_holes_votes_and_reports(store, caplog):
+    voxels = {(row.truth, row.roi_id): row.voxels for row in store.objects.itertuples()}
+    assert voxels == {
+        ("merged", 1): 8 * 8 - 9,
+        ("merged", 2): 16,
+        ("reader1", 1): 9 * 9 - 9,
+        ("reader2", 1): 81,
+        ("reader2", 2): 16,
+        ("reader3", 2): 16,
+        ("reader3", 3): 4,
+    }
+    assert store.objects.loc[0, ["y1", "x1", "y2", "x2", "z1", "z2"]].tolist() == [
+        4,
+        6,
+        12,
+        14,
+        2,
+        3,
+    ]
+    lidc.prepare(store.root.parent / "raw", store.root, spacing=None)
+    assert "1 of the 2 outlines of reader 2's n lie on missing slices" in caplog.text
+    assert "nodule 3 is left out of the merged truth" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "scores", "classes"),
+    [
+        ({}, [4.5, 1.5], [2, 1]),
+        ({"n_classes": 5}, [4.5, 1.5], [5, 2]),
+        ({"missing_reader_as_zero": True}, [2.25, 0.75], [1, 1]),
+        ({"prediction_tasks": ["regression"]}, [4.5, 1.5], [1, 1]),
+    ],
+)
+def test_scores_and_classes(store, settings, scores, classes):
+    tasks = {"prediction_tasks": ["class", "regression"], "observables_rois": ["margin"]}
+    scan = lidc.Dataset(lidc.Config(data_dir=store.root, **tasks | settings))["P1"]
+    assert scan["regression_targets"].ravel().tolist() == scores
+    assert scan["rg_bin_targets"].tolist() == np.floor(np.add(scores, 0.5)).tolist()
+    assert (scan["class_targets"].tolist(), scan["margin"].tolist()) == (classes, [2, 2])
+
+
+@pytest.mark.parametrize("patch", [(32, 32), (32, 32, 6)])
+@pytest.mark.parametrize("tasks", [["class", "regression"], ["regression"]])
+def test_single_annotator_batches_hold_one_readers_nodules(store, patch, tasks):
+    cf = lidc.Config(
+        data_dir=store.root,
+        training_gts="single_annotator",
+        patch_size=patch,
+        prediction_tasks=tasks,
+        n_workers=0,
+    )
+    rated = {rater: set() for rater in range(4)}
+    for batch in itertools.islice(detection.training_batches(lidc.Dataset(cf)), 40):
+        rated[batch["rater_id"]] |= set(np.concatenate(batch["regression_targets"]).ravel())
+    assert rated == {0: {5}, 1: {4, 1}, 2: {2, 3}, 3: set()}
+
+    patient = next(lidc.PatientBatchIterator(cf, lidc.Dataset(cf)))
+    assert patient["patient_regression_targets"][0].ravel().tolist() == [4.5, 1.5]
+    assert [s.ravel().tolist() for s in patient["patient_regression_targets_by_rater"]] == [
+        [5],
+        [4, 1],
+        [2, 3],
+        [],
+    ]
+    assert np.count_nonzero(patient["patient_seg_by_rater"], axis=(0, 2, 3, 4)).tolist() == [
+        72,
+        97,
+        20,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "message"),
+    [
+        ('<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><a>&c;</a>', "069.xml declares a DTD"),
+        (xml(nodule(3, square(1, 2, 10**9))), "outside the image"),
+        (xml(nodule(3, square(1, 2, 10**30))), "069.xml is damaged"),
+        (xml(" " * 2**25), "069.xml is over the limit"),
+        (xml(*READERS)[:-40], "069.xml is damaged"),
+        (xml(*READERS, series="4.5"), "P1: no XML file"),
+    ],
+    ids=["entities", "far", "overflow", "huge", "cut", "other series"],
+)
+def test_faulty_xml_is_refused(tmp_path, annotation, message):
+    with pytest.raises(InputError, match=message):
+        lidc.prepare(download(tmp_path / "raw", annotation), tmp_path / "store")
+
+
+def test_a_regrcnn_directory_is_imported(tmp_path):
+    image = np.random.default_rng(0).normal(size=(5, 12, 10)).astype(np.float16)
+    masks = np.zeros((4, *image.shape), np.uint8)
+    masks[:3, 1:3, 2:5, 6:9], masks[3, 4, 9, 1] = 1, 2
+    np.savez_compressed(tmp_path / "0001a_img.npz", img=image)
+    for name, scores in {"merged": [4.0], "sa": [[5, 4, 3, 0], [0, 0, 0, 2]]}.items():
+        (folder := tmp_path / f"patient_gts_{name}").mkdir()
+        table = pd.DataFrame(
+            {"pid": ["0001a"], "class_target": [np.array(scores)], "fg_slices": [[1, 2]]}
+        )
+        table.to_pickle(folder / "info_df.pickle")
+    np.save(tmp_path / "patient_gts_merged/0001a_rois.npy", masks[0])
+    np.savez(tmp_path / "patient_gts_sa/0001a_rois.npz", rois=masks)
+
+    store = lidc.import_regrcnn(tmp_path, tmp_path / "store")
+    scan = lidc.Dataset(lidc.Config(data_dir=store.root))["0001a"]
+    np.testing.assert_array_equal(scan["data"][0], image.transpose(1, 2, 0))
+    np.testing.assert_array_equal(scan["seg"][0], masks[0].transpose(1, 2, 0))
+    assert store.objects["malignancy"].tolist() == [4, 5, 4, 3, 2]
+    assert store.scans["patient"].tolist() == ["0001"]
+
+
+def test_the_real_scans(sample_data, tmp_path):
+    with tarfile.open(sample_data / "lidc_dicom.tar.xz") as archive:
+        archive.extractall(tmp_path / "raw", filter="data")
+    store = lidc.prepare(tmp_path / "raw", tmp_path / "store")
+    first, third = (store.objects[store.objects["pid"] == f"LIDC-IDRI-000{n}"] for n in (1, 3))
+    (merged,) = first[first["truth"] == "merged"].itertuples()
+    assert merged.ratings == "[5,5,5,4]"
+    assert merged.voxels * 0.7 * 0.7 * 1.25 / 1000 == pytest.approx(6.7, abs=0.15)
+    by_nodule = third[third["truth"] != "merged"].groupby("roi_id")["malignancy"].agg(list)
+    assert sorted(by_nodule) == [[2], [4, 4, 3, 2], [4, 5, 3, 2], [5, 5, 3, 4]]
+    assert (third["truth"] == "merged").sum() == 3
+
+    scan = lidc.Dataset(lidc.Config(data_dir=store.root))["LIDC-IDRI-0001"]
+    box = np.s_[0, merged.y1 : merged.y2, merged.x1 : merged.x2, merged.z1 : merged.z2]
+    data, inside = scan["data"][box], scan["seg"][box] > 0
+    assert data[inside].mean() > data[~inside].mean() + 1
+    sizes = {
+        name: sum(p.stat().st_size for p in store.root.glob(f"scans/*/{name}.npy"))
+        for name in ("image", "labels")
+    }
+    assert sizes["labels"] < sizes["image"] / 10

@@ -1,0 +1,305 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+from patchmill.datasets import volumes
+from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.errors import InputError
+from tests.datasets.files import write_dicom, write_image
+from tests.support import assert_same
+
+IMAGE = np.random.default_rng(0).integers(-500, 900, (6, 14, 11)).astype(np.int16)
+MASK = np.zeros(IMAGE.shape, np.uint8)
+MASK[1:3, 2:5, 1:3], MASK[4:6, 9:13, 6:10] = 2, 3
+BOXES = [[2, 1, 5, 3, 1, 3], [9, 6, 13, 10, 4, 6]]
+
+
+@pytest.fixture
+def add(tmp_path):
+    def add(name, image=IMAGE, mask=MASK, extension=".nii.gz", **header):
+        write_image(tmp_path / "images" / (name + extension), image, **header)
+        (tmp_path / "labels").mkdir(exist_ok=True)
+        if mask is not None:
+            write_image(tmp_path / "labels" / (name + extension), mask, **header)
+
+    return add
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    def prepare(table=None, out="store", **options):
+        if isinstance(table, str):
+            (tmp_path / "table.csv").write_text(table)
+            table = tmp_path / "table.csv"
+        return volumes.prepare(
+            tmp_path / "images", tmp_path / "labels", tmp_path / out, table, **options
+        )
+
+    return prepare
+
+
+def boxes_of(store):
+    return store.objects[BOX_COLUMNS].to_numpy().tolist()
+
+
+def voxels_of(store, pid):
+    return store.open(pid).image().to_array().transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("extension", [".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"])
+def test_formats_give_z_scored_voxels_and_objects(add, prepare, tmp_path, extension):
+    add("a", mask=MASK.astype("f4"), extension=extension)
+    (tmp_path / "images/._a.nii.gz").write_text("junk")
+    store = prepare()
+    np.testing.assert_allclose(
+        voxels_of(store, "a")[0], (IMAGE - IMAGE.mean()) / IMAGE.std(), atol=1e-5
+    )
+    assert (boxes_of(store), store.objects["class"].tolist()) == (BOXES, [2, 3])
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "PIL", "SRA"])
+def test_however_a_scan_is_stored_it_comes_out_alike(add, prepare, tmp_path, orientation):
+    add("a")
+    for folder in ("images", "labels"):
+        turned = sitk.DICOMOrient(sitk.ReadImage(tmp_path / folder / "a.nii.gz"), orientation)
+        sitk.WriteImage(turned, tmp_path / folder / "b.nrrd")
+    store = prepare()
+    np.testing.assert_allclose(voxels_of(store, "a"), voxels_of(store, "b"), atol=1e-6)
+    assert sorted(boxes_of(store)) == sorted(BOXES * 2)
+    assert tuple(store.open("b").original_grid.direction) == turned.GetDirection()
+
+
+def test_resampling_matches_itk_and_keeps_a_single_voxel(add, prepare, tmp_path):
+    mask = MASK.copy()
+    mask[0, 7, 0] = 1
+    add("a", mask=mask)
+    store = prepare(spacing=(2.5, 3, 1), normalisation="none")
+    grid, source = (
+        store.open("a").grid,
+        sitk.ReadImage(tmp_path / "images/a.nii.gz", sitk.sitkFloat32),
+    )
+    expected = sitk.Resample(
+        source,
+        grid.size,
+        sitk.Transform(),
+        sitk.sitkLinear,
+        grid.origin,
+        grid.spacing,
+        grid.direction,
+    )
+    np.testing.assert_allclose(
+        voxels_of(store, "a")[0], sitk.GetArrayFromImage(expected), atol=0.05
+    )
+    assert (grid.steps, store.objects["class"].tolist()) == ((2.5, 3, 1), [1, 2, 3])
+
+
+def test_a_window_maps_to_the_unit_range_and_flat_scans_stay_finite(add, prepare):
+    add("a")
+    add("flat", image=np.full(IMAGE.shape, -3.0))
+    np.testing.assert_allclose(
+        voxels_of(prepare(window=(0, 400)), "a")[0], IMAGE.clip(0, 400) / 400, atol=1e-6
+    )
+    np.testing.assert_allclose(voxels_of(prepare(), "flat"), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "scale", "classes"),
+    [("binary", 1, [1]), ("semantic", 1, [1, 2]), ("instance", 1, [1, 1]), (None, 255, [1])],
+)
+def test_kinds_of_mask(add, prepare, kind, scale, classes):
+    mask = np.zeros_like(MASK)
+    mask[2, 3, 4:6] = [1, 2] if scale == 1 else scale
+    add("a", mask=mask)
+    assert prepare(mask_kind=kind).objects["class"].tolist() == classes
+
+
+def test_masks_on_other_grids_are_aligned_or_refused(add, prepare, tmp_path):
+    for name in ("rounded", "cropped", "far", "bare"):
+        add(name, mask=None)
+    write_image(tmp_path / "labels/rounded.nii", MASK, origin=(5.001, -7, 11))
+    write_image(tmp_path / "labels/cropped.nii", MASK[1:, 2:, 1:], origin=(6, -5, 13))
+    write_image(tmp_path / "labels/far.nii", MASK, origin=(5, 90, 11))
+    write_image(tmp_path / "labels/bare.nii", MASK, (1, 1, 1), (0, 0, 0))
+    with pytest.raises(InputError, match=r"(?s)bare: .*no position.*far: .*outside the image"):
+        prepare()
+    assert boxes_of(prepare(exclude=["far", "b*"])) == BOXES * 2
+
+
+def test_one_run_names_every_broken_scan_and_keeps_the_rest(add, prepare, tmp_path):
+    for name in ("good", "cut", "cutgz"):
+        add(name, extension=".nii.gz" if name == "cutgz" else ".nii")
+    add("fractions", mask=MASK / 4)
+    add("nan", image=np.where(MASK, np.nan, 1), extension=".nrrd")
+    add("unlabelled", mask=None)
+    write_image(tmp_path / "labels/orphan.nii", MASK)
+    for path in (tmp_path / "images").glob("cut*"):
+        path.write_bytes(path.read_bytes()[:-400])
+    with pytest.raises(InputError) as caught:
+        prepare()
+    named = [line.split(":")[0].strip() for line in str(caught.value).splitlines()[1:]]
+    assert named == ["cut", "cutgz", "fractions", "nan", "orphan", "unlabelled"]
+    (kept,) = tmp_path.glob("store/scans/*/scan.json")
+    written = kept.stat().st_mtime_ns
+    store = prepare(exclude=named[:-1], healthy=["unlabelled"])
+    assert (store.scans.index.tolist(), kept.stat().st_mtime_ns) == (
+        ["good", "unlabelled"],
+        written,
+    )
+
+
+def test_an_absurd_header_is_refused_before_reading(add, prepare, tmp_path):
+    add("a", extension=".mhd")
+    path = tmp_path / "images/a.mhd"
+    path.write_text(path.read_text().replace("11 14 6", "9000 9000 9000"))
+    with pytest.raises(InputError, match="over the limit"):
+        prepare()
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "pid"),
+    [
+        ("x/a_image", "x/a_label", "a"),
+        ("i/volume-3", "l/segmentation-3", "volume-3"),
+        ("i/Case_0001", "l/case_0001_seg", "Case_0001"),
+    ],
+)
+def test_usual_names_pair_up(tmp_path, image, mask, pid):
+    write_image(tmp_path / f"{image}.nrrd", IMAGE)
+    write_image(tmp_path / f"{mask}.nii", MASK)
+    store = volumes.prepare(tmp_path / image[0], tmp_path / mask[0], tmp_path / "store")
+    assert store.objects["pid"].tolist() == [pid] * 2
+
+
+@pytest.mark.parametrize("layout", ["decathlon", "nnunet", "nndetection"])
+def test_task_layouts(tmp_path, layout):
+    task = tmp_path / "task"
+    root, channels = (
+        task / ("raw_splitted" if layout == "nndetection" else ""),
+        np.stack([IMAGE, -IMAGE]),
+    )
+    write_image(root / "labelsTr/a_01.nii.gz", MASK)
+    if layout == "decathlon":
+        write_image(root / "imagesTr/a_01.nii.gz", channels)
+    else:
+        for number, channel in enumerate(channels):
+            write_image(root / f"imagesTr/a_01_000{number}.nii.gz", channel)
+    labels = {
+        "decathlon": {"0": "background", "2": "cyst", "3": "tumour"},
+        "nnunet": {"background": 0, "cyst": 2, "tumour": 3, "both": [2, 3]},
+        "nndetection": {"0": "tumour", "1": "cyst"},
+    }
+    (task / "dataset.json").write_text(json.dumps({"labels": labels[layout]}))
+    if layout == "nndetection":
+        (root / "labelsTr/a_01.json").write_text(json.dumps({"instances": {"2": 1, "3": 0}}))
+    store = volumes.prepare(task, None, tmp_path / "store", normalisation="none")
+    np.testing.assert_allclose(voxels_of(store, "a_01"), channels, atol=1e-3)
+    assert store.objects["class"].map(store.class_names).tolist() == ["cyst", "tumour"]
+
+
+def test_dicom_slices_are_ordered_and_spaced_by_position(prepare, tmp_path):
+    write_dicom(tmp_path / "images/a/study", IMAGE)
+    write_image(tmp_path / "labels/a.nii", MASK, (1, 1, 2.5), (0, 0, 0))
+    store = prepare(normalisation="none")
+    np.testing.assert_allclose(voxels_of(store, "a")[0], IMAGE, atol=1e-3)
+    assert (store.scans.loc["a", "spacing_z"], boxes_of(store)) == (2.5, BOXES)
+
+
+def test_faulty_dicom_series_are_reported(prepare, tmp_path):
+    write_dicom(tmp_path / "images/gap", IMAGE, depths=[0, 2.5, 5, 10, 12.5, 15])
+    write_dicom(tmp_path / "images/same", IMAGE, depths=[0, 2.5, 5, 5, 7.5, 10])
+    for name, series in [("two", "1.2.3"), ("two", "1.2.4"), ("torn", "1.2.3")]:
+        write_dicom(tmp_path / "images" / name, IMAGE, series=series)
+    torn = tmp_path / "images/torn/1.2.3-0.dcm"
+    torn.write_bytes(torn.read_bytes()[:-100])
+    (tmp_path / "labels").mkdir()
+    with pytest.raises(
+        InputError, match=r"(?s)gap: .*5 mm apart.*same slice.*torn: .*two: .*2 series"
+    ):
+        prepare(healthy=["*"])
+
+
+CLEAN = "pid,roi_id,class,size,patient\n007,2,benign,1.5,NA\n007,3,malignant,20.25,NA\n"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+        "\ufeffLesions, 2024\n\n PID ,ROI ID,Class,Size,Patient,\n,,,,,\n"
+        '007,3.0,malignant,"20,25",NA,\n\n007 ,2,benign,"1,5",NA,\n',
+        "excel",
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_clean_store(add, prepare, tmp_path, table):
+    add("007")
+    clean = prepare(CLEAN, "clean")
+    assert clean.objects[["pid", "class", "size"]].to_numpy().tolist() == [
+        ["007", 1, 1.5],
+        ["007", 2, 20.25],
+    ]
+    if table == "excel":
+        rows = pd.read_csv(tmp_path / "table.csv", dtype={"pid": str}, keep_default_na=False)
+        rows.to_excel(
+            table := tmp_path / "table.XLSX", startrow=2, startcol=1, index=False, engine="openpyxl"
+        )
+    assert prepare(table).manifest["content"] == clean.manifest["content"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (
+            "pid,roi_id\n007,1\n007,2",
+            "007: object 1 is listed but not in the mask; object 3 is in the mask but",
+        ),
+        ("pid,size\n7,1", "7: .* no such scan"),
+        ("name,size\n007,1", "no column 'pid'"),
+        ("pid;size\n007;1,234", "row 2: size is 1,234"),
+        ("pid,size\n007,1,5", "row 2: there are more cells"),
+        ("pid,roi_id,class\n007,2,a\n007,3,", "row 3: class is empty"),
+        ("pid,roi_id\n007,two", "row 2: roi_id is 'two'"),
+        ("pid,class\n007,a\n007,b", "row 3: .*roi_id"),
+    ],
+)
+def test_a_faulty_table_is_explained(add, prepare, table, message):
+    add("007")
+    with pytest.raises(InputError, match=message):
+        prepare(table)
+
+
+def test_attributes_of_scans_reach_their_objects(add, prepare):
+    add("a")
+    add("b", mask=None)
+    store = prepare("pid,class,age,healthy\na,0,61,no\nb,,50,yes", mask_kind="binary")
+    scan = volumes.Dataset(volumes.Config(data_dir=store.root, observables_rois=["age"]))["a"]
+    assert_same([scan["age"], scan["class_targets"]], [np.array([61, 61]), np.array([1, 1])])
+    assert store.class_names == {1: "0"}
+
+
+def test_boxes_and_spheres_stand_in_for_masks(add, prepare):
+    add("a", mask=None)
+    add("clear", mask=None)
+    rows = "".join(f"\na,{','.join(map(str, box))}" for box in BOXES)
+    assert boxes_of(prepare("pid,y1,x1,y2,x2,z1,z2" + rows, healthy=["clear"])) == BOXES
+    luna = "seriesuid,coordX,coordY,coordZ,diameter_mm\na,9,0,15,4.2"
+    assert boxes_of(prepare(luna, healthy=["*"])) == [[5, 2, 10, 7, 1, 4]]
+    with pytest.raises(InputError, match=r"(?s)a: .*outside the scan.*clear: .*declare it healthy"):
+        prepare(luna.replace(",9,", ",-9,"))
+
+
+def test_real_scans_give_batches_in_2d_and_3d(sample_data, tmp_path):
+    task, loose = sample_data / "msd_hippocampus", sample_data / "pyradiomics"
+    store = volumes.prepare(task / "images", task / "labels", tmp_path / "hippocampus")
+    assert store.objects["class"].value_counts().to_dict() == {1: 30, 2: 30}
+    for dim in (2, 3):
+        with volumes.get_train_generators(
+            volumes.Config(data_dir=store.root, dim=dim, n_workers=2)
+        )["train"] as stream:
+            assert next(stream)["roi_counts"].all()
+    store = volumes.prepare(loose, loose, tmp_path / "lesions")
+    for pid, voxels in store.objects.groupby("pid")["voxels"].sum().items():
+        assert voxels == sitk.GetArrayFromImage(sitk.ReadImage(loose / f"{pid}_label.nrrd")).sum()

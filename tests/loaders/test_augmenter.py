@@ -1,0 +1,217 @@
+import itertools
+import json
+import random
+import threading
+import time
+
+import numpy as np
+import pytest
+from batchgenerators.dataloading import multi_threaded_augmenter as reference
+from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
+
+from patchmill.datasets import detection, toy
+from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
+from patchmill.loaders.workers import transport
+from patchmill.transforms import Compose, MirrorTransform
+from patchmill.utils.errors import InputError
+from tests.support import Numbered, assert_same, fingerprint, finish, start_script
+
+
+def take(stream, count):
+    return list(itertools.islice(stream, count))
+
+
+def toy_stream(store, workers, seed=None, extra=(), start_method=None, **settings):
+    cf = toy.Config(data_dir=store, **({"patch_size": (48, 40, 8)} | settings))
+    transform = Compose([detection.pipeline(cf, augment=True), *extra])
+    generator = toy.BatchGenerator(cf, toy.Dataset(cf))
+    return MultiThreadedAugmenter(
+        generator, transform, workers, seed=seed, start_method=start_method
+    )
+
+
+@pytest.mark.parametrize(
+    ("workers", "method"), [(1, None), (2, "fork"), (3, None), (2, "spawn"), (2, "forkserver")]
+)
+def test_batches_do_not_depend_on_the_workers(toy_store, workers, method):
+    extra = [lambda **batch: batch | {"draws": [np.random.random(), random.random()]}]
+    expected = take(toy_stream(toy_store, 0, 3, extra), 7)
+    with toy_stream(toy_store, workers, 3, extra, method) as stream:
+        assert_same(take(stream, 7), expected)
+        assert_same(stream.batch(4), expected[4])
+    assert len({draw for batch in expected for draw in batch["draws"]}) == 14
+
+
+def test_seeds_folds_roles_and_ranks_have_their_own_streams():
+    loaders = [Numbered(0.01, seed=1), Numbered(0.01, stream=(0, 1)), Numbered(0.01, stream=(1, 0))]
+    streams = [SingleThreadedAugmenter(loader, None) for loader in loaders]
+    streams += [SingleThreadedAugmenter(Numbered(0.01), None, shard=(rank, 2)) for rank in (0, 1)]
+    assert len({fingerprint(batch)[1] for stream in streams for batch in take(stream, 10)}) == 50
+
+
+@pytest.mark.parametrize("fallback", ["none", "temporary file", "pipe"])
+def test_kept_batches_stay_whole_and_writable(monkeypatch, fallback):
+    if fallback == "pipe":
+        monkeypatch.setattr(transport, "CAN_SHARE", False)
+    elif fallback == "temporary file":
+        monkeypatch.delattr("os.memfd_create", raising=False)
+    with MultiThreadedAugmenter(Numbered(length=30), None, 2) as stream:
+        views = [batch["data"][0, 0, 5:] for batch in stream]
+    assert [view.max() for view in views] == [batch["data"].min() for batch in Numbered(length=30)]
+    assert all(view.flags.writeable for view in views)
+
+
+def test_batches_may_grow_and_transforms_may_keep_them():
+    kept = []
+
+    def grow(**batch):
+        kept.append(batch["data"])
+        return batch | {"big": np.full(batch["number"] * 2**22, 7, "f4"), "first": kept[0].max()}
+
+    with MultiThreadedAugmenter(Numbered(), grow, 1) as stream:
+        batches = [(b["first"], b["big"].sum(dtype=float)) for b in itertools.islice(stream, 8)]
+    assert batches == [(batches[0][0], 7 * n * 2**22) for n in range(8)]
+
+
+def test_a_state_resumes_on_any_number_of_workers(toy_store):
+    with toy_stream(toy_store, 2) as stream:
+        take(stream, 5)
+        state, expected = json.loads(json.dumps(stream.state_dict())), take(stream, 4)
+        stream.load_state_dict(state)
+        assert_same(take(stream, 4), expected)
+    for workers in (0, 3):
+        with toy_stream(toy_store, workers, n_workers=workers) as stream:
+            stream.load_state_dict(state)
+            assert_same(take(stream, 4), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "another seed"),
+        ({"p_fg": 0.9}, "other loader settings"),
+        ({"extra": [MirrorTransform()]}, "other transforms"),
+        ({"select_prototype_subset": 12}, "other data"),
+    ],
+)
+def test_a_state_from_another_setup_is_refused(toy_store, change, named):
+    state = toy_stream(toy_store, 0).state_dict()
+    with pytest.raises(InputError, match=named):
+        toy_stream(toy_store, 0, **change).load_state_dict(state)
+
+
+def test_epochs_have_a_length_keep_their_workers_and_resume_midway():
+    def note_worker(**batch):
+        return batch | {"worker": threading.get_native_id()}
+
+    with MultiThreadedAugmenter(Numbered(), note_worker, 2, batches_per_epoch=5) as stream:
+        epochs = [list(stream) for _ in range(3)]
+        assert [[b["number"] for b in epoch] for epoch in epochs] == np.arange(15).reshape(
+            3, len(stream)
+        ).tolist()
+        assert len({batch["worker"] for epoch in epochs for batch in epoch}) == 2
+        stream.load_state_dict(stream.state_dict() | {"position": 7})
+        assert [batch["number"] for batch in stream] == [7, 8, 9]
+
+
+def test_ranks_split_validation_completely_and_training_equally():
+    def numbers(rank, **options):
+        loader = Numbered(0.01, length=11, **options)
+        return [batch["number"] for batch in SingleThreadedAugmenter(loader, None, shard=(rank, 2))]
+
+    assert sorted(numbers(0, repeatable=True) + numbers(1, repeatable=True)) == list(range(11))
+    assert len(numbers(0)) == len(numbers(1)) == 5
+
+
+def test_stats_name_the_stages_and_the_waiting():
+    def slow_step(**batch):
+        time.sleep(0.02)
+        return batch
+
+    with MultiThreadedAugmenter(Numbered(), Compose([MirrorTransform(), slow_step]), 1) as stream:
+        take(stream, 6)
+        stats = stream.stats()
+    assert {"sampling", "resampling", "MirrorTransform"} < stats.stage_seconds.keys()
+    assert stats.stage_seconds["slow_step"] >= 0.02 * stats.batches == 0.1
+    assert 0 < stats.wait_share <= 1
+    assert "slow_step" in str(stats)
+
+
+class Striding(SlimDataLoaderBase):
+    """Shares ten items between workers in the way that batchgenerators' examples do."""
+
+    position = None
+
+    def generate_train_batch(self):
+        stride = self.number_of_threads_in_multithreaded
+        self.position = self.thread_id if self.position is None else self.position + stride
+        if self.position >= 10:
+            self.position = None
+            raise StopIteration
+        return {"item": self.position, "draw": np.random.random()}
+
+
+@pytest.mark.parametrize("workers", [0, 1, 3, 12])
+def test_a_foreign_loader_is_a_stream_per_worker(workers):
+    def passes(workers):
+        with MultiThreadedAugmenter(
+            Striding(None, 1, max(workers, 1)), None, workers, seed=0
+        ) as stream:
+            return [list(stream) for _ in range(3)]
+
+    found = passes(workers)
+    assert [[batch["item"] for batch in batches] for batches in found] == [list(range(10))] * 3
+    assert len({batch["draw"] for batches in found for batch in batches}) == 30
+    assert found == passes(0)
+
+
+@pytest.mark.parametrize("make", [list, iter])
+def test_a_plain_iterable_is_not_repeated_by_each_worker(make):
+    with MultiThreadedAugmenter(make([{"item": n} for n in range(7)]), None, 3) as stream:
+        assert [batch["item"] for batch in stream] == list(range(7))
+        with pytest.raises(TypeError, match="IndexedLoader"):
+            stream.state_dict()
+
+
+def test_our_parts_run_in_batchgenerators_augmenter(toy_store):
+    cf = toy.Config(data_dir=toy_store, patch_size=(16, 16), batch_size=2)
+    generator = toy.BatchGenerator(cf, toy.Dataset(cf))
+    stream = reference.MultiThreadedAugmenter(
+        generator, detection.pipeline(cf, True), 2, seeds=[1, 2]
+    )
+    batches = [next(stream) for _ in range(4)]
+    stream._finish()
+    assert len({tuple(batch["pid"]) for batch in batches}) == 4
+
+
+def test_what_cannot_be_pickled_is_refused_by_name():
+    class Locked:
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def __call__(self, **batch):
+            return batch
+
+    with pytest.raises(TypeError, match="Locked cannot be sent"):
+        next(MultiThreadedAugmenter(Numbered(), Compose([Locked()]), 1, start_method="spawn"))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_classes_typed_at_a_prompt_work_as_in_a_notebook(tmp_path, method):
+    cell = f"""
+from patchmill.loaders import MultiThreadedAugmenter
+from tests.support import Numbered
+class Tag:
+    def __call__(self, **batch):
+        return batch | dict(tag=Tag())
+batch = next(MultiThreadedAugmenter(Numbered(), Tag(), 2, start_method={method!r}))
+print(type(batch["tag"]) is Tag)
+"""
+    assert finish(start_script(tmp_path, "", "-c", cell)) == (0, "True\n", "")
+
+
+def test_importing_loaders_loads_neither_torch_nor_matplotlib(tmp_path):
+    source = (
+        "import sys, patchmill.loaders; print({'torch', 'matplotlib', 'ray'} & set(sys.modules))"
+    )
+    assert finish(start_script(tmp_path, source))[1] == "set()\n"

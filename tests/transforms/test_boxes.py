@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from patchmill.transforms import CenterCropTransform, Compose, MirrorTransform
+from patchmill.transforms import ConvertSegToBoundingBoxCoordinates as ToBoxes
+from patchmill.utils.boxes import corners
+
+
+@given(seed=st.integers(0, 999), dim=st.sampled_from([2, 3]), most=st.sampled_from([1, 12, 900]))
+def test_boxes_and_classes_match_scipy(seed, dim, most):
+    rng = np.random.default_rng(seed)
+    coarse = rng.integers(-1, most + 1, rng.integers(1, 13, dim))
+    seg = np.kron(
+        coarse * (rng.random(coarse.shape) < 0.6), np.ones(rng.choice([1, 3, 20], dim), int)
+    )
+    classes = rng.integers(1, 400, most)
+    convert = ToBoxes(dim, ["class_targets"], class_specific_seg=True)
+    result = convert(seg=seg[None, None], class_targets=[classes])
+
+    expected = {n: box for n, box in enumerate(ndimage.find_objects(seg.clip(0))) if box}
+    assert [tuple(map(slice, *ends)) for ends in zip(*corners(result["bb_target"][0]))] == [
+        *expected.values()
+    ]
+    np.testing.assert_array_equal(result["class_targets"][0], classes[[*expected]])
+    np.testing.assert_array_equal(
+        result["seg"][0, 0], np.where(seg > 0, classes[seg.clip(1) - 1], seg)
+    )
+
+
+def test_empty_single_and_touching_objects_share_a_batch():
+    seg = np.zeros((3, 1, 5, 14), np.uint8)
+    seg[1, 0, 1:3, 2:7], seg[2, 0, 0, :12] = 1, np.arange(1, 13)
+    result = ToBoxes(2, ["size"], roi_masks=True)(
+        seg=seg, size=[np.empty((0, 2)), np.ones((1, 2)), np.ones((12, 2))]
+    )
+    assert [boxes.shape for boxes in result["bb_target"]] == [(0, 4), (1, 4), (12, 4)]
+    assert [size.shape for size in result["size"]] == [(0, 2), (1, 2), (12, 2)]
+    assert result["bb_target"][1].tolist() == [[1, 2, 3, 7]]
+    np.testing.assert_array_equal(result["roi_masks"][2][4], seg[2] == 5)
+    np.testing.assert_array_equal(result["seg"], seg > 0)
+
+
+@pytest.mark.parametrize("crop_first", [True, False])
+def test_items_stay_aligned_when_a_crop_loses_an_object(crop_first):
+    seg = np.zeros((1, 1, 10, 20), np.uint8)
+    seg[..., 4, 8], seg[..., 0, 0], seg[..., 5, 10] = 3, 7, 40
+    steps = [CenterCropTransform(6), ToBoxes(2, ["class_targets", "name"], roi_masks=True)]
+    items = {"class_targets": [np.arange(1, 41)], "name": [np.arange(1, 41).astype(str)]}
+    result = Compose(steps if crop_first else steps[::-1])(data=seg, seg=seg, **items)
+    assert result["class_targets"][0].tolist() == [3, 40]
+    assert result["name"][0].tolist() == ["3", "40"]
+    assert result["bb_target"][0].tolist() == [[2, 1, 3, 2], [3, 3, 4, 4]]
+    assert np.argwhere(result["roi_masks"][0]).tolist() == [[0, 0, 2, 1], [1, 0, 3, 3]]
+
+
+def test_a_mirrored_box_is_the_box_of_the_mirrored_mask():
+    batch = {"data": np.zeros((20, 1, 10, 7)), "bb_target": [np.array([[2, 0, 5, 1]])] * 20}
+    boxes = MirrorTransform(axes=(0,)).run(batch, 0)["bb_target"]
+    assert {tuple(box[0]) for box in boxes} == {(2, 0, 5, 1), (5, 0, 8, 1)}
+
+
+def test_huge_ids_neither_wrap_nor_cost_memory():
+    seg = np.zeros((1, 1, 4, 4), np.int64)
+    seg[..., 0, 0], seg[..., 3, 3] = 2**60, 2**32
+    assert ToBoxes(2, [])(seg=seg)["bb_target"][0].tolist() == [[3, 3, 4, 4], [0, 0, 1, 1]]
+
+
+def test_large_classes_widen_the_mask():
+    convert = ToBoxes(2, [], class_specific_seg=True)
+    assert convert(seg=np.ones((1, 1, 2, 2), "u1"), class_targets=[[300]])["seg"].max() == 300
+
+
+def test_components_of_classes_become_objects():
+    seg = np.zeros((1, 1, 6, 9), np.int16)
+    seg[..., 0, :2], seg[..., 0, 2:4], seg[..., 4, :2], seg[..., 5, 8] = 2, 5, 2, -1
+    result = ToBoxes(2, ["age"], True, True)(seg=seg, age=[61])
+    assert result["bb_target"][0].tolist() == [[0, 0, 1, 2], [0, 2, 1, 4], [4, 0, 5, 2]]
+    assert result["class_targets"][0].tolist() == [2, 5, 2]
+    assert result["age"][0].tolist() == [61] * 3
+    np.testing.assert_array_equal(result["seg"], seg)
+
+
+def test_whole_floats_are_accepted_and_fractions_refused():
+    assert ToBoxes(2, [])(seg=np.full((1, 1, 2, 3), 2.0))["bb_target"][0].tolist() == [[0, 0, 2, 3]]
+    with pytest.raises(ValueError, match=r"0\.5.*nearest neighbour"):
+        ToBoxes(2, [])(seg=np.full((1, 1, 2, 3), 0.5))
+
+
+def test_an_id_without_an_entry_names_the_patient():
+    with pytest.raises(ValueError, match=r"patient p7.*id 3.*'class_targets'"):
+        ToBoxes(2, ["class_targets"])(seg=np.full((1, 1, 2, 2), 3), class_targets=[[1]], pid=["p7"])

@@ -1,0 +1,81 @@
+"""What holds for every transform."""
+
+import copy
+import inspect
+import pickle
+import random
+
+import numpy as np
+import pytest
+from batchgenerators.transforms.abstract_transforms import AbstractTransform
+from scipy import ndimage
+
+from patchmill import transforms as t
+from patchmill.utils.boxes import corners
+from tests.support import assert_same
+from tests.transforms.examples import EXAMPLES, example_batch
+
+each_example = pytest.mark.parametrize(
+    ("transform", "dim"), EXAMPLES, ids=[f"{type(step).__name__}-{dim}d" for step, dim in EXAMPLES]
+)
+
+
+def test_every_public_transform_has_an_example():
+    public = {getattr(t, name) for name in t.__all__}
+    concrete = {
+        c
+        for c in public
+        if inspect.isclass(c) and issubclass(c, t.Transform) and not inspect.isabstract(c)
+    }
+    assert concrete == {type(transform) for transform, _ in EXAMPLES}
+
+
+@each_example
+def test_the_seed_decides_the_result_also_after_pickling(transform, dim):
+    batch, twin = example_batch(transform, dim), pickle.loads(pickle.dumps(transform))
+    assert isinstance(transform, AbstractTransform)
+    assert_same(transform.run(batch, 1), twin.run(batch, 1))
+    np.random.seed(2)
+    first = transform(**batch)
+    np.random.seed(2)
+    assert_same(first, twin(**batch))
+
+
+@each_example
+def test_input_and_global_generators_stay_untouched(transform, dim):
+    batch = example_batch(transform, dim) | {"unknown": (unknown := object())}
+    before, states = (
+        copy.deepcopy(batch) | {"unknown": unknown},
+        (np.random.get_state(), random.getstate()),
+    )
+    result = transform.run(batch, 0)
+    assert result["unknown"] is unknown
+    assert result["data"].dtype == np.float32
+    assert np.isfinite(result["data"]).all()
+    assert_same(batch, before)
+    assert_same(states, (np.random.get_state(), random.getstate()))
+
+
+@each_example
+def test_a_marked_voxel_its_mask_and_its_box_agree(transform, dim):
+    batch = example_batch(transform, dim)
+    if "seg" not in batch:
+        pytest.skip("this transform makes no use of masks")
+    mark = [np.array([ndimage.center_of_mass(mask)]) for mask in batch["seg"][:, 0]]
+    batch |= {"marker": batch["seg"].astype("f4"), "mark": mark}
+    batch["kinds"] = {"marker": "continuous", "mark": "points"}
+    pipeline = t.Compose([transform, t.ConvertSegToBoundingBoxCoordinates(dim, [])])
+    checked = 0
+    for seed in range(5):
+        result = pipeline.run(batch, seed)
+        for marker, seg, boxes, points in zip(
+            *map(result.get, ("marker", "seg", "bb_target", "mark"))
+        ):
+            assert np.mean((marker > 0.5) != (seg > 0)) < 0.01
+            if seg.any():
+                (box,) = ndimage.find_objects((seg[0] > 0).astype("u1"))
+                assert [*zip(*corners(boxes[0]))] == [(part.start, part.stop) for part in box]
+            for point in np.rint(points).astype(int):
+                assert seg[0][*point] > 0
+                checked += 1
+    assert checked
