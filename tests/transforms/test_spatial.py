@@ -101,7 +101,7 @@ def test_random_centres_and_scales_are_distributed_as_in_batchgenerators():
 def test_elastic_fields_match_in_amplitude_and_smoothness(shape, sigma):
     np.random.seed(0)
     rng, dim = np.random.default_rng(0), len(shape)
-    voxels = np.indices(shape).reshape(dim, -1).T
+    voxels = np.indices(shape, float).reshape(dim, -1).T
     count = 400 if sigma > 10 else 60
     ours = np.array(
         [Field.elastic(rng, shape, 100, sigma, range(dim)).at(voxels).T for _ in range(count)]

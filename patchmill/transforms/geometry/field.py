@@ -11,12 +11,19 @@ from patchmill.utils.types import Array, Shape
 
 
 class Field(NamedTuple):
-    """A cubic B-spline whose value at voxel v is taken at `origin + step * v` on its grid."""
+    """`basis @ spline(origin + step * v)` at voxel v, for a cubic B-spline over `controls`.
+
+    A 2D field has a flat third axis.
+    """
 
     controls: Array
-    """float32 `(dim, *grid)`. The field is constant along an axis with one control point."""
-    origin: Array
-    step: Array
+    """float32 `(components, g0, g1, g2)`. Each side is 1, for a constant axis, or 4 and more."""
+    basis: Array
+    """`(dim, components)`: the displacement that each component stands for."""
+    origin: tuple[float, ...]
+    step: tuple[float, ...]
+    largest: float
+    """The largest magnitude among the controls."""
 
     @classmethod
     def elastic(
@@ -27,59 +34,41 @@ class Field(NamedTuple):
         Noise is drawn once per cell of about `sigma` voxels, which gives the amplitude and the
         smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
         """
-        cells = [
-            math.ceil(size / max(sigma, 1)) if axis in axes else 1
-            for axis, size in enumerate(shape)
-        ]
-        noise = rng.standard_normal((len(axes), *cells), dtype=np.float32)
-        # Each pass smooths the last axis and moves it to the front.
-        for axis in reversed(range(len(shape))):
-            others, lines = noise.shape[:-1], noise.reshape(-1, cells[axis])
-            cell = shape[axis] / cells[axis]
-            noise = smooth_noise(lines, cell, float(sigma)) if axis in axes else lines.T
-            noise = noise.reshape(-1, *others)
-        controls = np.zeros((len(shape), *noise.shape[:-1]), np.float32)
+        cells = [math.ceil(shape[a] / max(sigma, 1)) if a in axes else 1 for a in range(3)]
+        step = tuple([cells[a] / shape[a] if a in axes else 0.0 for a in range(3)])
+        noise = rng.standard_normal((len(axes), *cells), np.float32)
+        controls, largest = smooth_noise(noise, step, float(sigma))
+        basis = np.zeros((len(shape), len(axes)))
         for component, axis in enumerate(axes):
-            controls[axis] = noise[..., component] * (alpha / math.sqrt(3))
-        step = np.divide(cells, shape)
-        return cls(controls, 1.5 + step / 2, step)
+            basis[axis, component] = alpha / math.sqrt(3)
+        return cls(controls, basis, tuple([1.5 + size / 2 for size in step]), step, largest)
 
     def mapped(self, linear: Array) -> "Field":
         """The same field with a matrix applied to its vectors."""
-        controls = np.einsum("ab,b...->a...", linear.astype(np.float32), self.controls)
-        return Field(controls, self.origin, self.step)
+        return Field(self.controls, linear @ self.basis, self.origin, self.step, self.largest)
 
     def seen_through(self, matrix: Array) -> "Field | None":
         """The field at `matrix @ v` as a function of v, or None unless axes map onto axes."""
-        linear = matrix[:-1, :-1]
-        if np.count_nonzero(linear) != len(linear):
+        columns, shifts = matrix[:-1, :-1].T.tolist(), [*matrix[:-1, -1].tolist(), 0.0]
+        if any(sum(map(bool, column)) != 1 for column in columns):
             return None
-        axes = np.abs(linear).argmax(axis=0)
-        return Field(
-            self.controls.transpose(0, *(axes + 1)),
-            (self.origin + self.step * matrix[:-1, -1])[axes],
-            self.step[axes] * linear.sum(axis=0),
+        slopes = [*map(sum, columns), 0.0][:3]
+        axes = [*map(list.index, columns, slopes), 2][:3]
+        return self._replace(
+            controls=self.controls.transpose(0, *[axis + 1 for axis in axes]),
+            origin=tuple([self.origin[axis] + self.step[axis] * shifts[axis] for axis in axes]),
+            step=tuple([self.step[axis] * slope for axis, slope in zip(axes, slopes, strict=True)]),
         )
 
     def reach(self) -> list[float]:
         """A bound on the displacement along each axis."""
-        bounds: list[float] = np.abs(self.controls).reshape(len(self.step), -1).max(axis=1).tolist()
-        return bounds
+        return [self.largest * sum(map(abs, row)) for row in self.basis.tolist()]
 
     def at(self, voxels: Array) -> Array:
         """The displacements `(n, dim)` at positions `(n, dim)`."""
-        dim = len(self.step)
-        positions = np.zeros((len(voxels), 3))
-        positions[:, :dim] = self.origin + self.step * voxels
-        return evaluate(self.controls if dim == 3 else self.controls[..., None], positions)
+        return evaluate(self.controls, self.basis, self.origin, self.step, voxels)
 
-    def dense(self, components: Sequence[int], axes: Sequence[int], shape: Shape) -> DenseField:
-        """Lay the field out for a kernel. A 2D field counts as having a flat third axis."""
-        controls, origin, step = self
-        if len(step) == 2:
-            controls = np.zeros((3, *controls.shape[1:], 1), np.float32)
-            controls[:2, ..., 0] = self.controls
-            origin, step = np.array([*origin, 0.0]), np.array([*step, 0.0])
-        order = list(axes)
-        controls = controls[list(components)].transpose(0, *[axis + 1 for axis in order])
-        return densify(controls, origin[order], step[order], tuple([shape[axis] for axis in order]))
+    def dense(self, components: Shape, axes: Shape, shape: Shape) -> DenseField:
+        """Lay the field out for a kernel that has its own order of source and output axes."""
+        controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
+        return densify(controls, self.basis, self.origin, self.step, components, axes, shape)

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.transforms.geometry.padding import PAD_MODES, copy_region, is_inside
+from patchmill.transforms.geometry.padding import PAD_MODES, copy_region
 from patchmill.transforms.geometry.plan import Sampling
+from patchmill.transforms.geometry.route import Route
 from patchmill.transforms.kernels import spline
 from patchmill.transforms.kernels.copy import copy, suits_kernels
 from patchmill.transforms.kernels.simd import LANES
 from patchmill.transforms.kernels.taps import MIRROR, NO_FOLD, WRAP
 from patchmill.utils.regions import Region
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _MAX_OFFSET = 2**31 - 1
+_WHOLE = Sampling()
 
 # How each mode folds positions back, and by how much its period exceeds the outermost centres.
 _FOLDS = {
@@ -32,66 +34,50 @@ class Window(NamedTuple):
     """Stored values, ready for a kernel, with their spatial axes in the order `axes`."""
 
     array: Array
-    axes: list[int]
-    corner: list[int]
+    axes: Shape
+    corner: Shape
     """The position of the first element in the volume, in the order `axes`."""
     borders: Array
     coding: Array | None
 
 
-def open_window(
-    volume: Volume,
-    footprint: Sequence[tuple[float, float]],
-    sampling: Sampling,
-    dtype: np.dtype,
-    *,
-    plane_axis: int | None = None,
-    column_axis: int | None = None,
-) -> Window | None:
-    """Fetch what reading the footprint needs, or return None if all results would be zero.
+def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype) -> Window | None:
+    """Fetch what a route reads, or return None if all results would be zero.
 
-    The window of a stack of planes has `plane_axis` in the middle, and a 2D volume counts as one
-    plane along axis 2. A `column_axis` comes last. Stored values are copied only if they have to
-    be filtered, padded, converted or rearranged.
+    The axis of a stack of planes comes in the middle, and that of columns last. Stored values are
+    copied only if they have to be filtered, padded, converted or rearranged.
     """
-    whole = Sampling()
-    region = tuple(
-        _span(*footprint[axis], size, whole if axis == plane_axis else sampling)
-        for axis, size in enumerate(volume.shape)
-    )
-    edges = [(0, size) for size in volume.shape]
-    inside = sampling.order < 3 and is_inside(region, volume)
-    if (
-        inside
-        and plane_axis in (None, len(region))
-        and _is_zero_beyond(footprint, volume, sampling)
-    ):
-        support = volume.support(region)
-        if support is None:
-            return None
-        if support != region:
-            region, edges = support, [(part.start, part.stop) for part in support]
-            sampling = sampling._replace(mode="constant", fill=0.0)
+    spans, edges, is_padded = [], [], sampling.order == 3
+    for axis, size in enumerate(volume.shape):
+        span = _span(*route.footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
+        is_padded = is_padded or span.start < 0 or span.stop > size
+        spans.append(span)
+        edges.append((0, size))
+    region: Region = tuple(spans)
 
-    if inside:
-        array, coding = _as_3d(volume.read(region)), volume.coding
-        axes = _order_axes(array, plane_axis, column_axis)
-        array = array.transpose(0, *[axis + 1 for axis in axes])
-        if not _is_ready(array, sampling, column_axis is not None):
+    if is_padded:
+        axes, coding = _order_axes(None, route), None
+        array = _read_padded(volume, region, sampling, dtype, axes)
+        if sampling.order == 3:
+            spline.prefilter(array, route.plane_axis is not None)
+    else:
+        if (support := volume.support(region)) != region and _may_shrink(route, volume, sampling):
+            if support is None:
+                return None
+            region, edges = support, [(part.start, part.stop) for part in support]
+            sampling = sampling._replace(mode="constant")
+        array, coding = volume.read(region), volume.coding
+        array = array if array.ndim == 4 else array[..., None]
+        axes = _order_axes(array, route)
+        array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
+        if not _is_ready(array, sampling, route.column_axis is not None):
             staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
             copy(array, staged)
             array = staged
-    else:
-        axes, coding = _order_axes(None, plane_axis, column_axis), None
-        array = _read_padded(volume, region, sampling, dtype, axes)
-        if sampling.order == 3:
-            spline.prefilter(array, plane_axis is not None)
 
-    corner = [region[axis].start if axis < len(region) else 0 for axis in axes]
-    borders = [
-        _border(*(edges[axis] if axis < len(region) else (0, 1)), start, sampling.mode)
-        for axis, start in zip(axes, corner, strict=True)
-    ]
+    region, edges = (*region, slice(0, 1)), [*edges, (0, 1)]
+    borders = [_border(*edges[axis], region[axis].start, sampling.mode) for axis in axes]
+    corner = tuple([region[axis].start for axis in axes])
     return Window(array, axes, corner, np.array(borders, np.float32), coding)
 
 
@@ -113,17 +99,12 @@ def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
     return slice(first - margin, last + 1 + margin)
 
 
-def _is_zero_beyond(
-    footprint: Sequence[tuple[float, float]], volume: Volume, sampling: Sampling
-) -> bool:
-    """Whether the borders cannot bring in anything but zeros."""
-    return (sampling.mode == "constant" and sampling.fill == 0) or (
-        sampling.fill == 0
-        and all(
-            0 <= low <= high <= n - 1
-            for (low, high), n in zip(footprint, volume.shape, strict=True)
-        )
-    )
+def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
+    """Whether to read only the volume's support: the borders must bring in nothing but zeros."""
+    if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
+        return False
+    spans = zip(route.footprint, volume.shape, strict=True)
+    return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
 
 
 def _border(first: int, stop: int, corner: int, mode: str) -> tuple[float, ...]:
@@ -138,18 +119,16 @@ def _border(first: int, stop: int, corner: int, mode: str) -> tuple[float, ...]:
     return fold if length else NO_FOLD, low - extra / 2, length, -math.inf, math.inf
 
 
-def _as_3d(array: Array) -> Array:
-    return array if array.ndim == 4 else array[..., None]
-
-
-def _order_axes(array: Array | None, plane_axis: int | None, column_axis: int | None) -> list[int]:
+def _order_axes(array: Array | None, route: Route) -> Shape:
     """Order the axes as the kernel needs them, and otherwise as they lie in memory."""
-    axes = [axis for axis in range(3) if axis not in (plane_axis, column_axis)]
+    plane, column = route.plane_axis, route.column_axis
+    axes = [axis for axis in (0, 1, 2) if axis != plane and axis != column]
     if array is not None:
-        axes.sort(key=lambda axis: -abs(array.strides[axis + 1]))
-    if plane_axis is not None:
-        axes.insert(1, plane_axis)
-    return axes if column_axis is None else [*axes, column_axis]
+        strides = array.strides
+        axes.sort(key=lambda axis: -abs(strides[axis + 1]))
+    if plane is not None:
+        return axes[0], plane, axes[1]
+    return tuple(axes) if column is None else (*axes, column)
 
 
 def _is_ready(array: Array, sampling: Sampling, by_columns: bool) -> bool:
@@ -177,7 +156,7 @@ def _allocate(shape: Sequence[int], dtype: np.dtype) -> Array:
 
 
 def _read_padded(
-    volume: Volume, region: Region, sampling: Sampling, dtype: np.dtype, axes: list[int]
+    volume: Volume, region: Region, sampling: Sampling, dtype: np.dtype, axes: Shape
 ) -> Array:
     sizes = [*(part.stop - part.start for part in region), 1]
     array = _allocate([volume.channel_count, *(sizes[axis] for axis in axes)], dtype)

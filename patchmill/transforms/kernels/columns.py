@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from patchmill.transforms.kernels.fields import DenseField, displacement
+from patchmill.transforms.kernels.fields import DenseField, displacement, field_row
 from patchmill.transforms.kernels.jit import inline, kernel
-from patchmill.transforms.kernels.memory import gather, load, store, stride
+from patchmill.transforms.kernels.memory import gather, load, prefetch, store, stride
 from patchmill.transforms.kernels.simd import LANES, Lanes, floats, integers, like, ramp, where
-from patchmill.transforms.kernels.taps import Taps, axis_limits, decode, locate, tap_weights
+from patchmill.transforms.kernels.taps import (
+    Taps,
+    axis_limits,
+    decode,
+    locate,
+    source_distance,
+    tap_weights,
+)
 from patchmill.utils.types import Array
 
 
@@ -49,16 +56,19 @@ def warp_columns(
     starts, fractions = np.empty(LANES, "i4"), np.empty((2, LANES), "f4")
     blended = np.empty((LANES, max(depth, LANES)), "f4")
     filled = like(fill, out)
+    # The hardware cannot foresee slanted reads, so columns are fetched two rows ahead.
+    lead = source_distance(matrix, steps, 2, 0)
     for channel in range(channels):
         base = channel * stride(source, 0)
         for i in range(size0):
+            bend = field_row(field, i, 0)
             for j in range(0, size1, LANES):
                 along = floats(ramp() + j)
                 at0 = along * matrix[0, 1] + (matrix[0, 0] * i + matrix[0, 3])
                 at1 = along * matrix[1, 1] + (matrix[1, 0] * i + matrix[1, 3])
                 if field[0].size:
-                    at0 += displacement(field, 0, i, 0, j)
-                    at1 += displacement(field, 1, i, 0, j)
+                    at0 += displacement(field[0], bend, 0, j)
+                    at1 += displacement(field[0], bend, 1, j)
                 tap0, fraction0, inside0 = locate(at0, limits0, taps)
                 tap1, fraction1, inside1 = locate(at1, limits1, taps)
                 offsets = tap0 * steps[0] + tap1 * steps[1]
@@ -74,6 +84,7 @@ def warp_columns(
                         for z in range(0, depth, LANES):
                             first = max(0, min(z, depth - LANES))
                             corner = base + starts[lane] + first
+                            prefetch(source, corner + lead)
                             run = _blend_columns(source, corner, steps, weights0, weights1)
                             store(blended, lane * blended.shape[1] + first, run, LANES)
 
@@ -87,6 +98,7 @@ def warp_columns(
                         value = filled
                         if starts[lane] >= 0:
                             if len(taps) == 1:
+                                prefetch(source, base + starts[lane] + lead + k)
                                 found = gather(source, base + starts[lane], tap, taps)[0]
                                 value = decode(found, coding, channel, out)
                             else:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from patchmill.transforms.kernels.jit import kernel
-from patchmill.transforms.kernels.memory import load, load_transposed, store, stride
+from patchmill.transforms.kernels.memory import load, load_transposed, prefetch, store, stride
 from patchmill.transforms.kernels.simd import LANES, reverse
 from patchmill.transforms.kernels.taps import decode
 from patchmill.utils.types import Array
@@ -73,6 +73,7 @@ def _copy_tiles(source: Array, out: Array, coding: Array | None) -> None:
         for i in range(size0):
             start = channel * stride(source, 0) + i * stride(source, 1)
             plane = channel * stride(out, 0) + i * stride(out, 1)
+            ahead = start + 2 * stride(source, 1)
             for band in range(0, size2, LANES):
                 k = min(band, size2 - LANES)
                 for chunk in range(0, size1, LANES):
@@ -81,5 +82,7 @@ def _copy_tiles(source: Array, out: Array, coding: Array | None) -> None:
                         source, start + j + k * stride(source, 3), stride(source, 3)
                     )
                     for lane in range(LANES):
+                        # Sixteen short runs at a time are more than the hardware foresees.
+                        prefetch(source, ahead + j + (k + lane) * stride(source, 3))
                         value = decode(tile[lane], coding, channel, out)
                         store(out, plane + (j + lane) * stride(out, 2) + k, value, LANES)

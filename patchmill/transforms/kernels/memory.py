@@ -73,6 +73,23 @@ def store(array: Any, offset: Any, vector: Any, count: Any) -> Any:
 
 
 @instruction
+def prefetch(array: Any, offset: Any) -> Any:
+    """Start loading an element into the cache. Any offset is safe."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        pointer = builder.bitcast(
+            _pointer(context, builder, array, *values), ir.IntType(8).as_pointer()
+        )
+        for_reading, keep_close, of_data = _INT32(0), _INT32(3), _INT32(1)
+        call_llvm(
+            builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, of_data
+        )
+        return context.get_dummy_value()
+
+    return types.none, emit
+
+
+@instruction
 def gather(array: Any, base: Any, offsets: Any, run: Any) -> Any:
     """Read `len(run)` neighbours at `base + offsets`, for offsets that are not negative.
 

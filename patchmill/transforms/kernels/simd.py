@@ -195,6 +195,12 @@ def ramp() -> Any:
 
 
 @instruction
+def lane_of(vector: Any, index: Any) -> Any:
+    """One lane as a scalar."""
+    return vector.dtype, lambda _, builder, value, at: builder.extract_element(value, at)
+
+
+@instruction
 def reverse(vector: Any) -> Any:
     """The lanes in the opposite order."""
     order = lane_numbers(range(LANES)[::-1])

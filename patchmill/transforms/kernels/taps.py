@@ -60,6 +60,26 @@ def locate(position: Lanes, limits: Limits, taps: Taps) -> tuple[Lanes, Lanes, L
     return integers(cell - lowest), position - cell, inside
 
 
+@inline
+def source_distance(matrix: Array, steps: tuple[int, int], rows: int, lanes: int) -> int:
+    """About how many source elements lie between voxels `rows` apart in n0 and `lanes` in n2."""
+    distance = round(matrix[0, 0] * rows + matrix[0, 2] * lanes) * steps[0]
+    distance += round(matrix[1, 0] * rows + matrix[1, 2] * lanes) * steps[1]
+    return int(distance + round(matrix[2, 0] * rows + matrix[2, 2] * lanes))
+
+
+@inline
+def cubic_weights(fraction: Lanes) -> tuple[Lanes, ...]:
+    """The cubic B-spline's weights, for lanes or for one number."""
+    rest = 1 - fraction
+    return (
+        rest * rest * rest * (1 / 6),
+        fraction * fraction * (fraction * 0.5 - 1) + 2 / 3,
+        rest * rest * (rest * 0.5 - 1) + 2 / 3,
+        fraction * fraction * fraction * (1 / 6),
+    )
+
+
 def tap_weights(fraction: Lanes, taps: Taps) -> tuple[Lanes, ...]:
     """The B-spline weight of each tap."""
     raise NotImplementedError("only kernels can call this")
@@ -74,13 +94,7 @@ def _tap_weights(fraction: Any, taps: Any) -> Any:
         return 1 - fraction, fraction
 
     def cubic(fraction: Any, taps: Any) -> Any:
-        rest = 1 - fraction
-        return (
-            rest * rest * rest * (1 / 6),
-            fraction * fraction * (fraction * 0.5 - 1) + 2 / 3,
-            rest * rest * (rest * 0.5 - 1) + 2 / 3,
-            fraction * fraction * fraction * (1 / 6),
-        )
+        return cubic_weights(fraction)
 
     return {0: nearest, 1: nearest, 2: linear, 4: cubic}[len(taps)]
 

@@ -2,20 +2,39 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 
-from patchmill.transforms.kernels.fields import DenseField, displacement
+from patchmill.transforms.kernels.fields import DenseField, displacement, field_row
 from patchmill.transforms.kernels.jit import by_types, inline, kernel
-from patchmill.transforms.kernels.memory import gather, store, stride
-from patchmill.transforms.kernels.simd import LANES, Lanes, any_lane, floats, like, ramp, where
-from patchmill.transforms.kernels.taps import Taps, axis_limits, decode, locate, tap_weights
+from patchmill.transforms.kernels.memory import gather, prefetch, store, stride
+from patchmill.transforms.kernels.simd import (
+    LANES,
+    Lanes,
+    any_lane,
+    floats,
+    lane_of,
+    like,
+    ramp,
+    where,
+)
+from patchmill.transforms.kernels.taps import (
+    Taps,
+    axis_limits,
+    decode,
+    locate,
+    source_distance,
+    tap_weights,
+)
 from patchmill.utils.types import Array
 
 TIEBREAKS = ("nearest", "lowest", "highest")
 _NEAREST, _HIGHEST = TIEBREAKS.index("nearest"), TIEBREAKS.index("highest")
 
 # Rows are visited in square bundles, so that neighbours find their source voxels in the cache.
-_BUNDLE = 16
+_BUNDLE = 32
+# The hardware cannot foresee slanted reads, so the source of later rows is fetched by hand.
+_ROWS_AHEAD, _PLANES_AHEAD = 16, 6
 
 
 @kernel
@@ -44,6 +63,8 @@ def warp(
     steps = stride(source, 1), 0 if is_stack else stride(source, 2)
     slope0, slope1, slope2 = floats(matrix[0, 2]), floats(matrix[1, 2]), floats(matrix[2, 2])
     channels, size0, size1, size2 = out.shape
+    lead = _ROWS_AHEAD if is_stack else _PLANES_AHEAD
+    leads = np.array([source_distance(matrix, steps, lead, lane) for lane in range(4)])
     width = 1 if is_stack else _BUNDLE
     across = (size1 + width - 1) // width
     for bundle in range((size0 + _BUNDLE - 1) // _BUNDLE * across):
@@ -56,12 +77,15 @@ def warp(
                     start2 = floats(matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3])
                     base = channel * stride(source, 0) + (j * stride(source, 2) if is_stack else 0)
                     row = channel * stride(out, 0) + i * stride(out, 1) + j * stride(out, 2)
+                    bend = field_row(field, i, j)
+                    # Each row fetches for every fourth lane, and the next rows for the others.
+                    ahead = base + leads[(i + j) % 4]
                     for k in range(0, size2, LANES):
                         along = floats(ramp() + k)
                         at0, at2 = start0 + slope0 * along, start2 + slope2 * along
                         if is_bent:
-                            at0 += displacement(field, 0, i, j, k)
-                            at2 += displacement(field, 2, i, j, k)
+                            at0 += displacement(field[0], bend, 0, k)
+                            at2 += displacement(field[0], bend, 2, k)
                         tap0, fraction0, inside0 = locate(at0, limits0, taps)
                         tap2, fraction2, inside2 = locate(at2, limits2, taps)
                         offsets, inside = tap0 * steps[0] + tap2, inside0 & inside2
@@ -69,11 +93,13 @@ def warp(
                         if not is_stack:
                             at1 = start1 + slope1 * along
                             if is_bent:
-                                at1 += displacement(field, 1, i, j, k)
+                                at1 += displacement(field[0], bend, 1, k)
                             tap1, fraction1, inside1 = locate(at1, limits1, taps)
                             offsets, inside = offsets + tap1 * steps[1], inside & inside1
                         value = like(fill, out)
                         if any_lane(inside):
+                            for lane in range(0, LANES, 4):
+                                prefetch(source, ahead + lane_of(offsets, lane))
                             weights = (
                                 tap_weights(fraction0, taps),
                                 tap_weights(fraction1, middle_taps),

@@ -124,7 +124,7 @@ def test_exact_plans_equal_numpy(seed, dim, mode):
 
 
 def test_absurd_positions_read_nothing_out_of_bounds():
-    field = Field(np.full((2, 4, 4), 1e30, np.float32), np.zeros(2), np.ones(2))
+    field = Field.elastic(np.random.default_rng(0), (8, 8), 1e30, 2, (0, 1))
     plan = Plan.about((3, 3), np.eye(2), (8, 8), Resampling(), field)
     out = np.empty((1, 8, 8), np.float32)
     render(Volume(np.ones((1, 8, 8), np.float32)), plan, Sampling(1, "mirror"), out)

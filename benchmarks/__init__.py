@@ -1,0 +1,1 @@
+"""patchmill beside its peers. `docs/benchmarks.md` describes the method."""

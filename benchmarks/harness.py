@@ -1,0 +1,77 @@
+"""Timing, and the rows of the report."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+SECONDS_EACH = 3
+LEAST_RUNS = 5
+
+
+class Race(NamedTuple):
+    """Our seconds and each peer's for the same work, and the ratios that we set ourselves."""
+
+    name: str
+    work: str
+    ours: float
+    peers: dict[str, float]
+    required: float
+    aim: float
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest_peer] / self.ours
+
+
+class Reading(NamedTuple):
+    """A figure without a peer."""
+
+    work: str
+    value: str
+    target: str = ""
+
+
+def median_seconds(run: Callable[[], object], seconds: float = SECONDS_EACH) -> float:
+    """The median time of a call, after one to warm up."""
+    run()
+    times = []
+    while len(times) < LEAST_RUNS or sum(times) < seconds:
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def seconds_per_batch(batches: Iterator, warm_up: int = 12, group: int = 4) -> float:
+    """Workers deliver in bursts, so the median is taken over groups of batches."""
+
+    def take(count):
+        for _ in itertools.islice(batches, count):
+            pass
+
+    take(warm_up)
+    return median_seconds(lambda: take(group)) / group
+
+
+def phantom(shape: tuple[int, ...], seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A smooth float32 image, and the uint8 mask of where it exceeds 0.3."""
+    coarse = np.random.default_rng(seed).normal(size=[size // 24 + 2 for size in shape])
+    image = ndimage.zoom(coarse.astype("f4"), np.divide(shape, coarse.shape), order=1)
+    return image, (image > 0.3).astype(np.uint8)
+
+
+def check_pair(image, mask, shape: tuple[int, ...]) -> None:
+    """A warped phantom has the right shape and some content, and its mask still fits it."""
+    image, mask = np.asarray(image).squeeze(), np.asarray(mask).squeeze()
+    assert image.shape[-len(shape) :] == mask.shape[-len(shape) :] == shape, image.shape
+    assert mask.mean() > 0.05
+    assert np.mean((image > 0.3) == (mask > 0)) > 0.96
