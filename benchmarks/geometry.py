@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from benchmarks.harness import Race, Reading, check_pair, median_seconds, phantom
-from benchmarks.peers import Geometry, peers_for
+from benchmarks.peers import Geometry, peers_for, with_albumentations
 from patchmill import transforms
 
 IN_PLANE = Geometry((160, 160, 96), (0, 0, math.pi), (0.8, 1.1), mirror=True)
@@ -33,6 +33,13 @@ def race(name, text, work, source_shape, required, aim, batch_size=1):
         check_pair(*run(*pairs[0]), work.patch)
         peers[peer] = median_seconds(lambda run=run: run(*next(samples)))
     yield Race(name, text, ours, peers, required, aim)
+
+    if work is FLAT_ELASTIC:
+        rough = with_albumentations(work, approximate=True)
+        seconds = median_seconds(lambda: rough(*next(samples)))
+        yield Reading(
+            f"{name} against albumentations' approximate field", f"{seconds / ours:.1f}× faster"
+        )
 
     def plain_copy():
         for key, source in next(turns).items():

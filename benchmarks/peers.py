@@ -135,14 +135,19 @@ def with_torchio(work: Geometry):
     return run
 
 
-def with_albumentations(work: Geometry):
+def with_albumentations(work: Geometry, approximate: bool = False):
     if len(work.patch) == 3:
         return None
     most = math.degrees(work.angles[0])
     steps = [alb.HorizontalFlip(), alb.VerticalFlip()] if work.mirror else []
     if work.elastic:
-        # `approximate=True` would cut the filter to 17 pixels, which gives another, rougher field.
-        steps.append(alb.ElasticTransform(750, 40, noise_distribution="uniform", p=1))
+        # `approximate` cuts the filter to 17 pixels, which gives another, much rougher field.
+        alpha = 20 if approximate else 750
+        steps.append(
+            alb.ElasticTransform(
+                alpha, 40, approximate=approximate, noise_distribution="uniform", p=1
+            )
+        )
     scales = 1 / work.scale[1], 1 / work.scale[0]
     steps.append(
         alb.Affine(

@@ -155,6 +155,25 @@ def stats(
     _module("commands").stats(dataset, data, config, out, batches)
 
 
+@app.command()
+def evaluate(
+    dataset: StoreDataset,
+    data: Data,
+    predictions: Annotated[
+        Path, Option(help="Columns: pid, class, score, y1, x1, y2, x2, z1, z2.")
+    ],
+    out: Annotated[Path, Option(help="The folder for metrics, tables and plots.")],
+    config: Config = None,
+    fold: Annotated[int | None, Option(help="Score this fold's test part, not all scans.")] = None,
+    match: Literal["iou", "distance"] = "iou",
+    iou: Annotated[float, Option(help="The least overlap of a hit.")] = 0.1,
+    threshold: Annotated[float, Option(help="The score from which hits are counted.")] = 0.5,
+) -> None:
+    """Score predicted boxes, given in the store's voxels."""
+    options = {"match": match, "iou": iou, "threshold": threshold}
+    _module("commands").evaluate(dataset, data, config, predictions, out, fold, options)
+
+
 def main() -> None:
     """Run a command. What users can put right is reported without a traceback."""
     try:

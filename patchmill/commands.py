@@ -9,6 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
 from patchmill.plots import view_batch
 from patchmill.utils.store.reader import Store
@@ -52,6 +53,25 @@ def stats(name: str, data: Path, config: Path | None, out: Path, batches: int) -
     print(tables["class_counts"].to_string(), end="\n\n")
     print(tables["class_shares"].to_string(float_format="{:.1%}".format), end="\n\n")
     print(f"All tables and plots are in {out}")
+
+
+def evaluate(
+    name: str,
+    data: Path,
+    config: Path | None,
+    predictions: Path,
+    out: Path,
+    fold: int | None,
+    options: dict[str, Any],
+) -> None:
+    """Score a file of predictions, and print the main figures."""
+    module, cf = _configure(name, data, config, **({} if fold is None else {"fold": fold}))
+    dataset = module.Dataset(cf) if fold is None else detection.held_out(module.Dataset(cf))
+    detections = validation.read_predictions(predictions, dataset.pids, dataset.class_names)
+    result = validation.evaluate_scans(detections, dataset, cf.test_truth, **options)
+    result.save(out)
+    print(result)
+    print(f"All metrics, tables and plots are in {out}")
 
 
 def _configure(

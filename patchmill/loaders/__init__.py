@@ -7,6 +7,7 @@ from patchmill.loaders.detection.dataset import DetectionDataset
 from patchmill.loaders.detection.generator import BatchGenerator, ValidationBatchGenerator
 from patchmill.loaders.detection.patients import PatientBatchIterator
 from patchmill.loaders.executor import WorkerError
+from patchmill.loaders.tiled import TiledIterator
 
 __all__ = [
     "BatchGenerator",
@@ -17,6 +18,7 @@ __all__ = [
     "PatientBatchIterator",
     "SingleThreadedAugmenter",
     "Ticket",
+    "TiledIterator",
     "ValidationBatchGenerator",
     "WorkerError",
 ]

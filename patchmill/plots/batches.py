@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from patchmill.plots.style import PALETTE, colour, literal, new_figure, save
-from patchmill.plots.views import Outlined, View, choose_views, to_numpy
+from patchmill.plots.views import Outlined, View, choose_views
 from patchmill.utils.labels import most_likely
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, to_numpy
 
 _COLUMNS, _PANEL_INCHES = 8, 2.1
 _MOST_CHANNELS, _MOST_CAPTIONS = 4, 12

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchmill.utils.boxes import corners
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, to_numpy
 
 _PLANES_PER_PATCH = 2
 
@@ -53,11 +53,6 @@ class View(NamedTuple):
             Outlined((*lower[n], *upper[n]), int(labels[n]), tuple(x for v in values for x in v[n]))
             for n in shown.nonzero()[0]
         ]
-
-
-def to_numpy(value: Any) -> Array:
-    """An array, also of a tensor on any device."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
 def choose_views(batch: Mapping[str, Any], most: int) -> list[View]:

@@ -35,6 +35,29 @@ def from_corners(lower: Array, upper: Array) -> Array:
     return np.concatenate([lower[..., :2], upper[..., :2], lower[..., 2:], upper[..., 2:]], axis=-1)
 
 
+def volumes_of(lower: Array, upper: Array) -> Array:
+    """The size of boxes given by their corners, and 0 for reversed ones."""
+    sizes: Array = np.maximum(upper - lower, 0).prod(axis=-1)
+    return sizes
+
+
+def intersections(first: Array, second: Array) -> Array:
+    """The volume that each of n boxes shares with each of m others, `(n, m)`."""
+    shared = np.ones((len(first), len(second)))
+    for low, high in zip(_LOWER[: first.shape[1] // 2], _UPPER, strict=False):
+        stop = np.minimum.outer(first[:, high], second[:, high])
+        shared *= np.maximum(stop - np.maximum.outer(first[:, low], second[:, low]), 0)
+    return shared
+
+
+def box_iou(first: Array, second: Array) -> Array:
+    """The intersection over union of each of n boxes with each of m others, `(n, m)`."""
+    shared = intersections(first, second)
+    both = np.add.outer(volumes_of(*corners(first)), volumes_of(*corners(second)))
+    ratios: Array = shared / np.maximum(both - shared, np.finfo(float).tiny)
+    return ratios
+
+
 def convert_boxes(
     boxes: ArrayLike, source: BoxFormat = "patchmill", target: BoxFormat = "patchmill"
 ) -> Array:

@@ -34,8 +34,9 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
     if best is None:
         raise InputError(f"{path} has no column {key!r}: name the columns in a header row")
     line, names, rows = best
-    table = pd.DataFrame(rows, range(line + 1, line + 1 + len(rows)), dtype=str)
-    table = table.reindex(columns=range(max(len(names), table.shape[1]))).fillna("").astype(str)
+    width = max(map(len, [names, *rows]))
+    cells = [row + [""] * (width - len(row)) for row in rows]
+    table = pd.DataFrame(cells, range(line + 1, line + 1 + len(rows)), range(width), dtype=str)
     table = table.apply(lambda column: column.str.strip())
     table = table[(table != "").any(axis=1)]
     named = [position for position, name in enumerate(names) if name]

@@ -6,11 +6,10 @@ one, the field is constant.
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from patchmill.transforms.kernels.jit import inline, kernel
+from patchmill.transforms.kernels.jit import inline, kernel, subroutine
 from patchmill.transforms.kernels.memory import gather, load, store, stride
 from patchmill.transforms.kernels.simd import LANES, Lanes, floats
 from patchmill.transforms.kernels.taps import cubic_weights
@@ -110,7 +109,7 @@ def densify(
     return as_strided(memory, (3, grid0, size1, size2), strides), first0, weights0
 
 
-@numba.njit
+@subroutine
 def _spline_taps(origin: float, step: float, count: int, size: int) -> tuple[Array, Array]:
     """The first of four control points for each of `count` positions, and their weights."""
     first, weights = np.empty(count, "i4"), np.empty((4, count), "f4")
@@ -162,7 +161,7 @@ def smooth_noise(noise: Array, step: Triple, sigma: float) -> tuple[Array, float
     return values.reshape(count, size0, size1, size2), largest
 
 
-@numba.njit
+@subroutine
 def _smooth_axis(
     values: Array, before: int, cells: int, step: float, sigma: float
 ) -> tuple[Array, int]:

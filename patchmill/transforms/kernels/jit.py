@@ -25,6 +25,11 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return cast("Callable[P, R]", compiler(function))
 
 
+def subroutine(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a helper that only kernels call, and that may allocate."""
+    return cast("Callable[P, R]", numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def by_types(stub: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a stub its body in kernels: the decorated function picks one from the argument types."""
     options = {"forceinline": True, "_nrt": False, **_OPTIONS}

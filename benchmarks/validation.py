@@ -1,0 +1,56 @@
+"""W12: tiling and blending, and the clustering of boxes."""
+
+import tempfile
+
+import numpy as np
+import torch
+from monai.inferers import sliding_window_inference
+
+from benchmarks.harness import Race, Reading, median_seconds, phantom
+from patchmill.datasets import volumes
+from patchmill.loaders.tiling import tile_coordinates
+from patchmill.utils.boxes import from_corners
+from patchmill.utils.store.scan import Scan, Truth
+from patchmill.utils.store.writer import Source, build_store
+from patchmill.validation import predict_patient, weighted_box_clustering
+from patchmill.validation.tables import box_table
+
+SHAPE, TILE = (512, 512, 300), (128, 128, 128)
+
+
+def w12():
+    image = phantom(SHAPE)[0][None]
+    scan = Scan(image, {"default": Truth(np.zeros(SHAPE, np.uint8), [])})
+    with tempfile.TemporaryDirectory() as folder:
+        build_store(folder, [Source("scan", lambda: scan)], kind="volumes")
+        cf = volumes.Config(data_dir=folder, patch_size=TILE, batch_size=4, min_overlap=32)
+        patients = volumes.PatientBatchIterator(cf, volumes.Dataset(cf))
+
+        def ours():
+            return predict_patient(
+                patients, "scan", lambda chunk: chunk["data"], test_aug=False
+            ).probabilities
+
+        def theirs():
+            return sliding_window_inference(
+                torch.from_numpy(image[None]), TILE, 4, lambda x: x, 0.25, "gaussian"
+            )[0]
+
+        for run in (ours, theirs):
+            np.testing.assert_allclose(run(), image, atol=1e-4)
+        text = "tiling and blending 512×512×300; ours reads it from the store"
+        yield Race("W12", text, median_seconds(ours), {"MONAI": median_seconds(theirs)}, 2, 4)
+
+
+def clustering():
+    rng, tiles = np.random.default_rng(0), tile_coordinates(SHAPE, TILE, 32)
+    homes = rng.integers(len(tiles), size=50_000)
+    start, stop = tiles[homes, ::2], tiles[homes, 1::2]
+    centres, halves = rng.uniform(start, stop), rng.uniform(2, 12, start.shape)
+    boxes = from_corners(np.maximum(centres - halves, start), np.minimum(centres + halves, stop))
+    table = box_table(boxes, rng.integers(1, 3, len(boxes)), rng.random(len(boxes)))
+    table = table.assign(tile=homes, view=rng.integers(4, size=len(boxes)))
+    seconds = median_seconds(lambda: weighted_box_clustering(table, tiles, views=4))
+    yield Reading(
+        "Stitching and clustering 50,000 boxes of one patient", f"{seconds:.2f} s", "under 2 s"
+    )

@@ -1,0 +1,125 @@
+"""Turn many boxes for each object into one."""
+
+import numpy as np
+import pandas as pd
+
+from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners, volumes_of
+from patchmill.utils.types import Array
+from patchmill.validation.grouping import greedy_groups, slice_runs
+from patchmill.validation.stitching import complete_cut_boxes
+from patchmill.validation.tables import best_first, boxes_in, regression_columns
+
+# The width of the Gaussian that favours a tile's centre, in half tiles.
+_CENTRE_SIGMA = 0.8
+
+
+def weighted_box_clustering(
+    detections: pd.DataFrame, tiles: Array | None = None, views: int = 1, iou: float = 0.1
+) -> pd.DataFrame:
+    """Average each cluster of one patient's boxes (Jaeger et al., arXiv:1811.08661).
+
+    Per class, the best box takes all above `iou` with it. Each weighs overlap × size × closeness to
+    its tile's centre. A view that covered the place and found nothing counts as a score of 0.
+
+    Parameters
+    ----------
+    detections
+        A table of boxes. `tile` and `view` number where each came from; both default to 0.
+    tiles
+        `patch_crop_coords`. With them, boxes that tile edges have cut are completed first.
+    views
+        How often each tile was looked at: mirrors times networks.
+    """
+    table, tile_boxes, boxes = _prepare(detections, tiles)
+    leaders, weights = greedy_groups(boxes, table["class"].to_numpy(), iou)
+    heads, cluster = np.unique(leaders, return_inverse=True)
+    lower, upper = corners(boxes_in(table))
+    weights *= volumes_of(lower, upper)
+    homes, scores = table["tile"].to_numpy(), table["score"].to_numpy()
+    if tile_boxes is not None:
+        weights *= _closeness((lower + upper) / 2, *corners(tile_boxes[homes]))
+
+    def total(values: Array) -> Array:
+        return np.bincount(cluster, values, len(heads)).astype(float)
+
+    # Boxes whose scores are all 0 still need a mean.
+    shares = weights * scores + np.finfo(float).tiny ** 0.5
+    values = np.column_stack([boxes, table[regression_columns(table)].to_numpy(float)])
+    merged = table.loc[heads, ["class"]].reset_index(drop=True)
+    means = [total(shares * column) / total(shares) for column in values.T]
+
+    centres = np.mean(corners(np.column_stack(means[:6])), axis=0)
+    is_witness = ~table.assign(cluster=cluster).duplicated(["cluster", "tile", "view"]).to_numpy()
+    covering = np.ones(len(heads))
+    if tile_boxes is not None:
+        is_witness &= _contains(tile_boxes[homes], centres[cluster])
+        covering = _count_covering(tile_boxes, centres)
+    missing = np.maximum(covering * views - total(is_witness), 0)
+    divisor = total(weights) * (1 + missing / np.bincount(cluster))
+    merged["score"] = total(weights * scores) / np.maximum(divisor, np.finfo(float).tiny)
+    names = [*BOX_COLUMNS, *regression_columns(table)]
+    return best_first(merged.assign(**dict(zip(names, means, strict=True))))
+
+
+def non_max_suppression(
+    detections: pd.DataFrame, tiles: Array | None = None, iou: float = 0.1
+) -> pd.DataFrame:
+    """Keep only the best box of each cluster. The arguments are as for weighted box clustering."""
+    table, _, boxes = _prepare(detections, tiles)
+    table[BOX_COLUMNS] = boxes
+    heads = np.unique(greedy_groups(boxes, table["class"].to_numpy(), iou)[0])
+    return table.loc[heads].drop(columns=["tile", "view"]).reset_index(drop=True)
+
+
+def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
+    """Join boxes that are one slice thick and overlap in-plane on an unbroken run of slices.
+
+    The 3D box encloses them, and has the best one's score and regression values.
+    """
+    lower, upper = corners(boxes_in(detections))
+    order = np.lexsort((-volumes_of(lower, upper), -detections["score"].to_numpy()))
+    table = detections.iloc[order].reset_index(drop=True)
+    boxes = boxes_in(table)
+    # Averaging leaves slices a rounding error away from whole numbers.
+    boxes[:, 4:] = np.rint(boxes[:, 4:])
+    table[BOX_COLUMNS], slices = boxes, boxes[:, 4].astype(int)
+    by_slice = np.argsort(slices, kind="stable")
+    starts = np.searchsorted(slices[by_slice], np.arange(slices.max(initial=0) + 2))
+    leaders = slice_runs(boxes, table["class"].to_numpy(np.int64), by_slice, starts, float(iou))
+    ends = {name: "min" if name.endswith("1") else "max" for name in BOX_COLUMNS}
+    return table.groupby(leaders).agg(dict.fromkeys(table, "first") | ends).reset_index(drop=True)
+
+
+def _prepare(
+    detections: pd.DataFrame, tiles: Array | None
+) -> tuple[pd.DataFrame, Array | None, Array]:
+    """The sorted table, the tiles as boxes, and the completed boxes."""
+    table = best_first(detections.assign(**{n: 0 for n in ("tile", "view") if n not in detections}))
+    if tiles is None:
+        return table, None, boxes_in(table)
+    if tiles.shape[1] == 4:
+        tiles = np.column_stack([tiles, np.tile([0, 1], (len(tiles), 1))])
+    tile_boxes = from_corners(tiles[:, ::2], tiles[:, 1::2]).astype(float)
+    return table, tile_boxes, complete_cut_boxes(table, tile_boxes)
+
+
+def _closeness(centres: Array, start: Array, stop: Array) -> Array:
+    offsets = (2 * centres - start - stop) / (stop - start) / _CENTRE_SIGMA
+    closeness: Array = np.exp(-(offsets**2) / 2).mean(axis=1)
+    return closeness
+
+
+def _contains(boxes: Array, points: Array) -> Array:
+    lower, upper = corners(boxes)
+    return np.asarray(((lower <= points) & (points < upper)).all(axis=1))
+
+
+def _count_covering(tiles: Array, points: Array) -> Array:
+    """Tiles form a grid, so the counts along each axis multiply."""
+    counts = np.ones(len(points))
+    for starts, stops, along in zip(*(ends.T for ends in corners(tiles)), points.T, strict=True):
+        begun, ended = (
+            np.searchsorted(np.unique(ends), along, "right") for ends in (starts, stops)
+        )
+        counts *= begun - ended
+    return counts

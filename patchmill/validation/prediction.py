@@ -1,0 +1,186 @@
+"""Run networks over one patient's tiles, and merge what they say."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from patchmill.loaders import TiledIterator
+from patchmill.transforms.draft import Draft
+from patchmill.transforms.geometry.plan import Plan
+from patchmill.transforms.kinds import kinds_of
+from patchmill.utils.boxes import corners, from_corners
+from patchmill.utils.config import Settings
+from patchmill.utils.labels import most_likely
+from patchmill.utils.settings import Axes, Count, Probability
+from patchmill.utils.types import Array, Batch, Shape, to_numpy
+from patchmill.validation.blending import Blend, Blender
+from patchmill.validation.clustering import (
+    merge_slices,
+    non_max_suppression,
+    weighted_box_clustering,
+)
+from patchmill.validation.tables import box_table, boxes_in
+
+Predictor = Callable[[Batch], Any]
+"""From a chunk of tiles to `probabilities`, or to a dict with those, `boxes` or both."""
+
+_KEYS = {"probabilities", "boxes", "scores", "classes", "regression"}
+
+
+class PredictionOptions(Settings):
+    """How tiles become a patient. `docs/validation.md` explains each option."""
+
+    test_aug: bool | tuple[Axes, ...] = True
+    tiles_per_chunk: Count | None = None
+    blend: Blend = "gaussian"
+    clustering: Literal["wbc", "nms"] = "wbc"
+    clustering_iou: Probability = 0.1
+    merge_3D_iou: Probability = 0.1
+
+
+@dataclass
+class PatientPrediction:
+    """What the networks made of one patient. A part that they did not predict is None."""
+
+    pid: str
+    probabilities: Array | None
+    """float32 `(classes, *spatial)`."""
+    boxes: pd.DataFrame | None
+
+    @functools.cached_property
+    def labels(self) -> Array | None:
+        """The most likely class of each voxel."""
+        return None if self.probabilities is None else most_likely(self.probabilities)
+
+    def for_plot(self) -> dict[str, Any]:
+        """The `predictions` that `view_batch` takes beside this patient's batch."""
+        shown: dict[str, Any] = {"seg": None if self.labels is None else self.labels[None, None]}
+        if self.boxes is not None:
+            dim = 3 if self.labels is None else self.labels.ndim
+            shown |= {"classes": [self.boxes["class"]], "scores": [self.boxes["score"]]}
+            shown["boxes"] = [boxes_in(self.boxes)[:, : 2 * dim]]
+        return shown
+
+
+def predict_patient(
+    patients: TiledIterator, pid: str, predict: Predictor | Sequence[Predictor], **options: Any
+) -> PatientPrediction:
+    """Stream a patient's tiles through a function or an ensemble. See `PredictionOptions`."""
+    settings, tiles, size = PredictionOptions(**options), patients.tiles(pid), patients.tile_size
+    networks = [predict] if callable(predict) else list(predict)
+    mirrors = _mirrors(settings, patients)
+    views = len(mirrors) * len(networks)
+    blender, found = Blender(tiles, size, settings.blend, views), _Boxes(tiles, size)
+    count = settings.tiles_per_chunk or patients.tiles_per_chunk
+    for first in range(0, len(tiles), count):
+        chunk = patients.chunk(pid, tiles[first : first + count])
+        for turn, flips in enumerate(mirrors):
+            view = _mirrored(chunk, flips, size)
+            for number, network in enumerate(networks):
+                output = _checked(network(view), len(chunk["data"]), size)
+                for tile, values in enumerate(output.get("probabilities", ()), start=first):
+                    blender.add(np.flip(values, tuple(axis + 1 for axis in flips)), tiles[tile])
+                if "boxes" in output:
+                    found.add(output, first, flips, turn * len(networks) + number)
+        del chunk, view, output
+
+    boxes = found.table()
+    if boxes is not None:
+        if settings.clustering == "wbc":
+            boxes = weighted_box_clustering(boxes, tiles, views, settings.clustering_iou)
+        else:
+            boxes = non_max_suppression(boxes, tiles, settings.clustering_iou)
+        if patients.merges_slices:
+            boxes = merge_slices(boxes, settings.merge_3D_iou)
+    return PatientPrediction(pid, blender.result, boxes)
+
+
+class _Boxes:
+    """Collects the boxes of all tiles and views in the scan's coordinates."""
+
+    def __init__(self, tiles: Array, size: Shape) -> None:
+        self._tiles, self._size = tiles, size
+        self._rows: list[tuple[Array, ...]] | None = None
+
+    def add(self, output: dict[str, Any], first: int, flips: Shape, view: int) -> None:
+        self._rows, dim = self._rows or [], len(self._size)
+        for index, given in enumerate(output["boxes"]):
+            if not (boxes := to_numpy(given).astype(float)).size:
+                continue
+            if boxes.shape[1:] != (2 * dim,):
+                raise ValueError(f"a tile's boxes have shape {boxes.shape}, not (n, {2 * dim})")
+            values = [
+                to_numpy(output[key][index]).reshape(len(boxes), -1)
+                if key in output
+                else np.ones((len(boxes), width))
+                for key, width in (("classes", 1), ("scores", 1), ("regression", 0))
+            ]
+            lower, upper = corners(boxes)
+            if (
+                not all(np.isfinite(part).all() for part in (boxes, *values))
+                or (lower > upper).any()
+            ):
+                raise ValueError("a predicted box is reversed, or a prediction is not a number")
+            for axis in flips:
+                lower[:, axis], upper[:, axis] = (
+                    self._size[axis] - upper[:, axis],
+                    self._size[axis] - lower[:, axis],
+                )
+            start, stop = self._tiles[first + index].reshape(-1, 2).T
+            if len(start) > dim:
+                lower, upper = np.insert(lower, dim, 0, axis=1), np.insert(upper, dim, 1, axis=1)
+            lower, upper = (np.clip(ends + start, start, stop) for ends in (lower, upper))
+            origin = np.broadcast_to([first + index, view], (len(boxes), 2))
+            # What lies wholly in the padding is not in the scan.
+            keep = (lower < upper).all(axis=1)
+            self._rows.append(
+                tuple(part[keep] for part in (from_corners(lower, upper), *values, origin))
+            )
+
+    def table(self) -> pd.DataFrame | None:
+        if not self._rows:
+            return None if self._rows is None else box_table(np.empty((0, 6)), 1)
+        boxes, classes, scores, regression, origins = map(
+            np.concatenate, zip(*self._rows, strict=True)
+        )
+        table = box_table(boxes, classes[:, 0], scores[:, 0], regression)
+        return table.assign(tile=origins[:, 0], view=origins[:, 1])
+
+
+def _mirrors(settings: PredictionOptions, patients: TiledIterator) -> list[Shape]:
+    """The flips of each view. The plain one comes last, since a network may change its input."""
+    y, x = patients.plane_axes
+    flips = ((y,), (x,), (y, x)) if settings.test_aug is True else settings.test_aug or ()
+    if any(axis >= len(patients.tile_size) for axes in flips for axis in axes):
+        raise ValueError(f"test_aug={flips} names an axis that tiles of {patients.tile_size} lack")
+    return [*filter(None, flips), ()]
+
+
+def _mirrored(chunk: Batch, flips: Shape, size: Shape) -> Batch:
+    draft = Draft(chunk)
+    if flips:
+        draft.move(
+            kinds_of(chunk), [Plan.reorient(size, range(len(size)), flips)] * len(chunk["data"])
+        )
+    return draft.resolve()
+
+
+def _checked(result: Any, count: int, size: Shape) -> dict[str, Any]:
+    given = result if isinstance(result, Mapping) else {"probabilities": result}
+    output = {key: value for key, value in given.items() if value is not None}
+    if output.keys() - _KEYS or not output.keys() & {"probabilities", "boxes"}:
+        raise ValueError(f"a prediction has the keys {sorted(output)}: choose from {sorted(_KEYS)}")
+    if "probabilities" in output:
+        dense = output["probabilities"] = to_numpy(output["probabilities"])
+        if dense.shape[2:] != size:
+            raise ValueError(
+                f"probabilities have shape {dense.shape}, not (tiles, classes, *{size})"
+            )
+    for key, value in output.items():
+        if len(value) != count:
+            raise ValueError(f"{key!r} has {len(value)} entries for a chunk of {count} tiles")
+    return output

@@ -1,0 +1,44 @@
+"""The table of boxes that all steps pass on.
+
+Its columns are `class`, `score`, `y1, x1, y2, x2, z1, z2`, and perhaps `pid` and `regression_1`,
+`regression_2` and so on. A box in a plane is one slice thick.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.types import Array
+
+
+def box_table(
+    boxes: Array, classes: Any, scores: Any = 1.0, regression: Any = None
+) -> pd.DataFrame:
+    """Build the table. Boxes of four columns are put on slice 0."""
+    if boxes.shape[1] == 4:
+        boxes = np.column_stack([boxes, np.zeros(len(boxes)), np.ones(len(boxes))])
+    columns = {
+        "class": np.broadcast_to(classes, len(boxes)).astype(int),
+        "score": np.broadcast_to(scores, len(boxes)).astype(float),
+        **dict(zip(BOX_COLUMNS, boxes.T.astype(float), strict=True)),
+    }
+    if regression is not None:
+        columns |= {f"regression_{n}": values for n, values in enumerate(regression.T, start=1)}
+    return pd.DataFrame(columns)
+
+
+def boxes_in(table: pd.DataFrame) -> Array:
+    """The boxes `(n, 6)`."""
+    return np.array(table[BOX_COLUMNS], float, order="C")
+
+
+def regression_columns(table: pd.DataFrame) -> list[str]:
+    """The names of the regression values."""
+    return [name for name in table if str(name).startswith("regression_")]
+
+
+def best_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Sorted by falling score. Equal scores keep their order."""
+    return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
