@@ -18,6 +18,7 @@ from benchmarks.report import as_chart, as_markdown, as_row
 
 WORKLOADS = {
     "geometry": ["w1", "w2", "w3", "w4", "w5", "w6"],
+    "intensity": ["w7", "w8"],
     "transport": ["w9", "ray"],
     "validation": ["w12", "clustering"],
     "stores": ["w10", "w11", "growth", "start_up"],

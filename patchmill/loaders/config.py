@@ -24,8 +24,8 @@ class LoaderConfig(Settings):
     """The settings that may change between saving and resuming a stream."""
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide the batches."""
-        return self.model_dump(exclude=self.not_in_identity)
+        """The settings that decide the batches, without defaults: later releases may add some."""
+        return self.model_dump(exclude=self.not_in_identity, exclude_defaults=True)
 
     @model_validator(mode="before")
     @classmethod

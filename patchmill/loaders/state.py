@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from patchmill.loaders.jobs import IndexedJob
+from patchmill.transforms import Transform
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import digest
 
 STATE_VERSION = 1
 
-_DEPTH = 8
+_DEPTH = 16
 _WHAT_DIFFERS = {
     "data": "other data",
     "settings": "other loader settings",
@@ -59,6 +60,9 @@ def _outline(value: Any, depth: int) -> Any:
         return value
     if depth == 0 or inspect.isroutine(value) or inspect.isclass(value):
         return getattr(value, "__name__", None)
+    if isinstance(value, Transform):
+        # Arguments that a later release adds must not make saved states look foreign.
+        return [type(value).__name__, _outline(value.settings(), depth - 1)]
     if isinstance(value, functools.partial):
         value = [value.func, value.args, value.keywords]
     if isinstance(value, Mapping):

@@ -5,7 +5,7 @@ import functools
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
@@ -14,6 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from patchmill.transforms.draft import Draft
 from patchmill.transforms.geometry.plan import Plan
 from patchmill.transforms.kinds import kinds_of
+from patchmill.transforms.record import Drawn
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import explain
 from patchmill.utils.types import Array, Batch, Shape
@@ -36,6 +37,18 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
                 reason = explain(error, {name: value}, name)
                 raise ValueError(f"{type(self).__name__}: {reason}") from None
 
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.settings().items())})"
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        if not dataclasses.is_dataclass(self):
+            return dict(vars(self))
+        fields = dataclasses.fields(self)
+        return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
+
     def __call__(self, **batch: Any) -> Batch:
         """Transform a batch, with a seed drawn from NumPy's global generator."""
         return self.run(batch)
@@ -55,7 +68,19 @@ class RandomTransform(Transform, Generic[Parameters]):
     """A transform that first draws small, printable parameters, and then applies them."""
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        self.apply(draft, self.draw_all(draft, seed.rng()))
+        if draft.replayed is None:
+            drawn = self.draw_all(draft, seed.rng())
+        else:
+            name, drawn = next(draft.replayed, ("no further step", ()))
+            if name != type(self).__name__:
+                raise ValueError(f"the record has {name} here: it is of another pipeline")
+        if draft.chosen is not None:
+            drawn = [
+                p if is_chosen else None for p, is_chosen in zip(drawn, draft.chosen, strict=True)
+            ]
+        if draft.record is not None:
+            draft.record.steps.append(Drawn(type(self).__name__, drawn))
+        self.apply(draft, drawn)
 
     @abstractmethod
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
@@ -74,6 +99,8 @@ class GeometricTransform(RandomTransform[Parameters]):
 
     data_key: str
     label_key: str | None
+    changes_spacing: ClassVar[bool] = False
+    """Whether the step changes the grid, as opposed to what is shown on it."""
 
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         return [self.draw(rng, shape) for shape in draft.shapes(self.data_key)]
@@ -86,6 +113,8 @@ class GeometricTransform(RandomTransform[Parameters]):
             for parameters, shape, spacing in zip(drawn, shapes, spacings, strict=True)
         ]
         draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
+        if self.changes_spacing and spacings[0] is not None:
+            draft.batch["spacing"] = np.array(list(map(_spacing_after, steps, spacings)))
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
@@ -127,6 +156,10 @@ def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
     draft.batch = dict(result)
+
+
+def _spacing_after(step: Plan | None, spacing: Any) -> Any:
+    return spacing if step is None else np.linalg.norm(spacing * step.matrix[:-1, :-1].T, axis=1)
 
 
 def _spacings(batch: Batch, count: int, dim: int) -> Sequence[Array | None]:

@@ -17,7 +17,7 @@ from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Array, Batch
 
 
-@dataclass
+@dataclass(repr=False)
 class ConvertSegToBoundingBoxCoordinates(Transform):
     """Add the box of every object in `seg` as `bb_target`, and reduce `seg` to classes or 0/1.
 

@@ -1,28 +1,106 @@
 """Pipelines of transforms."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import itertools
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
-from patchmill.transforms.base import Transform, run_step
+import numpy as np
+from pydantic import Field
+
+from patchmill.transforms.base import (
+    GeometricTransform,
+    RandomTransform,
+    Transform,
+    run_step,
+    step_name,
+)
 from patchmill.transforms.draft import Draft
+from patchmill.transforms.record import Record
 from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import NonNegative, Probability
 from patchmill.utils.types import Batch
 
+Step = Callable[..., Batch]
 
-@dataclass
+
+@dataclass(repr=False)
 class Compose(Transform):
     """Run transforms in order. Neighbouring geometric ones touch the voxels only once.
 
     A step can also be one of batchgenerators' transforms or any function `f(**batch) -> batch`.
     Those see plain arrays, and global random generators that are seeded for them.
+
+    With `record`, the batch gains a `record` of what was drawn, for `replay`, `warp` and `invert`.
     """
 
-    transforms: list[Callable[..., Batch]]
+    transforms: list[Step]
+    _: KW_ONLY
+    record: bool = False
 
     def process(self, draft: Draft, seed: Seed) -> None:
+        is_recording = self.record and draft.record is None
+        if is_recording:
+            draft.record = Record(seed)
         for index, step in enumerate(self.transforms):
             run_step(step, draft, seed.child(index))
+        if is_recording:
+            draft.resolve()["record"], draft.record = draft.record, None
+
+    def __repr__(self) -> str:
+        """One step a line. Steps that can share a pass over the voxels are bracketed."""
+        lines = []
+        for keys, group in itertools.groupby(leaves(self), _fusion_keys):
+            steps = [f"{step!r}," for step in group]
+            is_fused = keys is not None and len(steps) > 1
+            lines += ["fused(", *(f"    {step}" for step in steps), "),"] if is_fused else steps
+        body = textwrap.indent("\n".join(lines), "    ")
+        return f"Compose([\n{body}\n]{', record=True' * self.record})"
+
+
+@dataclass(repr=False)
+class OneOf(Transform):
+    """Give each sample, with probability `p_per_sample`, to one of several transforms.
+
+    They are equally likely unless there are `weights`. The options must be patchmill's random
+    transforms or pipelines of them, unless `per_sample` is off: then one draw serves the batch.
+    """
+
+    transforms: Annotated[list[Step], Field(min_length=1)]
+    weights: tuple[NonNegative, ...] | None = None
+    p_per_sample: Probability = 1
+    per_sample: bool = True
+    data_key: str = "data"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights and (len(self.weights) != len(self.transforms) or not sum(self.weights)):
+            raise ValueError(f"OneOf: weights={self.weights} needs one for each option, not all 0")
+        for step in leaves(Compose(self.transforms)) if self.per_sample else ():
+            if not isinstance(step, RandomTransform | OneOf):
+                raise ValueError(
+                    f"OneOf: {step_name(step)} cannot skip samples: set per_sample=False"
+                )
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        outer, choices = draft.chosen, self._choose(draft, seed.rng())
+        for option in sorted({*choices} - {-1}):
+            if self.per_sample:
+                eligible = outer or [True] * len(choices)
+                draft.chosen = [
+                    c == option and may for c, may in zip(choices, eligible, strict=True)
+                ]
+            run_step(self.transforms[option], draft, seed.child(option))
+        draft.chosen = outer
+
+    def _choose(self, draft: Draft, rng: np.random.Generator) -> Sequence[int]:
+        """Each sample's option, or -1. A replay has the same seed, and so chooses alike."""
+        count = len(draft.shapes(self.data_key)) if self.per_sample else 1
+        bounds = np.cumsum(self.weights or np.ones(len(self.transforms)))
+        options = np.searchsorted(bounds, rng.random(count) * bounds[-1], "right")
+        choices: list[int] = np.where(rng.random(count) < self.p_per_sample, options, -1).tolist()
+        return choices
 
 
 def leaves(step: Any) -> Iterator[Any]:
@@ -32,3 +110,7 @@ def leaves(step: Any) -> Iterator[Any]:
             yield from leaves(inner)
     elif step is not None:
         yield step
+
+
+def _fusion_keys(step: Any) -> tuple[str, str | None] | None:
+    return (step.data_key, step.label_key) if isinstance(step, GeometricTransform) else None

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
 
 from patchmill.transforms.base import GeometricTransform
-from patchmill.transforms.geometry.plan import Plan, Resampling
-from patchmill.utils.settings import Count, Size, per_axis
+from patchmill.transforms.geometry.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
+from patchmill.utils.settings import Count, Natural, Plain, Size, per_axis
 from patchmill.utils.types import Array, Shape
 
 Corner = tuple[int, ...]
@@ -39,7 +40,7 @@ def _crop(corner: Corner, size: Shape, shape: Shape, padding: Resampling | None 
     return plan
 
 
-@dataclass
+@dataclass(repr=False)
 class CenterCropTransform(GeometricTransform[Corner]):
     """Cut out the centre of each sample. Smaller samples are padded with zeros."""
 
@@ -52,3 +53,52 @@ class CenterCropTransform(GeometricTransform[Corner]):
 
     def plan(self, parameters: Corner, shape: Shape, spacing: Array | None) -> Plan:
         return _crop(parameters, per_axis(self.crop_size, len(shape), "crop_size"), shape)
+
+
+@dataclass(repr=False)
+class RandomCropTransform(GeometricTransform[Corner]):
+    """Cut out a patch at least `margins` from the edges. Smaller samples are padded with zeros."""
+
+    crop_size: Count | Size = 128
+    margins: Annotated[Natural | tuple[Natural, ...], Plain] = (0, 0, 0)
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Corner:
+        margins = self.margins[: len(shape)] if isinstance(self.margins, tuple) else self.margins
+        size = per_axis(self.crop_size, len(shape), "crop_size")
+        return random_corner(rng, shape, size, per_axis(margins, len(shape), "margins"))
+
+    def plan(self, parameters: Corner, shape: Shape, spacing: Array | None) -> Plan:
+        return _crop(parameters, per_axis(self.crop_size, len(shape), "crop_size"), shape)
+
+
+@dataclass(repr=False)
+class PadTransform(GeometricTransform[Shape]):
+    """Pad samples evenly to at least `new_size`, with the odd voxel at the far end.
+
+    The modes are those of `numpy.pad`, and so is the one keyword, a single `constant_values`.
+    """
+
+    new_size: Size
+    pad_mode_data: PadMode = "constant"
+    pad_mode_seg: PadMode = "constant"
+    np_pad_kwargs_data: dict[Literal["constant_values"], float] | None = None
+    np_pad_kwargs_seg: dict[Literal["constant_values"], float] | None = None
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
+        size = tuple(map(max, shape, per_axis(self.new_size, len(shape), "new_size")))
+        return None if size == shape else size
+
+    def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
+        image, label = (
+            Sampling(0, BORDER_MODES[mode], (keywords or {}).get("constant_values", 0))
+            for mode, keywords in (
+                (self.pad_mode_data, self.np_pad_kwargs_data),
+                (self.pad_mode_seg, self.np_pad_kwargs_seg),
+            )
+        )
+        corner = tuple(-before for before in central_corner(parameters, shape))
+        return _crop(corner, parameters, shape, Resampling(image, label))

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from patchmill.transforms.geometry.objects import move_objects
-from patchmill.transforms.geometry.plan import Plan, Resampling, Sampling
+from patchmill.transforms.geometry.plan import Plan, Resampling
 from patchmill.transforms.geometry.render import render
 from patchmill.transforms.kernels.copy import copy
 from patchmill.transforms.kinds import ARRAY_KINDS, kinds_of, require
+from patchmill.transforms.record import Drawn, Pass, Record
 from patchmill.utils.types import Array, Batch, Shape
 from patchmill.utils.volume import Volume
 
@@ -33,6 +34,12 @@ class Draft:
         self.batch = dict(batch)
         self.allocate = allocate
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.record: Record | None = None
+        """Where to note what is drawn and carried out."""
+        self.replayed: Iterator[Drawn] | None = None
+        """What to use instead of drawing."""
+        self.chosen: Sequence[bool] | None = None
+        """The samples that steps may change, if not all."""
         self._kinds: dict[str, str] = {}
         self._sources: dict[str, Sequence[Volume]] = {}
         self._plans: Sequence[Plan] = ()
@@ -75,6 +82,10 @@ class Draft:
         if self._sources:
             kinds, sources, plans = self._kinds, self._sources, self._plans
             self._kinds, self._sources, self._plans = {}, {}, ()
+            if self.record is not None:
+                self.record.passes.append(
+                    Pass(plans, [v.shape for v in next(iter(sources.values()))])
+                )
             with self.timing("resampling"):
                 for key, volumes in sources.items():
                     self.put(key, self._render(volumes, plans, kinds[key]))
@@ -95,6 +106,14 @@ class Draft:
                 copy(sample, target)
             self.put(key, own)
         return self._owned[key]
+
+    def rewrite(self, key: str) -> tuple[Array, Array]:
+        """Contiguous float32 arrays to read from and to fill. They are one if the draft owns it."""
+        array = self.read(key)
+        if self.owns(key) or array.dtype != np.float32 or not array.flags.c_contiguous:
+            return (array := self.writable(key, np.float32)), array
+        self.put(key, self.allocate(array.shape, array.dtype))
+        return array, self.batch[key]
 
     def owns(self, key: str) -> bool:
         """Whether the value may be changed in place."""
@@ -145,7 +164,7 @@ class Draft:
         dtype = _output_dtype(np.result_type(*{v.dtype for v in volumes}), kind, settings)
         out = self.allocate((len(plans), *shapes.pop()), dtype)
         for volume, plan, target in zip(volumes, plans, out, strict=True):
-            render(volume, plan, _sampling(plan.resampling or _PLAIN, kind), target)
+            render(volume, plan, (plan.resampling or _PLAIN).of(kind), target)
         return out
 
 
@@ -173,16 +192,9 @@ def _check_alignment(sources: dict[str, list[Volume]]) -> None:
                 )
 
 
-def _sampling(resampling: Resampling, kind: str) -> Sampling:
-    if kind == "weight":
-        # Invented voxels must not count in a loss.
-        return Sampling()
-    return resampling.label if kind == "label" else resampling.image
-
-
 def _output_dtype(dtype: np.dtype, kind: str, settings: set[Resampling]) -> np.dtype:
     for resampling in settings:
-        fill = _sampling(resampling, kind).fill
+        fill = resampling.of(kind).fill
         if kind in ("image", "continuous") and resampling.as_float:
             return np.dtype(np.float32)
         if fill and dtype.kind != "f":

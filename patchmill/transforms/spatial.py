@@ -18,7 +18,7 @@ from patchmill.transforms.geometry.plan import (
     Sampling,
     Tiebreak,
 )
-from patchmill.utils.seeds import uniform
+from patchmill.utils.seeds import around_one, new_seed, uniform
 from patchmill.utils.settings import (
     Axes,
     NonNegativeRange,
@@ -51,7 +51,7 @@ class Warp(NamedTuple):
     scales: tuple[float, ...] | None
 
 
-@dataclass
+@dataclass(repr=False)
 class SpatialTransform(GeometricTransform[Warp]):
     """Deform, rotate and scale each sample, and cut a patch from it.
 
@@ -81,7 +81,9 @@ class SpatialTransform(GeometricTransform[Warp]):
     """
 
     patch_size: Size | None
-    patch_center_dist_from_border: Annotated[FiniteFloat | tuple[FiniteFloat, ...], Plain] = 30
+    patch_center_dist_from_border: Annotated[
+        FiniteFloat | tuple[FiniteFloat, ...] | None, Plain
+    ] = 30
     do_elastic_deform: bool = True
     alpha: Range = (0.0, 1000.0)
     sigma: NonNegativeRange = (10.0, 13.0)
@@ -114,13 +116,14 @@ class SpatialTransform(GeometricTransform[Warp]):
         super().__post_init__()
         if self.plane is not None and len(self.plane) != 2:
             raise ValueError(f"SpatialTransform: plane={self.plane} must name two axes")
+        if self.random_crop and self.patch_center_dist_from_border is None:
+            raise ValueError("SpatialTransform: random_crop needs patch_center_dist_from_border")
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Warp:
         size, axes = self._size(shape), self._axes(shape)
         elastic = angles = scales = None
         if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
-            seed = int(rng.random() * 2**53)
-            elastic = Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), seed)
+            elastic = Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
         if self.do_rotation and rng.random() < self.p_rot_per_sample:
             ranges = (self.angle_x, self.angle_y, self.angle_z)[: 3 if len(axes) == 3 else 1]
             angles = tuple(
@@ -191,14 +194,6 @@ class SpatialTransform(GeometricTransform[Warp]):
             # As in batchgenerators, a sample that is only cropped is padded with a constant.
             image, label = image._replace(mode="constant"), label._replace(mode="constant")
         return Resampling(image, label, as_float=True)
-
-
-def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
-    """Draw a factor. If the bounds span 1, factors under and over it are equally likely."""
-    low, high = bounds
-    if low < 1 <= high:
-        bounds = (low, 1) if rng.random() < 0.5 else (1, high)
-    return uniform(rng, bounds)
 
 
 def rotation(angles: tuple[float, ...], axes: tuple[int, ...], dim: int) -> Array:

@@ -62,3 +62,21 @@ class Seed(NamedTuple):
 def uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
     """One draw from a range, several times faster than `rng.uniform`."""
     return bounds[0] + (bounds[1] - bounds[0]) * rng.random()
+
+
+def below(rng: np.random.Generator, count: int) -> int:
+    """A uniform index, several times faster than `rng.integers`."""
+    return int(rng.random() * count)
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    """A printable stand-in for more randomness than parameters should hold."""
+    return below(rng, 2**53)
+
+
+def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
+    """Draw a factor. If the bounds span 1, factors under and over it are equally likely."""
+    low, high = bounds
+    if low < 1 <= high:
+        bounds = (low, 1) if rng.random() < 0.5 else (1, high)
+    return uniform(rng, bounds)

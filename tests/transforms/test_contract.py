@@ -79,3 +79,37 @@ def test_a_marked_voxel_its_mask_and_its_box_agree(transform, dim):
                 assert seg[0][*point] > 0
                 checked += 1
     assert checked
+
+
+@each_example
+@pytest.mark.parametrize("value", [0, -3])
+def test_flat_and_negative_images_stay_finite(transform, dim, value):
+    batch = example_batch(transform, dim)
+    assert np.isfinite(
+        transform.run(batch | {"data": np.full_like(batch["data"], value)}, 0)["data"]
+    ).all()
+    assert np.isfinite(transform.run(batch | {"data": batch["data"] + value}, 0)["data"]).all()
+
+
+@each_example
+def test_other_dtypes_and_strides_give_the_same(transform, dim):
+    batch = example_batch(transform, dim)
+    other = batch | {"data": np.asfortranarray(batch["data"], float)}
+    np.testing.assert_allclose(
+        transform.run(other, 0)["data"], transform.run(batch, 0)["data"], atol=1e-4
+    )
+
+
+@each_example
+@pytest.mark.parametrize("extension", [".toml", ".json"])
+def test_it_comes_back_from_a_file(transform, dim, extension, tmp_path):
+    t.save_pipeline(transform, path := tmp_path / f"pipeline{extension}")
+    assert t.load_pipeline(path) == transform
+
+
+@each_example
+def test_a_record_replays(transform, dim):
+    batch, pipeline = example_batch(transform, dim), t.Compose([transform], record=True)
+    first = pipeline(**batch)
+    again = t.replay(pipeline, pickle.loads(pickle.dumps(first.pop("record"))), batch)
+    assert_same(first, {key: again[key] for key in first})

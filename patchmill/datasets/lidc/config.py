@@ -1,6 +1,5 @@
 """The settings of LIDC, and how ratings become targets."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from pydantic import Field, FiniteFloat
 
 from patchmill.loaders import DetectionConfig, DetectionDataset
+from patchmill.transforms.recipes import regrcnn_warp
 from patchmill.utils.settings import Count, Size
 
 MERGED = "merged"
@@ -38,17 +38,7 @@ class Config(DetectionConfig):
         return MERGED
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        still, full_turn = (0, 0), (0, 2 * math.pi)
-        if self.dim == 2:
-            warps = {
-                "do_elastic_deform": True,
-                "alpha": (0, 1500),
-                "sigma": (30, 50),
-                "angle_x": full_turn,
-            }
-        else:
-            warps = {"angle_x": still, "angle_y": still, "angle_z": full_turn}
-        return super().default_da_kwargs() | warps | {"scale": (0.8, 1.1)}
+        return regrcnn_warp(self.dim)
 
 
 class Dataset(DetectionDataset):

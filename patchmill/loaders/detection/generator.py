@@ -10,14 +10,14 @@ from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.dataset import DetectionDataset
 from patchmill.loaders.detection.patches import Patch, add_patches
-from patchmill.loaders.detection.sampling import Balancer, Choice, below
+from patchmill.loaders.detection.sampling import Balancer, Choice
 from patchmill.transforms.boxes import count_objects
 from patchmill.transforms.draft import Draft
 from patchmill.transforms.geometry.anchor import Anchor
 from patchmill.transforms.geometry.plan import Plan
 from patchmill.utils.boxes import corners
 from patchmill.utils.errors import InputError, some
-from patchmill.utils.seeds import Seed
+from patchmill.utils.seeds import Seed, below
 from patchmill.utils.settings import per_axis
 from patchmill.utils.store.reader import StoredScan
 from patchmill.utils.types import Batch

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.loaders.detection.dataset import ObjectIndex
+from patchmill.utils.seeds import below
 from patchmill.utils.types import Array
 
 
@@ -66,11 +67,6 @@ class Balancer:
         rows = self.index.rows(scan)
         candidates = (self.bins[rows] == value).nonzero()[0]
         return Choice(scan, rows.start + int(candidates[below(rng, len(candidates))]))
-
-
-def below(rng: np.random.Generator, count: int) -> int:
-    """A uniform index, several times faster than `rng.integers`."""
-    return int(rng.random() * count)
 
 
 def _rarest(rng: np.random.Generator, values: list[int], seen: list[int]) -> int:

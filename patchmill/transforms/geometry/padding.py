@@ -4,21 +4,14 @@ import itertools
 
 import numpy as np
 
+from patchmill.transforms.geometry.plan import BORDER_MODES
 from patchmill.transforms.kernels.copy import copy
 from patchmill.utils.regions import Region, overlap, whole, within
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
-PAD_MODES = {
-    "constant": "constant",
-    "grid-constant": "constant",
-    "nearest": "edge",
-    "reflect": "symmetric",
-    "grid-mirror": "symmetric",
-    "mirror": "reflect",
-    "wrap": "wrap",
-    "grid-wrap": "wrap",
-}
+PAD_MODES = {border: pad for pad, border in BORDER_MODES.items()}
+PAD_MODES |= {"constant": "constant", "grid-mirror": "symmetric", "wrap": "wrap"}
 """The mode of `numpy.pad` for each border mode of `scipy.ndimage`."""
 
 

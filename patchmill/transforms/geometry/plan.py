@@ -15,6 +15,16 @@ BorderMode = Literal[
     "constant", "nearest", "reflect", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap"
 ]
 Tiebreak = Literal["nearest", "lowest", "highest"]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+BORDER_MODES: dict[str, BorderMode] = {
+    "constant": "grid-constant",
+    "edge": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "grid-wrap",
+}
+"""The border mode of `scipy.ndimage` that continues an array as each mode of `numpy.pad` does."""
 
 _IDENTITY = {2: np.eye(3), 3: np.eye(4)}
 _INVERSION_ROUNDS = 40
@@ -28,15 +38,23 @@ class Sampling(NamedTuple):
     fill: float = 0.0
     tiebreak: Tiebreak | None = None
     """Set for labels, which are voted on instead of blended."""
+    clips: bool = False
+    """Whether a spline's overshoot is cut back to the range of the values that it read."""
 
 
 class Resampling(NamedTuple):
-    """The sampling of images and of labels."""
+    """The sampling of images, labels and weights."""
 
     image: Sampling = Sampling()
     label: Sampling = Sampling(tiebreak="nearest")
     as_float: bool = False
     """Whether images become float32."""
+    weight: Sampling = Sampling()
+    """By default, invented voxels do not count in a loss."""
+
+    def of(self, kind: str) -> Sampling:
+        """The sampling for a kind of array."""
+        return self.label if kind == "label" else self.weight if kind == "weight" else self.image
 
 
 @dataclass(slots=True)
@@ -91,6 +109,25 @@ class Plan:
         matrix[:-1, :-1] = linear
         matrix[:-1, -1] = centre - linear @ [(size - 1) / 2 for size in shape]
         return cls(matrix, shape, False, resampling, field and field.mapped(linear))
+
+    @classmethod
+    def resize(cls, shape: Shape, size: Shape, resampling: Resampling) -> "Plan":
+        """Stretch an input of `shape` to `size`, so that their outer edges meet."""
+        centre = [(side - 1) / 2 for side in shape]
+        return cls.about(centre, np.diag(np.divide(shape, size)), size, resampling)
+
+    def inverse(self, shape: Shape) -> "Plan":
+        """The plan from the output back to an input of `shape`, with zeros for what is lost."""
+        if self.field is not None:
+            raise ValueError("an elastic deformation cannot be inverted")
+        matrix = np.linalg.inv(self.matrix)
+        if self.exact:
+            return Plan(np.rint(matrix), shape, exact=True, pads=True)
+        mode: BorderMode = "grid-constant"
+        resampling = Resampling(
+            Sampling(1, mode), Sampling(1, mode, 0, "nearest"), True, Sampling(0, mode)
+        )
+        return Plan(matrix, shape, resampling=resampling, pads=True)
 
     def then(self, step: "Plan") -> "Plan | None":
         """One plan for this one followed by `step`, or None if it takes two passes."""

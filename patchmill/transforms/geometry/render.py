@@ -1,5 +1,7 @@
 """Carry out a plan with the cheapest kernel that can."""
 
+import math
+
 import numpy as np
 
 from patchmill.transforms.geometry.padding import PAD_MODES, copy_region
@@ -9,6 +11,7 @@ from patchmill.transforms.geometry.window import open_window
 from patchmill.transforms.kernels.columns import warp_columns
 from patchmill.transforms.kernels.copy import suits_kernels
 from patchmill.transforms.kernels.warp import TIEBREAKS, warp
+from patchmill.utils.regions import overlap, whole
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
@@ -27,6 +30,13 @@ def render(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
         stand_in = np.empty(out.shape, np.float32 if out.dtype.itemsize < 4 else np.float64)
         _interpolate(volume, plan, sampling, stand_in)
         out[...] = stand_in
+    if sampling.clips and sampling.order == 3:
+        spans = tuple(slice(math.floor(low), math.ceil(high) + 1) for low, high in plan.footprint())
+        read = Volume(
+            volume.read(overlap(spans, whole(volume.shape)) or whole(volume.shape)), volume.coding
+        )
+        for values, channel in zip(read.to_array(), out, strict=True):
+            channel.clip(values.min(), values.max(), out=channel)
 
 
 def _move_voxels(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:

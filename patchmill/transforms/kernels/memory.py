@@ -11,11 +11,14 @@ from numba import types
 from patchmill.transforms.kernels.jit import inline
 from patchmill.transforms.kernels.simd import (
     LANES,
+    Lanes,
     Vector,
     as_vector,
     call_llvm,
     instruction,
     lane_numbers,
+    ramp,
+    where,
 )
 from patchmill.utils.types import Array
 
@@ -46,6 +49,15 @@ def load(array: Any, offset: Any) -> Any:
         return _load(builder, pointer, context.get_data_type(array.dtype), LANES)
 
     return Vector(array.dtype), emit
+
+
+@inline
+def load_some(array: Array, offset: int) -> Lanes:
+    """As `load` on a contiguous array, but lanes beyond its end repeat its last element."""
+    if offset + LANES <= array.size:
+        return load(array, offset)
+    last = array.size - 1 - offset
+    return gather(array, offset, where(ramp() < last, ramp(), last), (0,))[0]
 
 
 @instruction

@@ -2,7 +2,8 @@
 
 LLVM does not vectorise loops that read at computed addresses, and resampling does little else.
 With this type a kernel says what happens to 16 voxels at once, and LLVM maps that to the
-registers of the machine at hand. A scalar operand stands for 16 copies of itself.
+registers of the machine at hand. A scalar operand stands for 16 copies of itself, and `>>`
+shifts zeros in.
 `memory` moves vectors from and to arrays.
 """
 
@@ -149,6 +150,9 @@ for _name, _instructions in {
     "truediv": ("fdiv", ""),
     "and": ("", "and_"),
     "or": ("", "or_"),
+    "xor": ("", "xor"),
+    "lshift": ("", "shl"),
+    "rshift": ("", "lshr"),
 }.items():
     _functions = getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__")
     _define_operator(_functions, _arithmetic(*_instructions))
@@ -212,6 +216,22 @@ def floor(vector: Any) -> Any:
     """Round float32 lanes down."""
     name = f"llvm.floor.v{LANES}f32"
     return vector, lambda _, builder, value: call_llvm(builder, name, value.type, value)
+
+
+@instruction
+def sqrt(vector: Any) -> Any:
+    """The square roots of float32 lanes."""
+    name = f"llvm.sqrt.v{LANES}f32"
+    return vector, lambda _, builder, value: call_llvm(builder, name, value.type, value)
+
+
+@instruction
+def reinterpret(vector: Any) -> Any:
+    """The bits of float32 lanes as int32 lanes, or the other way round."""
+    result = INTEGERS if vector == FLOATS else FLOATS
+    return result, lambda context, builder, value: builder.bitcast(
+        value, context.get_value_type(result)
+    )
 
 
 @instruction

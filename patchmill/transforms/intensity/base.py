@@ -1,0 +1,97 @@
+"""The base classes of transforms that change values."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from patchmill.transforms.base import Parameters, RandomTransform
+from patchmill.transforms.draft import Draft
+from patchmill.transforms.kinds import kinds_of, require
+from patchmill.utils.types import Array, Shape
+
+Value = TypeVar("Value")
+
+
+class IntensityTransform(RandomTransform[Parameters]):
+    """Changes `data_key` and each key declared an image, as if those were further channels.
+
+    In a pipeline it works in place, and samples that it did not draw cost nothing.
+    """
+
+    data_key: str
+    p_per_sample: float
+
+    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+        channels = sum(map(draft.channel_count, self._keys(draft)))
+        return [
+            self.draw(rng, channels, shape) if rng.random() < self.p_per_sample else None
+            for shape in draft.shapes(self.data_key)
+        ]
+
+    def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
+        first_channel = 0
+        for key in self._keys(draft):
+            if draft.read(key).dtype != np.float32 or any(p is not None for p in drawn):
+                sources, outs = draft.rewrite(key)
+                for sample, (source, parameters) in enumerate(zip(sources, drawn, strict=True)):
+                    out = source if sources is outs else outs[sample]
+                    if parameters is not None:
+                        self.change(source, out, parameters, first_channel)
+                    elif out is not source:
+                        out[...] = source
+            first_channel += draft.channel_count(key)
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Parameters | None:
+        """Draw the parameters for a sample."""
+
+    @abstractmethod
+    def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
+        """Fill `out` from `source`. Both are contiguous float32 `(c, *spatial)`, or are one."""
+
+    def _keys(self, draft: Draft) -> list[str]:
+        require(draft.batch, self.data_key)
+        return [
+            key for key, kind in kinds_of(draft.batch, self.data_key).items() if kind == "image"
+        ]
+
+
+class ChannelTransform(IntensityTransform[tuple[Value | None, ...]]):
+    """Changes each channel by itself, with probability `p_per_channel`.
+
+    With `per_channel` each has its own value, and otherwise they share one.
+    """
+
+    per_channel: bool
+    p_per_channel: float
+
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[Value | None, ...] | None:
+        shared = self.draw_value(rng, shape)
+        values = [
+            self.draw_value(rng, shape) if self.per_channel and c else shared
+            for c in range(channels)
+        ]
+        chosen = tuple([value if rng.random() < self.p_per_channel else None for value in values])
+        return chosen if any(value is not None for value in chosen) else None
+
+    def change(
+        self, source: Array, out: Array, parameters: tuple[Value | None, ...], first_channel: int
+    ) -> None:
+        for channel, values in enumerate(source):
+            target, number = values if source is out else out[channel], first_channel + channel
+            if (value := parameters[number]) is not None:
+                self.change_channel(values, target, value, number)
+            elif source is not out:
+                target[...] = values
+
+    @abstractmethod
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
+        """Draw what one channel needs."""
+
+    @abstractmethod
+    def change_channel(self, source: Array, out: Array, value: Value, channel: int) -> None:
+        """As `change`, for one channel."""

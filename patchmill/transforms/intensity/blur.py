@@ -1,0 +1,114 @@
+"""Loss of sharpness."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from patchmill.transforms import stencils
+from patchmill.transforms.geometry.plan import Order, Plan, Resampling, Sampling
+from patchmill.transforms.geometry.render import render
+from patchmill.transforms.intensity.base import ChannelTransform
+from patchmill.transforms.kernels.pointwise import rescale, statistics
+from patchmill.transforms.kernels.separable import apply_stencils
+from patchmill.utils.seeds import uniform
+from patchmill.utils.settings import Axes, Natural, Ordered, Plain, Probability, per_axis
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+_Sigma = Annotated[float, Field(ge=0, le=1000)]
+_Zoom = Annotated[float, Field(gt=0, le=4)]
+_ZoomRange = Annotated[tuple[_Zoom, _Zoom], Ordered, Plain]
+
+
+@dataclass(repr=False)
+class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
+    """Blur along `axes` with a sigma in voxels. The other arguments are batchgenerators'.
+
+    With `different_sigma_per_axis`, axes share their sigma only with probability `p_isotropic`.
+    """
+
+    blur_sigma: _Sigma | Annotated[tuple[_Sigma, _Sigma], Ordered, Plain] = (1, 5)
+    different_sigma_per_channel: bool = True
+    different_sigma_per_axis: bool = False
+    p_isotropic: Probability = 0
+    p_per_channel: Probability = 1
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+    _: KW_ONLY
+    axes: Axes = (0, 1, 2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.per_channel = self.different_sigma_per_channel
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> tuple[float, ...]:
+        bounds = per_axis(self.blur_sigma, 2, "blur_sigma")
+        sigmas = [uniform(rng, bounds)] * len(shape)
+        if self.different_sigma_per_axis and rng.random() >= self.p_isotropic:
+            sigmas = [uniform(rng, bounds) for _ in shape]
+        return tuple([sigma if axis in self.axes else 0.0 for axis, sigma in enumerate(sigmas)])
+
+    def change_channel(
+        self, source: Array, out: Array, value: tuple[float, ...], channel: int
+    ) -> None:
+        apply_stencils(source, list(map(stencils.gaussian, source.shape, value)), out)
+
+
+@dataclass(repr=False)
+class SimulateLowResolutionTransform(ChannelTransform[Shape]):
+    """Shrink by a factor from `zoom_range`, or from a range per axis, and enlarge again.
+
+    The arguments are those of batchgenerators' class. `ignore_axes` keep their resolution.
+    """
+
+    zoom_range: Annotated[_ZoomRange | tuple[_ZoomRange, ...], Plain] = (0.5, 1)
+    per_channel: bool = False
+    p_per_channel: Probability = 1
+    channels: Annotated[tuple[Natural, ...], Plain] | None = None
+    order_downsample: Order = 1
+    order_upsample: Order = 0
+    data_key: str = "data"
+    p_per_sample: Probability = 1
+    ignore_axes: Axes | None = None
+
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[Shape | None, ...] | None:
+        if max(self.channels or [0]) >= channels:
+            raise ValueError(
+                f"channels={self.channels} names a channel beyond the {channels} there are"
+            )
+        sizes = super().draw(rng, channels, shape)
+        allowed = range(channels) if self.channels is None else self.channels
+        return sizes and tuple(size if c in allowed else None for c, size in enumerate(sizes))
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Shape:
+        if isinstance(self.zoom_range[0], tuple):
+            zooms = [
+                uniform(rng, bounds)
+                for bounds in per_axis(self.zoom_range, len(shape), "zoom_range")
+            ]
+        else:
+            zooms = [uniform(rng, per_axis(self.zoom_range, 2, "zoom_range"))] * len(shape)
+        kept = self.ignore_axes or ()
+        return tuple(
+            side if a in kept else max(1, round(side * zooms[a])) for a, side in enumerate(shape)
+        )
+
+    def change_channel(self, source: Array, out: Array, value: Shape, channel: int) -> None:
+        small = np.empty(value, np.float32)
+        _resize(source, small, self.order_downsample)
+        _resize(small, out, self.order_upsample)
+
+
+def _resize(source: Array, out: Array, order: Order) -> None:
+    if order < 3:
+        kind: stencils.Resizing = "linear" if order else "nearest"
+        sizes = zip(source.shape, out.shape, strict=True)
+        apply_stencils(source, [stencils.resizing(size, new, kind) for size, new in sizes], out)
+        return
+    plan = Plan.resize(source.shape, out.shape, Resampling())
+    render(Volume(source[None]), plan, Sampling(3, "nearest"), out[None])
+    rescale(out.ravel(), out.ravel(), 1.0, 0.0, *statistics(source.ravel())[:2])

@@ -1,0 +1,135 @@
+"""Brightness, contrast and gamma. The arguments are those of batchgenerators' classes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
+from patchmill.transforms.kernels.pointwise import apply_gamma, rescale, statistics
+from patchmill.utils.seeds import Seed, around_one, new_seed, uniform
+from patchmill.utils.settings import (
+    NonNegative,
+    NonNegativeRange,
+    PositiveRange,
+    Probability,
+    Range,
+)
+from patchmill.utils.types import Array, Shape
+
+UNBOUNDED = -math.inf, math.inf
+
+
+@dataclass(repr=False)
+class BrightnessTransform(ChannelTransform[float]):
+    """Add a number from a normal distribution."""
+
+    mu: FiniteFloat
+    sigma: NonNegative
+    per_channel: bool = True
+    data_key: str = "data"
+    p_per_sample: Probability = 1
+    p_per_channel: Probability = 1
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
+        return rng.normal(self.mu, self.sigma)
+
+    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
+        rescale(source.ravel(), out.ravel(), 1.0, value, *UNBOUNDED)
+
+
+@dataclass(repr=False)
+class BrightnessMultiplicativeTransform(ChannelTransform[float]):
+    """Multiply by a number from a range."""
+
+    multiplier_range: Range = (0.5, 2)
+    per_channel: bool = True
+    data_key: str = "data"
+    p_per_sample: Probability = 1
+    _: KW_ONLY
+    p_per_channel: Probability = 1
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
+        return uniform(rng, self.multiplier_range)
+
+    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
+        rescale(source.ravel(), out.ravel(), value, 0.0, *UNBOUNDED)
+
+
+@dataclass(repr=False)
+class ContrastAugmentationTransform(ChannelTransform[float]):
+    """Stretch a channel about its mean, and with `preserve_range` clip it to its old range."""
+
+    contrast_range: NonNegativeRange | Callable[[], float] = (0.75, 1.25)
+    preserve_range: bool = True
+    per_channel: bool = True
+    data_key: str = "data"
+    p_per_sample: Probability = 1
+    p_per_channel: Probability = 1
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
+        if callable(self.contrast_range):
+            return _ask(self.contrast_range, rng)
+        return around_one(rng, self.contrast_range)
+
+    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
+        low, high, mean, _ = statistics(source.ravel())
+        bounds = (low, high) if self.preserve_range else UNBOUNDED
+        rescale(source.ravel(), out.ravel(), value, mean * (1 - value), *bounds)
+
+
+class Gamma(NamedTuple):
+    """An exponent, and whether mean and deviation are restored afterwards."""
+
+    gamma: float
+    retains_stats: bool
+
+
+@dataclass(repr=False)
+class GammaTransform(IntensityTransform[tuple[Gamma, ...]]):
+    """Raise values to a power, on the scale from their minimum to their maximum.
+
+    With `invert_image` that scale runs downwards. `retain_stats` restores mean and deviation.
+    """
+
+    gamma_range: PositiveRange = (0.5, 2)
+    invert_image: bool = False
+    per_channel: bool = False
+    data_key: str = "data"
+    retain_stats: bool | Callable[[], bool] = False
+    p_per_sample: Probability = 1
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Gamma, ...]:
+        retain = self.retain_stats
+        return tuple(
+            Gamma(
+                around_one(rng, self.gamma_range),
+                bool(_ask(retain, rng)) if callable(retain) else retain,
+            )
+            for _ in range(channels if self.per_channel else 1)
+        )
+
+    def change(
+        self, source: Array, out: Array, parameters: tuple[Gamma, ...], first_channel: int
+    ) -> None:
+        parts = len(source) if self.per_channel else 1
+        drawn = parameters[first_channel if self.per_channel else 0 :]
+        for values, target, (gamma, retains_stats) in zip(
+            source.reshape(parts, -1), out.reshape(parts, -1), drawn, strict=False
+        ):
+            low, high, mean, spread = statistics(values)
+            black, white = (high, low) if self.invert_image else (low, high)
+            apply_gamma(values, target, black, white, gamma)
+            if retains_stats:
+                _, _, new_mean, new_spread = statistics(target)
+                gain = spread / new_spread if new_spread else 1.0
+                rescale(target, target, gain, mean - gain * new_mean, *UNBOUNDED)
+
+
+def _ask(function: Callable[[], float], rng: np.random.Generator) -> float:
+    """A user's function draws from the global generators, so those are seeded for it."""
+    with Seed(new_seed(rng)).as_global_state():
+        return float(function())
