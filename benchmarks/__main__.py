@@ -21,6 +21,7 @@ WORKLOADS = {
     "intensity": ["w7", "w8"],
     "transport": ["w9", "ray"],
     "validation": ["w12", "clustering"],
+    "folders": ["w13", "folder_growth"],
     "stores": ["w10", "w11", "growth", "start_up"],
 }
 

@@ -6,23 +6,26 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.loaders.pytorch import as_tensors
 from patchmill.plots import plot_curves, save, view_batch
-from patchmill.utils.files import atomic
+from patchmill.utils.files import atomic, write_json
+from patchmill.utils.types import to_numpy
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CHECKPOINT_VERSION = 1
 CHECKPOINTS = 10
 
 
-def parse_arguments(description: str, steps: int, **flags: str) -> argparse.Namespace:
-    """The options of every experiment, and its own `flags`. This also seeds the network."""
+def parse_arguments(description: str, steps: int, test_data: bool = False) -> argparse.Namespace:
+    """The options of every experiment. This also seeds the network."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="the store, folder or file")
     parser.add_argument("--exp-dir", type=Path, required=True, help="where results go")
@@ -30,8 +33,8 @@ def parse_arguments(description: str, steps: int, **flags: str) -> argparse.Name
     parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--no-augmentation", action="store_true")
-    for name, text in flags.items():
-        parser.add_argument(f"--{name}", action="store_true", help=text)
+    if test_data:
+        parser.add_argument("--test-data", type=Path, required=True, help="unseen data")
     arguments = parser.parse_args()
     arguments.out = arguments.exp_dir / f"fold_{arguments.fold}"
     arguments.settings = {
@@ -50,6 +53,7 @@ def train(
     steps: int,
     out: Path,
     learning_rate: float = 5e-3,
+    example: Figure | None = None,
 ) -> None:
     """Train up to `steps`, from the checkpoint in `out` if there is one."""
     optimiser = torch.optim.AdamW(model.to(DEVICE).parameters())
@@ -61,7 +65,7 @@ def train(
             part.load_state_dict(saved[name])
         losses = saved["losses"]
 
-    view_batch(batches.batch(0), out=out / "batch.png")
+    save(example or view_batch(batches.batch(0)), out / "batch.png")
     model.train()
     with batches:
         # Finite loaders start their next epoch when they are iterated again.
@@ -99,3 +103,15 @@ def on_device(batch: dict) -> dict:
 def run(model: nn.Module, batch: dict) -> Tensor:
     """A trained model's output for a batch of arrays."""
     return model(torch.as_tensor(batch["data"], device=DEVICE))
+
+
+def psnr(images: list, references: list) -> float:
+    """The peak signal-to-noise ratio in dB over some batches of values from 0 to 1."""
+    errors = [np.ravel(to_numpy(a) - b) ** 2 for a, b in zip(images, references, strict=True)]
+    return float(-10 * np.log10(np.concatenate(errors).mean()))
+
+
+def report(out: Path, **metrics: float) -> None:
+    """Print metrics, and save them as `metrics.json`."""
+    print(*(f"{name:16} {value:.3f}" for name, value in metrics.items()), sep="\n")
+    write_json(out / "metrics.json", metrics)

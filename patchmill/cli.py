@@ -23,6 +23,10 @@ app.add_typer(prepare, name="prepare")
 StoreDataset = Annotated[
     Literal["toy", "volumes", "lidc"], Argument(metavar="DATASET", help="toy, volumes or lidc.")
 ]
+AnyDataset = Annotated[
+    Literal["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"],
+    Argument(metavar="DATASET", help="toy, volumes, lidc, microscopy, salt, video or burst."),
+]
 Data = Annotated[Path, Option(help="The store.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
 NewStore = Annotated[Path, Option(help="The store to write or bring up to date.")]
@@ -134,13 +138,14 @@ def unpack(
 
 @app.command()
 def preview(
-    dataset: StoreDataset,
-    data: Data,
+    dataset: AnyDataset,
+    data: Annotated[Path, Option(help="The store, folder or video file.")],
     out: Annotated[Path, Option(help="The picture to write.")],
     config: Config = None,
+    stages: Annotated[bool, Option(help="For burst: also show each stage's result.")] = False,
 ) -> None:
     """Draw an augmented batch."""
-    _module("commands").preview(dataset, data, config, out)
+    _module("commands").preview(dataset, data, config, out, stages)
 
 
 @app.command()

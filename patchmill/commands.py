@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
-from patchmill.plots import view_batch
+from patchmill.loaders import SingleThreadedAugmenter
+from patchmill.plots import save, view_batch
 from patchmill.utils.store.reader import Store
 
 
@@ -38,11 +39,14 @@ def demo(out: Path, batches: int) -> None:
     print(f"A batch is drawn in {out / 'batch.png'}")
 
 
-def preview(name: str, data: Path, config: Path | None, out: Path) -> None:
+def preview(name: str, data: Path, config: Path | None, out: Path, stages: bool) -> None:
     """Draw the first training batch over all of the data."""
     module, cf = _configure(name, data, config)
-    with detection.training_batches(module.Dataset(cf)) as stream:
-        view_batch(stream.batch(0), out=out)
+    generator = module.BatchGenerator(cf, module.Dataset(cf))
+    if hasattr(module, "view_example"):
+        save(module.view_example(generator, stages), out)
+    else:
+        view_batch(SingleThreadedAugmenter(generator, cf.pipeline(cf.do_aug)).batch(0), out=out)
     print(f"A batch is drawn in {out}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from patchmill.datasets import lidc
-from tests.datasets.files import write_dicom
+from tests.datasets.files import write_dicom, write_picture
 from tests.datasets.test_lidc import READERS, xml
 from tests.support import ROOT, boxes_scan, store_of, wait_until
 
@@ -62,3 +62,27 @@ def test_an_interrupted_training_ends_with_the_same_weights(small_scans, tmp_pat
         torch.load(path)["model"] for path in (checkpoint, steady / "checkpoint.pt")
     )
     assert all(torch.equal(resumed[name], expected[name]) for name in expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [
+        ("salt", "foreground_iou"),
+        ("microscopy", "psnr_denoised"),
+        ("video", "psnr_network"),
+        ("burst", "psnr_network"),
+    ],
+)
+def test_scripts_on_folders(tmp_path, name, metric):
+    rng = np.random.default_rng(0)
+    for n in range(18):
+        write_picture(tmp_path / f"images/{n}.png", picture := rng.integers(0, 256, (84, 84), "u1"))
+        write_picture(tmp_path / f"masks/{n}.png", (picture > 127).astype("u1"))
+    data = {"salt": tmp_path, "microscopy": tmp_path / "images/0.png"}.get(
+        name, tmp_path / "images"
+    )
+    out = run(
+        name, data, tmp_path / "run", 3, *(["--test-data", data] * (name in ("video", "burst")))
+    )
+    assert json.loads((out / "metrics.json").read_text())[metric] > 0
+    assert (out / "batch.png").exists()

@@ -4,37 +4,21 @@ from typing import Any
 
 from patchmill.loaders import (
     BatchGenerator,
-    DetectionConfig,
     DetectionDataset,
     MultiThreadedAugmenter,
     PatientBatchIterator,
     ValidationBatchGenerator,
 )
-from patchmill.transforms import CenterCropTransform, Compose, ConvertSegToBoundingBoxCoordinates
 from patchmill.utils.errors import InputError
 from patchmill.utils.folds import Split, load_parts, make_parts, save_parts, split_for_fold
-from patchmill.utils.types import Batch
 
 SPLITS_FILE = "splits.json"
-
-
-def pipeline(cf: DetectionConfig, augment: bool) -> Compose:
-    """The configured augmentation or a plain crop, and then boxes."""
-    geometry = cf.augmentation() if augment else [CenterCropTransform(cf.patch_size)]
-    to_boxes = ConvertSegToBoundingBoxCoordinates(
-        cf.dim, cf.roi_items, class_specific_seg=cf.class_specific_seg
-    )
-    return Compose(
-        [*geometry, to_boxes, *([] if cf.create_bounding_box_targets else [_drop_boxes])]
-    )
 
 
 def training_batches(dataset: DetectionDataset) -> MultiThreadedAugmenter:
     """The configured training stream over all scans of a data set."""
     cf = dataset.cf
-    return MultiThreadedAugmenter(
-        BatchGenerator(cf, dataset), pipeline(cf, cf.do_aug), cf.n_workers
-    )
+    return MultiThreadedAugmenter(BatchGenerator(cf, dataset), cf.pipeline(cf.do_aug), cf.n_workers)
 
 
 def split(dataset: DetectionDataset) -> Split:
@@ -58,7 +42,7 @@ def train_generators(dataset: DetectionDataset) -> dict[str, Any]:
     generators: dict[str, Any] = {
         "train": training_batches(dataset.subset(fold.train)),
         "val_sampling": MultiThreadedAugmenter(
-            sampler, pipeline(cf, augment=False), min(cf.n_workers, len(sampler))
+            sampler, cf.pipeline(augment=False), min(cf.n_workers, len(sampler))
         ),
         "val_patient": PatientBatchIterator(
             cf, dataset.subset(_first(fold.val, cf.max_val_patients))
@@ -105,7 +89,3 @@ def _strata(dataset: DetectionDataset, people: dict[str, str]) -> dict[str, int]
 
 def _first(pids: list[str], most: int | str) -> list[str]:
     return pids[:most] if isinstance(most, int) else pids
-
-
-def _drop_boxes(**batch: Any) -> Batch:
-    return {key: value for key, value in batch.items() if key not in ("bb_target", "roi_bins")}

@@ -57,7 +57,7 @@ def write_statistics(
     """Save all tables as CSV and PNG files, and return them. Sampling runs for `batches`."""
     cf, training = dataset.cf, next(iter(subsets(dataset).values()))
     generator = BatchGenerator(cf, training)
-    transform = detection.pipeline(cf, cf.do_aug)
+    transform = cf.pipeline(cf.do_aug)
     with MultiThreadedAugmenter(
         generator, transform, cf.n_workers, batches_per_epoch=batches
     ) as stream:

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from patchmill.plots.style import PALETTE, colour, literal, new_figure, save
+from patchmill.plots.style import PALETTE, add_panel, colour, literal, new_figure, save
 from patchmill.plots.views import Outlined, View, choose_views
 from patchmill.utils.labels import most_likely
 from patchmill.utils.types import Array, to_numpy
@@ -77,20 +77,13 @@ def view_batch(
                 0.3 + _PANEL_INCHES * column,
                 0.25 * (band + 1) + _PANEL_INCHES * (band * height + row),
             )
-            axes = _add_axes(figure, left, top)
+            axes = add_panel(figure, left, top, _PANEL_INCHES)
             _draw(axes, panel, names, _aspect(batch, view))
             axes.set_ylabel(literal(panel.name, 24) if column == 0 else "", fontsize=9)
             axes.set_title(_title(batch, view, names) if row == 0 else "", fontsize=8, pad=3)
     if out is not None:
         save(figure, out)
     return figure
-
-
-def _add_axes(figure: Figure, left: float, top: float) -> Axes:
-    """Placed by inches from the top left, since layout engines take seconds for large grids."""
-    (width, height), side = figure.get_size_inches(), _PANEL_INCHES - 0.06
-    box = left / width, 1 - (top + side) / height, side / width, side / height
-    return figure.add_axes(box, xticks=[], yticks=[])
 
 
 def _panels(

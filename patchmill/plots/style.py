@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
@@ -22,6 +23,13 @@ def new_figure(width: float, height: float, layout: str | None = "constrained") 
     figure = Figure((width, height), dpi=100, layout=layout)  # type: ignore[arg-type]
     FigureCanvasAgg(figure)
     return figure
+
+
+def add_panel(figure: Figure, left: float, top: float, pitch: float) -> Axes:
+    """Square axes placed by inches from the top left. Layout engines take seconds for a grid."""
+    (width, height), side = figure.get_size_inches(), pitch - 0.06
+    box = left / width, 1 - (top + side) / height, side / width, side / height
+    return figure.add_axes(box, xticks=[], yticks=[])
 
 
 def literal(name: object, most: int = 40) -> str:

@@ -1,56 +1,161 @@
 """Transforms. They take and return a batch: `transform(**batch)`."""
 
 from patchmill.transforms import recipes
+from patchmill.transforms.affine import AffineTransform, ThinPlateSplineTransform
 from patchmill.transforms.base import GeometricTransform, Transform
 from patchmill.transforms.boxes import ConvertSegToBoundingBoxCoordinates
+from patchmill.transforms.camera.denoising import (
+    BilateralDenoiseTransform,
+    MedianDenoiseTransform,
+    WaveletDenoiseTransform,
+)
+from patchmill.transforms.camera.optics import (
+    CameraShakeTransform,
+    ChromaticAberrationTransform,
+    ExposureTransform,
+)
+from patchmill.transforms.camera.rendering import (
+    AutoLevelTransform,
+    JpegTransform,
+    SaturationTransform,
+    ToneMapTransform,
+    ToneZonesTransform,
+    UnsharpMaskTransform,
+    WhiteBalanceTransform,
+)
+from patchmill.transforms.camera.sensor import (
+    DemosaicTransform,
+    MosaicTransform,
+    QuantiseTransform,
+    RepairPixelsTransform,
+    SensorNoiseTransform,
+)
+from patchmill.transforms.camera.targets import BurstTargetsTransform
 from patchmill.transforms.compose import Compose, OneOf
-from patchmill.transforms.crops import CenterCropTransform, PadTransform, RandomCropTransform
+from patchmill.transforms.crops import (
+    CenterCropTransform,
+    PadTransform,
+    RandomCropTransform,
+    ShiftTransform,
+)
+from patchmill.transforms.erasing import EraseTransform
 from patchmill.transforms.files import load_pipeline, save_pipeline
 from patchmill.transforms.flips import MirrorTransform, Rot90Transform, TransposeAxesTransform
 from patchmill.transforms.intensity.base import IntensityTransform
 from patchmill.transforms.intensity.blur import (
     GaussianBlurTransform,
+    MedianBlurTransform,
+    MotionBlurTransform,
     SimulateLowResolutionTransform,
 )
-from patchmill.transforms.intensity.noise import GaussianNoiseTransform, RicianNoiseTransform
-from patchmill.transforms.intensity.shading import BiasFieldTransform
+from patchmill.transforms.intensity.colours import ChannelShuffleTransform, GrayscaleTransform
+from patchmill.transforms.intensity.noise import (
+    ClippedNoiseTransform,
+    GaussianNoiseTransform,
+    PixelDropoutTransform,
+    PoissonNoiseTransform,
+    RicianNoiseTransform,
+    SaltAndPepperTransform,
+)
+from patchmill.transforms.intensity.occlusions import (
+    CutBlurTransform,
+    CutNoiseTransform,
+    GridMaskTransform,
+    MissingSectionsTransform,
+)
+from patchmill.transforms.intensity.shading import BiasFieldTransform, GradationTransform
 from patchmill.transforms.intensity.tones import (
     BrightnessMultiplicativeTransform,
     BrightnessTransform,
     ContrastAugmentationTransform,
     GammaTransform,
+    ToneTransform,
 )
+from patchmill.transforms.misalignment import MisalignmentTransform
+from patchmill.transforms.mixing import CutMixTransform, MixupTransform
+from patchmill.transforms.noise2void import Noise2VoidTransform
 from patchmill.transforms.record import Record
 from patchmill.transforms.replaying import invert, replay, warp
 from patchmill.transforms.resizing import DownsampleSegForDSTransform, ResizeTransform
 from patchmill.transforms.spatial import SpatialTransform
+from patchmill.transforms.targets import (
+    BinaryTargetsTransform,
+    IgnoreTinyMasksTransform,
+    LossWeightTransform,
+)
+from patchmill.transforms.temporal import ReduceFrameRateTransform
 
 __all__ = [
+    "AffineTransform",
+    "AutoLevelTransform",
     "BiasFieldTransform",
+    "BilateralDenoiseTransform",
+    "BinaryTargetsTransform",
     "BrightnessMultiplicativeTransform",
     "BrightnessTransform",
+    "BurstTargetsTransform",
+    "CameraShakeTransform",
     "CenterCropTransform",
+    "ChannelShuffleTransform",
+    "ChromaticAberrationTransform",
+    "ClippedNoiseTransform",
     "Compose",
     "ContrastAugmentationTransform",
     "ConvertSegToBoundingBoxCoordinates",
+    "CutBlurTransform",
+    "CutMixTransform",
+    "CutNoiseTransform",
+    "DemosaicTransform",
     "DownsampleSegForDSTransform",
+    "EraseTransform",
+    "ExposureTransform",
     "GammaTransform",
     "GaussianBlurTransform",
     "GaussianNoiseTransform",
     "GeometricTransform",
+    "GradationTransform",
+    "GrayscaleTransform",
+    "GridMaskTransform",
+    "IgnoreTinyMasksTransform",
     "IntensityTransform",
+    "JpegTransform",
+    "LossWeightTransform",
+    "MedianBlurTransform",
+    "MedianDenoiseTransform",
     "MirrorTransform",
+    "MisalignmentTransform",
+    "MissingSectionsTransform",
+    "MixupTransform",
+    "MosaicTransform",
+    "MotionBlurTransform",
+    "Noise2VoidTransform",
     "OneOf",
     "PadTransform",
+    "PixelDropoutTransform",
+    "PoissonNoiseTransform",
+    "QuantiseTransform",
     "RandomCropTransform",
     "Record",
+    "ReduceFrameRateTransform",
+    "RepairPixelsTransform",
     "ResizeTransform",
     "RicianNoiseTransform",
     "Rot90Transform",
+    "SaltAndPepperTransform",
+    "SaturationTransform",
+    "SensorNoiseTransform",
+    "ShiftTransform",
     "SimulateLowResolutionTransform",
     "SpatialTransform",
+    "ThinPlateSplineTransform",
+    "ToneMapTransform",
+    "ToneTransform",
+    "ToneZonesTransform",
     "Transform",
     "TransposeAxesTransform",
+    "UnsharpMaskTransform",
+    "WaveletDenoiseTransform",
+    "WhiteBalanceTransform",
     "invert",
     "load_pipeline",
     "recipes",

@@ -38,6 +38,8 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         Rewrite `seg` to the objects' `class_targets` instead of 1.
     roi_masks
         Add `roi_masks`: for each sample a uint8 mask `(n, 1, *spatial)` per object.
+    keep_ids
+        Leave `seg` as it is.
     """
 
     dim: Literal[2, 3]
@@ -46,6 +48,7 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     class_specific_seg: bool = False
     _: KW_ONLY
     roi_masks: bool = False
+    keep_ids: bool = False
 
     def process(self, draft: Draft, seed: Seed) -> None:
         seg = self._checked_seg(draft)
@@ -53,9 +56,9 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         keys += ["class_targets"] * (self.class_specific_seg or self.get_rois_from_seg)
         find = functools.partial(self._find, draft.batch, keys)
         samples, old = zip(*map(find, range(len(seg)), seg[:, 0]), strict=True)
-        if not self.class_specific_seg:
+        if not (self.class_specific_seg or self.keep_ids):
             replace_labels(draft, "seg", old, [np.ones_like(labels) for labels in old])
-        elif not self.get_rois_from_seg:
+        elif not (self.get_rois_from_seg or self.keep_ids):
             classes = [as_labels(found["class_targets"], "'class_targets'") for found in samples]
             replace_labels(draft, "seg", old, classes)
         draft.batch |= {key: [found[key] for found in samples] for key in samples[0]}

@@ -17,6 +17,7 @@ from patchmill.transforms.base import (
     step_name,
 )
 from patchmill.transforms.draft import Draft
+from patchmill.transforms.kinds import require
 from patchmill.transforms.record import Record
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
@@ -65,6 +66,7 @@ class OneOf(Transform):
 
     They are equally likely unless there are `weights`. The options must be patchmill's random
     transforms or pipelines of them, unless `per_sample` is off: then one draw serves the batch.
+    With a `choice_key`, the batch holds each sample's option there, and nothing is drawn.
     """
 
     transforms: Annotated[list[Step], Field(min_length=1)]
@@ -72,6 +74,7 @@ class OneOf(Transform):
     p_per_sample: Probability = 1
     per_sample: bool = True
     data_key: str = "data"
+    choice_key: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +99,8 @@ class OneOf(Transform):
 
     def _choose(self, draft: Draft, rng: np.random.Generator) -> Sequence[int]:
         """Each sample's option, or -1. A replay has the same seed, and so chooses alike."""
+        if self.choice_key is not None:
+            return [int(choice) for choice in require(draft.batch, self.choice_key)]
         count = len(draft.shapes(self.data_key)) if self.per_sample else 1
         bounds = np.cumsum(self.weights or np.ones(len(self.transforms)))
         options = np.searchsorted(bounds, rng.random(count) * bounds[-1], "right")

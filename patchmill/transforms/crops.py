@@ -8,7 +8,8 @@ import numpy as np
 
 from patchmill.transforms.base import GeometricTransform
 from patchmill.transforms.geometry.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
-from patchmill.utils.settings import Count, Natural, Plain, Size, per_axis
+from patchmill.utils.seeds import below
+from patchmill.utils.settings import Count, Natural, NonNegative, Plain, Size, per_axis
 from patchmill.utils.types import Array, Shape
 
 Corner = tuple[int, ...]
@@ -102,3 +103,24 @@ class PadTransform(GeometricTransform[Shape]):
         )
         corner = tuple(-before for before in central_corner(parameters, shape))
         return _crop(corner, parameters, shape, Resampling(image, label))
+
+
+@dataclass(repr=False)
+class ShiftTransform(GeometricTransform[Corner]):
+    """Shift by whole voxels: pad each side by a share `room` of it, and crop back at random.
+
+    Images are padded by `mode`, as in `numpy.pad`, and labels and weights with zeros.
+    """
+
+    room: NonNegative | tuple[NonNegative, ...] = 0.1
+    mode: PadMode = "constant"
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Corner:
+        shares = per_axis(self.room, len(shape), "room")
+        extra = [int(side * (1 + share)) - side for side, share in zip(shape, shares, strict=True)]
+        return tuple(below(rng, voxels + 1) - voxels // 2 for voxels in extra)
+
+    def plan(self, parameters: Corner, shape: Shape, spacing: Array | None) -> Plan:
+        return _crop(parameters, shape, shape, Resampling(Sampling(0, BORDER_MODES[self.mode])))

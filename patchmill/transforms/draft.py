@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,7 +53,7 @@ class Draft:
     def shapes(self, key: str) -> list[Shape]:
         """The spatial shape of each sample."""
         if key in self._sources:
-            return [plan.shape for plan in self._plans]
+            return [p.shape for p in _plans_for(key, self._sources, self._plans, self._kinds[key])]
         return [volume.shape for volume in self._volumes(key)]
 
     def channel_count(self, key: str) -> int:
@@ -72,7 +72,6 @@ class Draft:
                 return
         self.resolve()
         sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
-        _check_alignment(sources)
         shapes = [volume.shape for volume in next(iter(sources.values()))]
         self._kinds, self._sources = kinds, dict(sources)
         self._plans = [step or Plan.identity(n) for step, n in zip(steps, shapes, strict=True)]
@@ -88,7 +87,8 @@ class Draft:
                 )
             with self.timing("resampling"):
                 for key, volumes in sources.items():
-                    self.put(key, self._render(volumes, plans, kinds[key]))
+                    own = _plans_for(key, sources, plans, kinds[key])
+                    self.put(key, self._render(volumes, own, kinds[key]))
                 move_objects(self.batch, kinds, plans)
         return self.batch
 
@@ -180,16 +180,26 @@ def check_array(array: Array, key: str) -> Array:
     return array
 
 
-def _check_alignment(sources: dict[str, list[Volume]]) -> None:
-    (first, reference), *others = sources.items()
-    for key, volumes in others:
-        if len(volumes) != len(reference):
-            raise ValueError(f"{key!r} has {len(volumes)} samples, but {first!r} {len(reference)}")
-        for volume, model in zip(volumes, reference, strict=True):
-            if volume.shape != model.shape:
+def _plans_for(
+    key: str, sources: Mapping[str, Sequence[Volume]], plans: Sequence[Plan], kind: str
+) -> Sequence[Plan]:
+    """A continuous target or a weight may be finer than the first key by whole factors."""
+    first, volumes = next(iter(sources)), sources[key]
+    if key == first:
+        return plans
+    if len(volumes) != len(plans):
+        raise ValueError(f"{key!r} has {len(volumes)} samples, but {first!r} has {len(plans)}")
+    own = list(plans)
+    for sample, (volume, model) in enumerate(zip(volumes, sources[first], strict=True)):
+        if volume.shape != model.shape:
+            steps = [divmod(a, b) for a, b in zip(volume.shape, model.shape, strict=False)]
+            is_finer = len(volume.shape) == len(model.shape) and not any(rest for _, rest in steps)
+            if kind not in ("continuous", "weight") or not is_finer:
                 raise ValueError(
                     f"{key!r} has spatial shape {volume.shape}, but {first!r} has {model.shape}"
                 )
+            own[sample] = plans[sample].at_resolution([factor for factor, _ in steps])
+    return own
 
 
 def _output_dtype(dtype: np.dtype, kind: str, settings: set[Resampling]) -> np.dtype:

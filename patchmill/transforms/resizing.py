@@ -4,16 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
 from patchmill.transforms.base import GeometricTransform, Transform
 from patchmill.transforms.draft import Draft
 from patchmill.transforms.geometry.plan import Order, Plan, Resampling, Sampling, Tiebreak
 from patchmill.utils.seeds import Seed
-from patchmill.utils.settings import Count, Plain, Size, per_axis
+from patchmill.utils.settings import Count, Plain, Share, Size, per_axis
 from patchmill.utils.types import Array, Shape
-
-_Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(repr=False)
@@ -49,7 +46,7 @@ class ResizeTransform(GeometricTransform[Shape]):
 class DownsampleSegForDSTransform(Transform):
     """For deep supervision, add a list with `seg` at each of several scales, one or per axis."""
 
-    ds_scales: Annotated[tuple[_Fraction | Annotated[tuple[_Fraction, ...], Plain], ...], Plain] = (
+    ds_scales: Annotated[tuple[Share | Annotated[tuple[Share, ...], Plain], ...], Plain] = (
         1,
         0.5,
         0.25,

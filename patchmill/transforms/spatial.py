@@ -20,9 +20,9 @@ from patchmill.transforms.geometry.plan import (
 )
 from patchmill.utils.seeds import around_one, new_seed, uniform
 from patchmill.utils.settings import (
-    Axes,
     NonNegativeRange,
     Plain,
+    Plane,
     PositiveRange,
     Probability,
     Range,
@@ -110,12 +110,10 @@ class SpatialTransform(GeometricTransform[Warp]):
     p_independent_scale_per_axis: Probability = 1
     _: KW_ONLY
     seg_tiebreak: Tiebreak = "nearest"
-    plane: Axes | None = None
+    plane: Plane | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.plane is not None and len(self.plane) != 2:
-            raise ValueError(f"SpatialTransform: plane={self.plane} must name two axes")
         if self.random_crop and self.patch_center_dist_from_border is None:
             raise ValueError("SpatialTransform: random_crop needs patch_center_dist_from_border")
 

@@ -57,6 +57,7 @@ def resizing(
     return Stencil.of(np.minimum(folded, 2 * size - 1 - folded), weights / weights.sum(axis=0))
 
 
+@functools.lru_cache(256)
 def grouping(size: int, factor: int, average: bool) -> Stencil | None:
     """The mean, or the first, of each whole group of `factor`."""
     if factor == 1:

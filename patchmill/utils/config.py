@@ -1,6 +1,7 @@
 """The base of every data set's settings."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,3 +36,9 @@ class Settings(BaseModel):
         return type(self)(
             **({name: getattr(self, name) for name in self.model_fields_set} | changes)
         )
+
+
+def refuse_any(faults: Mapping[str, object]) -> None:
+    """Raise one error with every message whose condition holds."""
+    if found := [message for message, holds in faults.items() if holds]:
+        raise ValueError("; ".join(found))

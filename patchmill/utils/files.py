@@ -56,3 +56,11 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
     """Whether a name is among some names or shell patterns, or is the one that was given."""
     listed = [patterns] if isinstance(patterns, str) else patterns
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in listed)
+
+
+def new_folder(folder: Path) -> Path:
+    """Make a folder whose contents must not mix with earlier ones."""
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty: choose a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchmill.utils.types import Array
+
 
 class Seed(NamedTuple):
     """A place in the tree of streams below one user-given number.
@@ -80,3 +82,19 @@ def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
     if low < 1 <= high:
         bounds = (low, 1) if rng.random() < 0.5 else (1, high)
     return uniform(rng, bounds)
+
+
+def log_uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
+    """One draw whose logarithm is uniform. Equal bounds give that value, even zero."""
+    low, high = bounds
+    return low if low == high else float(low * (high / low) ** rng.random())
+
+
+def between(rng: np.random.Generator, bounds: tuple[int, int]) -> int:
+    """A whole number from a range that includes both ends."""
+    return bounds[0] + below(rng, bounds[1] - bounds[0] + 1)
+
+
+def by_weight(rng: np.random.Generator, running_totals: Array) -> int:
+    """An index, in proportion to the weights whose cumulative sum is given."""
+    return int(running_totals.searchsorted(rng.random() * running_totals[-1], "right"))

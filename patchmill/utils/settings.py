@@ -38,11 +38,15 @@ NonNegative = Annotated[FiniteFloat, Field(ge=0)]
 Range = Annotated[tuple[FiniteFloat, FiniteFloat], Ordered, Plain]
 PositiveRange = Annotated[tuple[Positive, Positive], Ordered, Plain]
 NonNegativeRange = Annotated[tuple[NonNegative, NonNegative], Ordered, Plain]
+CountRange = Annotated[tuple[Count, Count], Ordered, Plain]
+Share = Annotated[float, Field(gt=0, le=1)]
+ShareRange = Annotated[tuple[Share, Share], Ordered, Plain]
 Size = Annotated[
     tuple[Count, ...], Field(min_length=2, max_length=3), AfterValidator(_check_voxels), Plain
 ]
 Axis = Annotated[int, Field(ge=0, le=2)]
 Axes = Annotated[tuple[Axis, ...], AfterValidator(_check_distinct), Plain]
+Plane = Annotated[Axes, Field(min_length=2, max_length=2)]
 
 
 def explain(error: ValidationError, values: Mapping[str, Any], name: str = "") -> str:

@@ -4,6 +4,7 @@ import locale
 
 import numpy as np
 import SimpleITK as sitk
+from PIL import Image
 
 
 def write_image(path, array, spacing=(1.0, 1.0, 2.0), origin=(5.0, -7.0, 11.0), direction=None):
@@ -49,3 +50,9 @@ def write_dicom(folder, volume, depths=None, series="1.2.3", patient="P1", modal
         writer.Execute(image)
     # ITK's DICOM writer leaves the process in the C locale.
     locale.setlocale(locale.LC_ALL, language)
+
+
+def write_picture(path, values, **options):
+    """Save (y, x) or (y, x, c) with Pillow."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (values if isinstance(values, Image.Image) else Image.fromarray(values)).save(path, **options)

@@ -9,7 +9,7 @@ import pytest
 from batchgenerators.dataloading import multi_threaded_augmenter as reference
 from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 
-from patchmill.datasets import detection, toy
+from patchmill.datasets import toy
 from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
 from patchmill.loaders.workers import transport
 from patchmill.transforms import Compose, MirrorTransform
@@ -23,7 +23,7 @@ def take(stream, count):
 
 def toy_stream(store, workers, seed=None, extra=(), start_method=None, **settings):
     cf = toy.Config(data_dir=store, **({"patch_size": (48, 40, 8)} | settings))
-    transform = Compose([detection.pipeline(cf, augment=True), *extra])
+    transform = Compose([cf.pipeline(augment=True), *extra])
     generator = toy.BatchGenerator(cf, toy.Dataset(cf))
     return MultiThreadedAugmenter(
         generator, transform, workers, seed=seed, start_method=start_method
@@ -176,9 +176,7 @@ def test_a_plain_iterable_is_not_repeated_by_each_worker(make):
 def test_our_parts_run_in_batchgenerators_augmenter(toy_store):
     cf = toy.Config(data_dir=toy_store, patch_size=(16, 16), batch_size=2)
     generator = toy.BatchGenerator(cf, toy.Dataset(cf))
-    stream = reference.MultiThreadedAugmenter(
-        generator, detection.pipeline(cf, True), 2, seeds=[1, 2]
-    )
+    stream = reference.MultiThreadedAugmenter(generator, cf.pipeline(True), 2, seeds=[1, 2])
     batches = [next(stream) for _ in range(4)]
     stream._finish()
     assert len({tuple(batch["pid"]) for batch in batches}) == 4

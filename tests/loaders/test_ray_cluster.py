@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from patchmill.datasets import detection, toy
+from patchmill.datasets import toy
 from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
 from tests.ray_cluster import local_cluster
 from tests.support import ROOT, Numbered, assert_same, fingerprint
@@ -24,7 +24,7 @@ def cluster():
 
 def test_batches_equal_local_ones_and_resume(cluster, toy_store):
     cf = toy.Config(data_dir=toy_store, patch_size=(48, 48, 8))
-    parts = toy.BatchGenerator(cf, toy.Dataset(cf)), detection.pipeline(cf, augment=True)
+    parts = toy.BatchGenerator(cf, toy.Dataset(cf)), cf.pipeline(augment=True)
     local = SingleThreadedAugmenter(*parts)
     with MultiThreadedAugmenter(*parts, 2, cluster=cluster[0].address) as remote:
         for _ in range(5):

@@ -10,6 +10,61 @@ SHAPE = (44, 36, 28)
 def _examples(dim):
     size = (32, 30, 24)[:dim]
     yield t.MirrorTransform()
+    yield t.AffineTransform((0.8, 1.2), (-40, 40), (-10, 10), (0, 0.1), True, "constant")
+    yield from (t.ShiftTransform(0.2), t.ThinPlateSplineTransform(mode="constant"))
+    yield from (
+        t.CutMixTransform(instances=True),
+        t.MixupTransform(per_sample_keys=["class_targets"]),
+        t.MisalignmentTransform(5),
+    )
+    yield from (
+        t.EraseTransform(fill="noise"),
+        t.CutBlurTransform(inside=False),
+        t.CutNoiseTransform(),
+    )
+    yield from (t.MissingSectionsTransform((1, 3)), t.GridMaskTransform(), t.GradationTransform())
+    yield from (t.GrayscaleTransform(), t.ChannelShuffleTransform(), t.PixelDropoutTransform())
+    yield from (
+        t.ClippedNoiseTransform(),
+        t.PoissonNoiseTransform(by_extremes=True),
+        t.SaltAndPepperTransform(),
+    )
+    yield from (t.MedianBlurTransform(), t.MotionBlurTransform(), t.Noise2VoidTransform(2))
+    yield t.ToneTransform((-0.1, 0.1), (-0.1, 0.1), (0.5, 2), per_slice=True, by_extremes=True)
+    yield from (
+        t.LossWeightTransform(2),
+        t.IgnoreTinyMasksTransform(0.5),
+        t.BinaryTargetsTransform(pack=True),
+    )
+    yield t.ReduceFrameRateTransform(input_key="data", output_key="slow")
+    yield from (
+        t.CameraShakeTransform(4),
+        t.ChromaticAberrationTransform(1.02),
+        t.ExposureTransform((-1, 1)),
+    )
+    yield from (
+        t.MosaicTransform(),
+        t.SensorNoiseTransform(),
+        t.QuantiseTransform(),
+        t.RepairPixelsTransform(),
+    )
+    yield from (
+        t.DemosaicTransform(refinements=1),
+        t.WhiteBalanceTransform(4000),
+        t.ToneMapTransform(amount=2),
+    )
+    yield from (
+        t.AutoLevelTransform(),
+        t.ToneZonesTransform([0.1, 0.2, 0]),
+        t.UnsharpMaskTransform(threshold=0),
+    )
+    yield from (
+        t.MedianDenoiseTransform(),
+        t.BilateralDenoiseTransform(color_sigma_ratio=2),
+        t.WaveletDenoiseTransform(),
+    )
+    yield from (t.SaturationTransform(2), t.JpegTransform())
+    yield from [t.BurstTargetsTransform()] * (dim == 3)
     yield t.CenterCropTransform(size)
     yield t.RandomCropTransform(size)
     yield t.PadTransform((50, 41, 20)[:dim], "reflect")
@@ -47,4 +102,13 @@ def example_batch(transform, dim):
     seg = np.zeros((3, 1, *shape), np.uint8)
     seg[:, :, *np.s_[15:27, 16:24, 9:17][:dim]] = 1
     data = np.random.default_rng(0).random((3, 3, *shape), np.float32) / 2 + seg / np.float32(2)
-    return {"data": data, "seg": seg, "class_targets": [np.array([2])] * 3}
+    if isinstance(transform, t.BurstTargetsTransform):
+        return {
+            "data": data,
+            "target": data[:, :, 0],
+            "exposure": np.ones(3),
+            "noise_levels": np.ones((3, 2)),
+        }
+    data = data[:, :1] if isinstance(transform, t.DemosaicTransform) else data
+    batch = {"data": data, "seg": seg, "class_targets": [np.array([2])] * 3}
+    return batch | {"weight": np.ones(seg.shape, np.float32), "kinds": {"weight": "weight"}}

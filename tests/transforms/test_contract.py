@@ -64,6 +64,13 @@ def test_a_marked_voxel_its_mask_and_its_box_agree(transform, dim):
     mark = [np.array([ndimage.center_of_mass(mask)]) for mask in batch["seg"][:, 0]]
     batch |= {"marker": batch["seg"].astype("f4"), "mark": mark}
     batch["kinds"] = {"marker": "continuous", "mark": "points"}
+    if isinstance(transform, t.CutMixTransform | t.MixupTransform | t.MisalignmentTransform):
+        # These move parts of samples, so they must refuse points and keep the arrays together.
+        with pytest.raises(ValueError, match="'mark' cannot follow"):
+            transform.run(batch, 0)
+        result = transform.run(batch | {"mark": None}, 0)
+        assert np.mean((result["marker"] > 0.5) != (result["seg"] > 0.5)) < 0.01
+        return
     pipeline = t.Compose([transform, t.ConvertSegToBoundingBoxCoordinates(dim, [])])
     checked = 0
     for seed in range(5):

@@ -9,16 +9,9 @@ from patchmill.datasets.medical.dicom import dicom_files
 from patchmill.datasets.medical.reading import EXTENSIONS, stem
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import read_json, visible_files
+from patchmill.utils.names import common_part, is_mask_name, without_image_suffix
 
-_IMAGE_WORDS, _MASK_WORDS = "image|img|volume|scan", "labels?|masks?|segmentation|seg|gt|roi"
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
-
-
-def _role(words: str) -> re.Pattern[str]:
-    return re.compile(rf"^({words})([-_ ]|(?=\d))|[-_ .]({words})$", re.IGNORECASE)
-
-
-_MASK_ROLE, _ANY_ROLE = _role(_MASK_WORDS), _role(f"{_IMAGE_WORDS}|{_MASK_WORDS}")
 
 
 class Case(NamedTuple):
@@ -59,7 +52,7 @@ def find_cases(images: Path, labels: Path | None) -> Layout:
     scans = _by_name(images, problems, with_dicom=True)
     masks = _by_name(labels, problems) if labels else {}
     if is_shared:
-        masks = {name: path for name, path in masks.items() if _MASK_ROLE.search(name)}
+        masks = {name: path for name, path in masks.items() if is_mask_name(name)}
         scans = {name: path for name, path in scans.items() if name not in masks}
     if not scans:
         raise InputError(
@@ -68,19 +61,15 @@ def find_cases(images: Path, labels: Path | None) -> Layout:
 
     by_key = defaultdict(list)
     for name in masks:
-        by_key[_key(name)].append(name)
+        by_key[common_part(name)].append(name)
     declares_channels = "channel_names" in description or "modalities" in description
     cases = []
     for name, channels in _group_channels(scans, set(by_key), declares_channels, problems).items():
-        matches = [name] if name in masks else by_key.get(_key(name), [])
+        matches = [name] if name in masks else by_key.get(common_part(name), [])
         if len(matches) > 1:
             problems[name] = f"{some(matches)} all look like its mask: keep one"
         mask = masks[matches[0]] if matches else None
-        pid = (
-            name
-            if name in masks or not matches
-            else re.sub(rf"(?i)[-_ .]({_IMAGE_WORDS})$", "", name)
-        )
+        pid = name if name in masks or not matches else without_image_suffix(name)
         sidecar = mask and mask.with_name(f"{matches[0]}.json")
         has_instances = sidecar and sidecar.exists() and "instances" in read_json(sidecar)
         cases.append(Case(pid, channels, mask, sidecar if has_instances else None))
@@ -89,15 +78,10 @@ def find_cases(images: Path, labels: Path | None) -> Layout:
     for case in cases:
         owners[case.mask].append(case.pid)
     for name, path in masks.items():
-        if len(owners[path]) != 1 and _key(name) not in map(_key, problems):
+        if len(owners[path]) != 1 and common_part(name) not in map(common_part, problems):
             fault = f"fits {some(owners[path])}" if owners[path] else f"has no image in {images}"
             problems[name] = f"the mask {path} {fault}: rename or remove it"
     return Layout(cases, _class_names(description, any(c.instances for c in cases)), problems)
-
-
-def _key(name: str) -> str:
-    """What an image's and its mask's names have in common."""
-    return _ANY_ROLE.sub("", name).casefold()
 
 
 def _by_name(folder: Path, problems: dict[str, str], with_dicom: bool = False) -> dict[str, Path]:
@@ -122,7 +106,9 @@ def _group_channels(
 ) -> dict[str, list[Path]]:
     """`a_0000` and `a_0001` are channels if the task says so or `a` has a mask; else two scans."""
     parts = [match for name in scans if (match := _CHANNEL.fullmatch(name))]
-    if len(parts) < len(scans) or not (declared or any(_key(p[1]) in mask_keys for p in parts)):
+    if len(parts) < len(scans) or not (
+        declared or any(common_part(p[1]) in mask_keys for p in parts)
+    ):
         return {name: [path] for name, path in scans.items()}
     groups = defaultdict(list)
     for part in parts:

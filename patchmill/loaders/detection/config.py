@@ -7,9 +7,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, FiniteFloat, model_validator
 
 from patchmill.loaders.config import LoaderConfig
-from patchmill.transforms import MirrorTransform, SpatialTransform, Transform
+from patchmill.transforms import (
+    CenterCropTransform,
+    Compose,
+    ConvertSegToBoundingBoxCoordinates,
+    MirrorTransform,
+    SpatialTransform,
+    Transform,
+)
+from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
 from patchmill.utils.store.layout import DEFAULT_TRUTH
+from patchmill.utils.types import Batch
 
 _MIRROR_SETTINGS = ("mirror", "mirror_axes")
 
@@ -20,6 +29,10 @@ def _eighth_of_patch(values: dict[str, Any]) -> tuple[int, ...]:
 
 def _class_else_bin(values: dict[str, Any]) -> str:
     return "class_targets" if "class" in values["prediction_tasks"] else "rg_bin_targets"
+
+
+def _drop_boxes(**batch: Any) -> Batch:
+    return {key: value for key, value in batch.items() if key not in ("bb_target", "roi_bins")}
 
 
 class DetectionConfig(LoaderConfig):
@@ -111,6 +124,16 @@ class DetectionConfig(LoaderConfig):
         steps: list[Transform] = [mirror] if settings.pop("mirror", True) else []
         return [*steps, SpatialTransform(self.patch_size, **settings)]
 
+    def pipeline(self, augment: bool) -> Compose:
+        """The augmentation or a plain crop, and then boxes."""
+        geometry = self.augmentation() if augment else [CenterCropTransform(self.patch_size)]
+        to_boxes = ConvertSegToBoundingBoxCoordinates(
+            self.dim, self.roi_items, class_specific_seg=self.class_specific_seg
+        )
+        return Compose(
+            [*geometry, to_boxes, *[_drop_boxes] * (not self.create_bounding_box_targets)]
+        )
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         for name in ("patch_size", "pre_crop_size", "crop_margin"):
@@ -148,7 +171,6 @@ class DetectionConfig(LoaderConfig):
             ),
             "merge_2D_to_3D_preds needs dim=2": self.merge_2D_to_3D_preds and self.dim == 3,
         }
-        if found := [message for message, holds in contradictions.items() if holds]:
-            raise ValueError("; ".join(found))
+        refuse_any(contradictions)
         self.augmentation()
         return self

@@ -11,6 +11,7 @@ from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.dataset import DetectionDataset
 from patchmill.loaders.detection.patches import Patch, add_patches
 from patchmill.loaders.detection.sampling import Balancer, Choice
+from patchmill.loaders.order import positions_of
 from patchmill.transforms.boxes import count_objects
 from patchmill.transforms.draft import Draft
 from patchmill.transforms.geometry.anchor import Anchor
@@ -214,5 +215,4 @@ class ValidationBatchGenerator(BatchGenerator):
         """A small validation set often lacks a class, and nothing is learnt from it."""
 
     def _scans_for(self, ticket: Ticket) -> list[int | None]:
-        first = ticket.number * self.batch_size
-        return list(range(first, min(first + self.batch_size, len(self.dataset))))
+        return list(positions_of(ticket, self.batch_size, len(self.dataset)))

@@ -1,5 +1,6 @@
 """Smooth displacement fields, kept as a coarse grid until a kernel needs them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.transforms.kernels.fields import DenseField, densify, evaluate, smooth_noise
+from patchmill.transforms.kernels.spline import MARGIN
 from patchmill.utils.types import Array, Shape
+
+_THIN_PLATE_CELLS = 24
 
 
 class Field(NamedTuple):
@@ -43,6 +47,19 @@ class Field(NamedTuple):
             basis[axis, component] = alpha / math.sqrt(3)
         return cls(controls, basis, tuple([1.5 + size / 2 for size in step]), step, largest)
 
+    @classmethod
+    def thin_plate(cls, offsets: Array, shape: Shape, plane: Sequence[int]) -> "Field":
+        """The thin-plate spline that moves an even grid on a plane by `offsets` (2, m, n)."""
+        controls = (offsets.reshape(2, -1) @ _thin_plate_controls(*offsets.shape[1:])).astype("f4")
+        sides = [_THIN_PLATE_CELLS + 3 if axis in plane else 1 for axis in range(3)]
+        step = tuple(
+            [_THIN_PLATE_CELLS / max(shape[a] - 1, 1) if a in plane else 0.0 for a in range(3)]
+        )
+        basis = np.eye(len(shape))[:, sorted(plane)]
+        return cls(
+            controls.reshape(2, *sides), basis, (1.0, 1.0, 1.0), step, float(np.abs(controls).max())
+        )
+
     def mapped(self, linear: Array) -> "Field":
         """The same field with a matrix applied to its vectors."""
         return Field(self.controls, linear @ self.basis, self.origin, self.step, self.largest)
@@ -72,3 +89,22 @@ class Field(NamedTuple):
         """Lay the field out for a kernel that has its own order of source and output axes."""
         controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
         return densify(controls, self.basis, self.origin, self.step, components, axes, shape)
+
+
+@functools.cache
+def _thin_plate_controls(rows: int, columns: int) -> Array:
+    """What a unit offset of each grid point adds to the controls: the spline is linear in them."""
+    from scipy.interpolate import RBFInterpolator
+    from scipy.ndimage import spline_filter1d
+
+    def lattice(*axes: Array) -> Array:
+        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+
+    spline = RBFInterpolator(
+        lattice(np.linspace(0, 1, rows), np.linspace(0, 1, columns)), np.eye(rows * columns)
+    )
+    # Samples reach well beyond the plane, so that the prefilter's borders do not matter.
+    stops = np.arange(-MARGIN - 1, _THIN_PLATE_CELLS + MARGIN + 2) / _THIN_PLATE_CELLS
+    samples = spline(lattice(stops, stops)).T.reshape(-1, len(stops), len(stops))
+    controls = spline_filter1d(spline_filter1d(samples, axis=1), axis=2)
+    return np.array(controls[:, MARGIN:-MARGIN, MARGIN:-MARGIN]).reshape(len(samples), -1)

@@ -116,6 +116,18 @@ class Plan:
         centre = [(side - 1) / 2 for side in shape]
         return cls.about(centre, np.diag(np.divide(shape, size)), size, resampling)
 
+    def at_resolution(self, factors: Sequence[int]) -> "Plan":
+        """The same plan for an input with `factors` times as many voxels along each axis."""
+        # Exchanged axes take their factors along.
+        own = np.abs(self.matrix[:-1, :-1]).T @ factors if self.exact else np.array(factors)
+        to_fine, to_coarse = _refinement(np.array(factors)), np.linalg.inv(_refinement(own))
+        matrix = to_fine @ self.matrix @ to_coarse
+        field = self.field and self.field.mapped(to_fine[:-1, :-1]).seen_through(to_coarse)
+        shape = tuple((own * self.shape).astype(int).tolist())
+        return Plan(
+            np.rint(matrix) if self.exact else matrix, shape, self.exact, self.resampling, field
+        )
+
     def inverse(self, shape: Shape) -> "Plan":
         """The plan from the output back to an input of `shape`, with zeros for what is lost."""
         if self.field is not None:
@@ -185,3 +197,10 @@ class Plan:
                     high += slope * (size - 1)
             bounds.append((low, high))
         return bounds
+
+
+def _refinement(factors: Array) -> Array:
+    """From positions on a grid to those on one that divides each voxel."""
+    matrix = np.diag([*factors, 1.0])
+    matrix[:-1, -1] = (factors - 1) / 2
+    return matrix

@@ -76,7 +76,7 @@ def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtyp
             array = staged
 
     region, edges = (*region, slice(0, 1)), [*edges, (0, 1)]
-    borders = [_border(*edges[axis], region[axis].start, sampling.mode) for axis in axes]
+    borders = [_border(*edges[axis], region[axis].start, sampling) for axis in axes]
     corner = tuple([region[axis].start for axis in axes])
     return Window(array, axes, corner, np.array(borders, np.float32), coding)
 
@@ -90,7 +90,7 @@ def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
     if order == 3:
         overhang = spline.MARGIN if mode in ("nearest", "grid-constant") else int(mode in _FOLDS)
     else:
-        overhang = int(mode in ("grid-constant", "grid-wrap"))
+        overhang = int(mode == "grid-wrap" or (mode == "grid-constant" and order == 1))
     first = min(max(math.floor(low), -overhang), size - 1 + overhang)
     last = min(max(math.ceil(high), -overhang), size - 1 + overhang)
     if order == 1 and first == last:
@@ -107,9 +107,12 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
     return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
 
 
-def _border(first: int, stop: int, corner: int, mode: str) -> tuple[float, ...]:
+def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[float, ...]:
     """A row of the kernels' `borders` for an image from `first` to `stop`."""
     low, high = first - corner, stop - 1 - corner
+    mode = sampling.mode
+    if mode == "grid-constant" and sampling.order == 0:
+        return NO_FOLD, 0, 0, low - 0.5, high + 0.5 - 2e-7 * (high + 4)
     if mode == "constant":
         # float32's rounding must not push the outermost voxels of a half turn outside.
         tolerance = 2e-7 * (high + 4)

@@ -8,6 +8,7 @@ import numpy as np
 
 from patchmill.transforms.base import Parameters, RandomTransform
 from patchmill.transforms.draft import Draft
+from patchmill.transforms.kernels.pointwise import UNBOUNDED, rescale, statistics
 from patchmill.transforms.kinds import kinds_of, require
 from patchmill.utils.types import Array, Shape
 
@@ -56,6 +57,41 @@ class IntensityTransform(RandomTransform[Parameters]):
         return [
             key for key, kind in kinds_of(draft.batch, self.data_key).items() if kind == "image"
         ]
+
+
+class UnitRangeTransform(IntensityTransform[Parameters]):
+    """For a formula that assumes values from 0 to 1.
+
+    With `by_extremes`, each sample's minimum and maximum stand for those two.
+    """
+
+    by_extremes: bool
+
+    def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
+        low, high = statistics(source.ravel())[:2] if self.by_extremes else (0.0, 1.0)
+        span = (high - low) or 1.0
+        if self.by_extremes or out is not source:
+            rescale(source.ravel(), out.ravel(), 1 / span, -low / span, *UNBOUNDED)
+        self.change_unit_range(out, parameters, first_channel)
+        if self.by_extremes:
+            rescale(out.ravel(), out.ravel(), span, low, *UNBOUNDED)
+
+    @abstractmethod
+    def change_unit_range(self, values: Array, parameters: Parameters, first_channel: int) -> None:
+        """Change a sample in place."""
+
+
+class InPlaceTransform(IntensityTransform[Parameters]):
+    """For a change that touches part of a sample, or has no use for a separate source."""
+
+    def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
+        if out is not source:
+            out[...] = source
+        self.change_in_place(out, parameters)
+
+    @abstractmethod
+    def change_in_place(self, values: Array, parameters: Parameters) -> None:
+        """Change a sample."""
 
 
 class ChannelTransform(IntensityTransform[tuple[Value | None, ...]]):

@@ -1,7 +1,8 @@
 """Loss of sharpness."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -9,15 +10,18 @@ from pydantic import Field
 from patchmill.transforms import stencils
 from patchmill.transforms.geometry.plan import Order, Plan, Resampling, Sampling
 from patchmill.transforms.geometry.render import render
-from patchmill.transforms.intensity.base import ChannelTransform
+from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
+from patchmill.transforms.kernels import planar
 from patchmill.transforms.kernels.pointwise import rescale, statistics
 from patchmill.transforms.kernels.separable import apply_stencils
-from patchmill.utils.seeds import uniform
+from patchmill.utils.seeds import between, uniform
 from patchmill.utils.settings import Axes, Natural, Ordered, Plain, Probability, per_axis
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _Sigma = Annotated[float, Field(ge=0, le=1000)]
+_Side = Annotated[int, Field(ge=1, le=31)]
+_Length = Annotated[int, Field(ge=1, le=1001)]
 _Zoom = Annotated[float, Field(gt=0, le=4)]
 _ZoomRange = Annotated[tuple[_Zoom, _Zoom], Ordered, Plain]
 
@@ -101,6 +105,54 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
         small = np.empty(value, np.float32)
         _resize(source, small, self.order_downsample)
         _resize(small, out, self.order_upsample)
+
+
+@dataclass(repr=False)
+class MedianBlurTransform(IntensityTransform[int]):
+    """The median over a square of odd side from `kernel`, in the plane of the last two axes."""
+
+    kernel: Annotated[tuple[_Side, _Side], Ordered] = (3, 7)
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
+        low, high = self.kernel
+        return 2 * between(rng, (low // 2, max(low, high - 1) // 2)) + 1
+
+    def change(self, source: Array, out: Array, parameters: int, first_channel: int) -> None:
+        out[...] = planar.median(source, np.ones((parameters, parameters)))
+
+
+class Streak(NamedTuple):
+    """A line's length and angle, and the weight at its start, which slopes to 1 minus that."""
+
+    length: int
+    angle: float
+    slope: float
+
+
+@dataclass(repr=False)
+class MotionBlurTransform(IntensityTransform[Streak]):
+    """Blur along a centred line of any angle, in the plane of the last two axes.
+
+    Its length comes from `kernel`, raised to an odd number.
+    """
+
+    kernel: Annotated[tuple[_Length, _Length], Ordered] = (8, 12)
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Streak:
+        return Streak(between(rng, self.kernel) | 1, uniform(rng, (0, 2 * math.pi)), rng.random())
+
+    def change(self, source: Array, out: Array, parameters: Streak, first_channel: int) -> None:
+        length, angle, slope = parameters
+        steps, line = np.arange(length) - length // 2, np.zeros((length, length))
+        pixels = (
+            np.rint(np.outer([math.sin(angle), math.cos(angle)], steps)).astype(int) + length // 2
+        )
+        np.add.at(line, tuple(pixels), np.linspace(slope, 1 - slope, length) if length > 1 else 1)
+        out[...] = planar.correlate(source, line / line.sum())
 
 
 def _resize(source: Array, out: Array, order: Order) -> None:

@@ -1,14 +1,21 @@
-"""Additive noise."""
+"""Noise."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import FiniteFloat
 
-from patchmill.transforms.intensity.base import ChannelTransform
+from patchmill.transforms.intensity.base import (
+    ChannelTransform,
+    InPlaceTransform,
+    UnitRangeTransform,
+)
 from patchmill.transforms.kernels.noise import add_noise, add_rician_noise
+from patchmill.transforms.kernels.pointwise import rescale, statistics
 from patchmill.utils.seeds import new_seed, uniform
-from patchmill.utils.settings import NonNegativeRange, Probability
+from patchmill.utils.settings import NonNegative, NonNegativeRange, Ordered, Probability
 from patchmill.utils.types import Array, Shape
 
 
@@ -56,3 +63,101 @@ class RicianNoiseTransform(ChannelTransform[Noise]):
 
     def change_channel(self, source: Array, out: Array, value: Noise, channel: int) -> None:
         add_rician_noise(source.ravel(), out.ravel(), value.sigma, value.seed + channel)
+
+
+@dataclass(repr=False)
+class ClippedNoiseTransform(UnitRangeTransform[Noise]):
+    """Add Gaussian noise of a fixed mean and variance, and clip to [0, 1].
+
+    `like_image` uses the image's own mean instead, and its variance times 0.9 to 1.1.
+    """
+
+    mean: FiniteFloat = 0
+    variance: NonNegative = 0.05
+    like_image: bool = False
+    by_extremes: bool = False
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Noise:
+        variance = uniform(rng, (0.9, 1.1)) if self.like_image else self.variance
+        return Noise(variance**0.5, new_seed(rng))
+
+    def change_unit_range(self, values: Array, parameters: Noise, first_channel: int) -> None:
+        flat = values.ravel()
+        mean, unit = statistics(flat)[2:] if self.like_image else (self.mean, 1.0)
+        add_noise(
+            flat,
+            flat,
+            float(mean),
+            (unit * parameters.sigma) ** 2,
+            0.0,
+            parameters.seed + first_channel,
+        )
+        rescale(flat, flat, 1.0, 0.0, 0.0, 1.0)
+
+
+@dataclass(repr=False)
+class PoissonNoiseTransform(UnitRangeTransform[int]):
+    """Count photons: `Poisson(x · L) / L`, clipped to [0, 1].
+
+    L is the number of distinct values, rounded up to a power of two.
+    """
+
+    by_extremes: bool = False
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
+        return new_seed(rng)
+
+    def change_unit_range(self, values: Array, parameters: int, first_channel: int) -> None:
+        levels = 2 ** (len(np.unique(values)) - 1).bit_length()
+        photons = np.random.default_rng(parameters + first_channel).poisson(values.clip(0) * levels)
+        np.minimum(photons / levels, 1, out=values)
+
+
+@dataclass(repr=False)
+class SaltAndPepperTransform(UnitRangeTransform[int]):
+    """Set each value, with probability `amount`, to 1 (a share `proportion` of them) or to 0."""
+
+    amount: Probability = 0.05
+    proportion: Probability = 0.5
+    by_extremes: bool = False
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
+        return new_seed(rng)
+
+    def change_unit_range(self, values: Array, parameters: int, first_channel: int) -> None:
+        rng = np.random.default_rng(parameters + first_channel)
+        hits = _scatter(rng, values.size, self.amount)
+        values.reshape(-1)[hits] = rng.random(len(hits)) < self.proportion
+
+
+@dataclass(repr=False)
+class PixelDropoutTransform(InPlaceTransform[tuple[float, int]]):
+    """Zero a share of the pixels, drawn from `rate`, in all channels together."""
+
+    rate: Annotated[tuple[Probability, Probability], Ordered] = (0, 0.2)
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[float, int]:
+        return uniform(rng, self.rate), new_seed(rng)
+
+    def change_in_place(self, values: Array, parameters: tuple[float, int]) -> None:
+        hits = _scatter(np.random.default_rng(parameters[1]), values[0].size, parameters[0])
+        for channel in values:
+            channel.reshape(-1)[hits] = 0
+
+
+def _scatter(rng: np.random.Generator, size: int, chance: float) -> Array:
+    """Each index under `size` with that chance. Drawing the gaps costs only as much as the hits."""
+    if chance in (0, 1):
+        return np.arange(size * int(chance))
+    enough = int(size * chance + 8 * (size * chance) ** 0.5 + 32)
+    gaps = np.minimum(rng.standard_exponential(enough) / -math.log1p(-chance), size).astype(int) + 1
+    hits: Array = gaps.cumsum() - 1
+    return hits[: hits.searchsorted(size)]

@@ -7,10 +7,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from patchmill.transforms.intensity.base import ChannelTransform
+from patchmill.transforms.intensity.base import ChannelTransform, InPlaceTransform
 from patchmill.transforms.kernels.pointwise import multiply_by_power_of_two
 from patchmill.transforms.kernels.separable import Stencil, apply_stencils
-from patchmill.utils.settings import Probability, Range
+from patchmill.utils.seeds import uniform
+from patchmill.utils.settings import Natural, NonNegative, Probability, Range
 from patchmill.utils.types import Array, Shape
 
 
@@ -47,3 +48,28 @@ class BiasFieldTransform(ChannelTransform[tuple[float, ...]]):
         multiply_by_power_of_two(
             source.ravel(), apply_stencils(coefficients, powers).ravel(), out.ravel()
         )
+
+
+@dataclass(repr=False)
+class GradationTransform(InPlaceTransform[tuple[float, ...]]):
+    """Multiply by a linear ramp from left to right, and by one from top to bottom.
+
+    The gains at the four ends lie within 1 ± `strength`. `channels` are all by default.
+    """
+
+    strength: NonNegative = 0.1
+    channels: tuple[Natural, ...] | None = None
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[float, ...]:
+        return tuple([uniform(rng, (1 - self.strength, 1 + self.strength)) for _ in range(4)])
+
+    def change_in_place(self, values: Array, parameters: tuple[float, ...]) -> None:
+        (left, right, top, bottom), (height, width) = parameters, values.shape[-2:]
+        gains = np.outer(
+            np.linspace(top, bottom, height, dtype="f4"),
+            np.linspace(left, right, width, dtype="f4"),
+        )
+        for channel in range(len(values)) if self.channels is None else self.channels:
+            values[channel] *= gains

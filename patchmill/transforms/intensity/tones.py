@@ -1,6 +1,5 @@
-"""Brightness, contrast and gamma. The arguments are those of batchgenerators' classes."""
+"""Brightness, contrast and gamma."""
 
-import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
@@ -8,10 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
-from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
-from patchmill.transforms.kernels.pointwise import apply_gamma, rescale, statistics
-from patchmill.utils.seeds import Seed, around_one, new_seed, uniform
+from patchmill.transforms.intensity.base import (
+    ChannelTransform,
+    IntensityTransform,
+    UnitRangeTransform,
+)
+from patchmill.transforms.kernels.pointwise import UNBOUNDED, apply_gamma, rescale, statistics
+from patchmill.utils.seeds import Seed, around_one, log_uniform, new_seed, uniform
 from patchmill.utils.settings import (
+    Natural,
     NonNegative,
     NonNegativeRange,
     PositiveRange,
@@ -19,8 +23,6 @@ from patchmill.utils.settings import (
     Range,
 )
 from patchmill.utils.types import Array, Shape
-
-UNBOUNDED = -math.inf, math.inf
 
 
 @dataclass(repr=False)
@@ -127,6 +129,68 @@ class GammaTransform(IntensityTransform[tuple[Gamma, ...]]):
                 _, _, new_mean, new_spread = statistics(target)
                 gain = spread / new_spread if new_spread else 1.0
                 rescale(target, target, gain, mean - gain * new_mean, *UNBOUNDED)
+
+
+@dataclass(repr=False)
+class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
+    """`(x · (1 + d · contrast) + d · brightness) ** gamma`, with each drawn from its range.
+
+    Parameters
+    ----------
+    damping
+        The range of d.
+    log_gamma
+        Draw gamma log-uniformly.
+    clip
+        Clip to [0, 1] before the power.
+    per_slice
+        Draw anew for each index along a volume's first axis.
+    channels
+        The channels to change. All by default.
+    """
+
+    brightness: Range = (0, 0)
+    contrast: Range = (0, 0)
+    gamma: PositiveRange = (1, 1)
+    damping: Range = (1, 1)
+    log_gamma: bool = False
+    clip: bool = False
+    per_slice: bool = False
+    channels: tuple[Natural, ...] | None = None
+    by_extremes: bool = False
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[tuple[float, float, float], ...]:
+        tones = []
+        for _ in range(shape[0] if self.per_slice and len(shape) == 3 else 1):
+            damping, gamma = (
+                uniform(rng, self.damping),
+                (log_uniform if self.log_gamma else uniform)(rng, self.gamma),
+            )
+            tones.append(
+                (
+                    1 + damping * uniform(rng, self.contrast),
+                    damping * uniform(rng, self.brightness),
+                    gamma,
+                )
+            )
+        return tuple(tones)
+
+    def change_unit_range(
+        self, values: Array, parameters: tuple[tuple[float, float, float], ...], first_channel: int
+    ) -> None:
+        bounds = (0.0, 1.0) if self.clip else UNBOUNDED
+        for number, channel in enumerate(values, first_channel):
+            if self.channels is None or number in self.channels:
+                for part, (gain, offset, gamma) in zip(
+                    channel.reshape(len(parameters), -1), parameters, strict=True
+                ):
+                    rescale(part, part, gain, offset, *bounds)
+                    if gamma != 1:
+                        apply_gamma(part, part, 0.0, 1.0, gamma)
 
 
 def _ask(function: Callable[[], float], rng: np.random.Generator) -> float:

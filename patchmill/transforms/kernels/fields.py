@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from patchmill.transforms.kernels.jit import inline, kernel, subroutine
-from patchmill.transforms.kernels.memory import gather, load, store, stride
+from patchmill.transforms.kernels.memory import aligned_floats, gather, load, store, stride
 from patchmill.transforms.kernels.simd import LANES, Lanes, floats
 from patchmill.transforms.kernels.taps import cubic_weights
 from patchmill.utils.types import Array, Shape
@@ -81,8 +81,7 @@ def densify(
 
     # Vectors start on cache lines, and an odd number of those keeps planes in different sets.
     plane = (size1 * size2 // LANES | 1) * LANES
-    memory = np.empty(3 * grid0 * plane + LANES, "f4")
-    memory = memory[-np.int64(memory.ctypes.data // 4) % LANES :]
+    memory = aligned_floats(3 * grid0 * plane)
     strides = 4 * grid0 * plane, 4 * plane * (grid0 > 1), 4 * size2, 4
     line, lines = np.empty(max(grid2, 4), "f4"), np.empty((grid1, size2), "f4")
     for component in range(3):

@@ -5,10 +5,11 @@ Offsets count elements from an array's first one, whatever its shape. Nothing ch
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
-from patchmill.transforms.kernels.jit import inline
+from patchmill.transforms.kernels.jit import inline, subroutine
 from patchmill.transforms.kernels.simd import (
     LANES,
     Lanes,
@@ -29,6 +30,13 @@ _INT32 = ir.IntType(32)
 def stride(array: Array, axis: int) -> int:
     """The distance between neighbours along an axis, in elements."""
     return array.strides[axis] // array.itemsize
+
+
+@subroutine
+def aligned_floats(count: int) -> Array:
+    """An empty float32 vector that starts on a cache line."""
+    memory = np.empty(count + LANES, np.float32)
+    return memory[-np.int64(memory.ctypes.data // 4) % LANES :]
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:

@@ -8,6 +8,8 @@ from patchmill.transforms.kernels.memory import load_some, store
 from patchmill.transforms.kernels.simd import LANES, floats, lane_of, ramp, where
 from patchmill.utils.types import Array
 
+UNBOUNDED = -np.inf, np.inf
+
 # Sums stay in float32 for this many elements, and then move on to float64.
 _BLOCK = 64 * LANES
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import read_json
+from patchmill.utils.files import new_folder, read_json
 from patchmill.utils.grid import Grid
 from patchmill.utils.store import layout, transfer
 from patchmill.utils.store.blocks import BlockVolume
@@ -109,9 +109,7 @@ class StoredScan:
 
 def unpack(pack: Path, out: Path) -> Store:
     """Turn a pack into a store in a new folder."""
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty: choose a new folder")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    new_folder(out).rmdir()
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         staged = Store(pack, Path(scratch))
         staged.require(staged.scans.index.tolist())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from patchmill.datasets import detection, toy, volumes
+from patchmill.datasets import toy, volumes
 from patchmill.loaders import (
     MultiThreadedAugmenter,
     SingleThreadedAugmenter,
@@ -25,7 +25,7 @@ def generator_for(path, scans=None, class_names=None, kind=volumes.BatchGenerato
 
 
 def augmented(generator, count):
-    stream = SingleThreadedAugmenter(generator, detection.pipeline(generator.cf, augment=True))
+    stream = SingleThreadedAugmenter(generator, generator.cf.pipeline(augment=True))
     return itertools.islice(stream, count)
 
 
@@ -72,7 +72,7 @@ def test_the_anchor_lands_uniformly_within_the_margin(tmp_path, augment, pre_cro
         tmp_path, scans, da_kwargs={"angle_x": (0, 7), "scale": (1.5, 2)}, **settings
     )
     assert next(generator)["data"].shape == (20, 1, *pre_crop)
-    stream = SingleThreadedAugmenter(generator, detection.pipeline(generator.cf, augment))
+    stream = SingleThreadedAugmenter(generator, generator.cf.pipeline(augment))
     places = np.concatenate([np.concatenate(next(stream)["bb_target"]) for _ in range(100)])
     for axis, allowed in enumerate([range(2, 14), range(3, 21)]):
         counts = Counter(places[:, axis].tolist())

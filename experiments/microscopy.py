@@ -1,0 +1,60 @@
+"""Noise2Void: add noise to a clean picture, and learn to remove it from the noisy one alone.
+
+python experiments/microscopy.py --data picture.tif --exp-dir runs/denoising
+"""
+
+import numpy as np
+from torch import Tensor
+from training import parse_arguments, psnr, report, run, train
+from unet import UNet
+
+from patchmill.datasets import microscopy
+from patchmill.datasets.pictures.files import read_picture
+from patchmill.plots import save, view_frames
+from patchmill.validation import predict_patient
+
+NOISE = 0.1
+
+
+def blind_spot_loss(denoised: Tensor, batch: dict) -> Tensor:
+    """Only the hidden pixels count."""
+    return ((denoised - batch["target"]) ** 2 * batch["weight"]).sum() / batch["weight"].sum()
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, steps=1000)
+    clean, out = read_picture(arguments.data).astype(np.float32), arguments.out
+    clean /= clean.max()
+    noisy = clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape, np.float32)
+    (out / "images").mkdir(parents=True, exist_ok=True)
+    np.save(out / "images/noisy.npy", noisy)
+
+    cf = microscopy.Config(
+        **arguments.settings | {"data_dir": out},
+        workflow="denoising",
+        axes="CYX",
+        patch_size=(64, 64),
+        batch_size=32,
+        random_patch=True,
+        extra_data_factor=3200,
+        n2v_perc_pix=1.5,
+        vflip=True,
+        hflip=True,
+        rotation90=True,
+    )
+    model = UNet(2, len(clean), len(clean), widths=(16, 32, 48))
+    train(
+        model, microscopy.get_train_generators(cf)["train"], blind_spot_loss, arguments.steps, out
+    )
+
+    pictures = microscopy.PatientBatchIterator(cf, microscopy.Dataset(cf))
+    denoised = predict_patient(pictures, "noisy.npy", lambda chunk: run(model, chunk)).probabilities
+    save(
+        view_frames([("clean, noisy, denoised", np.stack([clean, noisy, denoised], 1))]),
+        out / "result.png",
+    )
+    report(out, psnr_noisy=psnr([noisy], [clean]), psnr_denoised=psnr([denoised], [clean]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Double the frame rate: learn from one clip, and test on another.
+
+python experiments/video.py --data first.mp4 --test-data second.mp4 --exp-dir runs/video
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from training import parse_arguments, psnr, report, run, train
+from unet import UNet
+
+from patchmill.datasets import video
+
+
+class Upsampler(nn.Module):
+    """Repeats each frame, and corrects the copies from the differences between frames."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__()
+        self.factor, self.unet = factor, UNet(3, 6, 3 * factor, widths=(24, 32))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        steps = functional.pad(frames.diff(dim=2), (0, 0, 0, 0, 1, 1))
+        corrections = 0.1 * self.unet(10 * torch.cat([steps[:, :, :-1], steps[:, :, 1:]], dim=1))
+        return (
+            frames[:, :, :, None] + corrections.unflatten(1, (3, self.factor)).movedim(2, 3)
+        ).flatten(2, 3)
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, steps=1500, test_data=True)
+    cf = video.Config(num_iter_per_epoch=500, **arguments.settings)
+    batches, model = video.get_train_generators(cf)["train"], Upsampler(cf.upsample_scale)
+    example = video.view_example(batches.generator)
+    train(
+        model,
+        batches,
+        lambda out, batch: functional.l1_loss(out, batch["target"]),
+        arguments.steps,
+        arguments.out,
+        example=example,
+    )
+
+    # Testing takes real time only: no pans, and no spatial axis in its place.
+    unseen = cf.replace(
+        data_dir=arguments.test_data, across={"probability": 0}, shift={"probability": 0}
+    )
+    pairs = list(video.BatchGenerator(unseen, video.Dataset(unseen)))
+    targets = [batch["target"] for batch in pairs]
+    report(
+        arguments.out,
+        psnr_repeated=psnr(
+            [batch["data"].repeat(cf.upsample_scale, 2) for batch in pairs], targets
+        ),
+        psnr_network=psnr([run(model, batch) for batch in pairs], targets),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Temporal super-resolution: pairs of a low and a high frame rate, cut from one clip."""
+
+from typing import Any
+
+from patchmill.datasets.video.clip import Dataset
+from patchmill.datasets.video.config import Config
+from patchmill.datasets.video.loaders import BatchGenerator, PatientBatchIterator
+from patchmill.datasets.video.previews import view_example, write_frames
+from patchmill.loaders import MultiThreadedAugmenter
+
+__all__ = [
+    "BatchGenerator",
+    "Config",
+    "Dataset",
+    "PatientBatchIterator",
+    "get_test_generator",
+    "get_train_generators",
+    "view_example",
+    "write_frames",
+]
+
+
+def get_train_generators(cf: Config) -> dict[str, Any]:
+    """`train`. The clip is learnt from as a whole, so `n_val` is 0."""
+    generator = BatchGenerator(cf, Dataset(cf))
+    return {
+        "train": MultiThreadedAugmenter(generator, cf.pipeline(cf.do_aug), cf.n_workers),
+        "n_val": 0,
+    }
+
+
+def get_test_generator(cf: Config) -> dict[str, Any]:
+    """`test`: the clip itself in tiles, to be upsampled. No sampling maps are built."""
+    return {"test": PatientBatchIterator(cf, Dataset(cf)), "n_test": 1}

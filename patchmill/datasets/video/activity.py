@@ -1,0 +1,122 @@
+"""Where a clip has texture and motion, at each scale and frame rate.
+
+Large clips are measured coarsely: time is cut into cells whose middle frame stands for all of
+them, and pixels are pooled into cells. Small clips have cells of one voxel, and are exact.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from patchmill.datasets.video.config import Config
+from patchmill.transforms import stencils
+from patchmill.transforms.kernels.separable import Stencil, apply_stencils
+from patchmill.utils.colours import LUMINANCE
+from patchmill.utils.probability import ProbabilityMap
+from patchmill.utils.seeds import below
+from patchmill.utils.types import Array, Shape
+
+_VOXELS_MEASURED = 2**23
+_LEAST_FRAMES_MEASURED = 8
+_EXACT_VOXELS, _CELLS_ACROSS = 2**21, 64
+_THRESHOLD_SAMPLES = 2**17
+_NOISE_FLOOR = 1e-6
+
+
+class Activity(NamedTuple):
+    """The mean activity in each cell of a resized and reduced clip of `shape`."""
+
+    cells: Array
+    cell: Shape
+    shape: Shape
+
+
+class Corners:
+    """Draws where a block starts, in proportion to the mean activity within it."""
+
+    def __init__(self, activity: Activity, block: Shape) -> None:
+        sums, self._cell = activity.cells.astype(float), activity.cell
+        self._last = [max(size - side, 0) for size, side in zip(activity.shape, block, strict=True)]
+        for axis, (side, cell, last) in enumerate(zip(block, self._cell, self._last, strict=True)):
+            starts = np.arange(last // cell + 1)
+            stops = np.minimum(starts + max(round(side / cell), 1), sums.shape[axis])
+            totals = np.insert(sums.cumsum(axis), 0, 0, axis)
+            # The last cell may hold fewer valid corners than the others.
+            corners = np.minimum(cell, last + 1 - starts * cell).reshape(-1, *[1] * (2 - axis))
+            sums = (totals.take(stops, axis) - totals.take(starts, axis)) * corners
+        self.map = ProbabilityMap(np.where(sums > 1e-9, sums, 0).astype(np.float32))
+
+    def draw(self, rng: np.random.Generator) -> Shape:
+        """A corner in the resized and reduced clip."""
+        places = zip(self.map.draw(rng), self._cell, self._last, strict=True)
+        return tuple(
+            at * cell + below(rng, min(cell, last + 1 - at * cell)) for at, cell, last in places
+        )
+
+
+def measure(cf: Config, frames: Array, jump: int, scales: Iterable[float]) -> Iterator[Activity]:
+    """The activity of the clip (3, F, H, W), reduced in time by `jump`, at each scale."""
+    length, (height, width) = frames.shape[1] // jump, frames.shape[2:]
+    span = math.ceil(length / max(_VOXELS_MEASURED // (height * width), _LEAST_FRAMES_MEASURED))
+    middles = np.minimum(np.arange(0, length, span) + span // 2, length - 1)
+    times = np.clip([middles - 1, middles, middles + 1], 0, length - 1)
+    needed, slots = np.unique(times, return_inverse=True)
+    greys = np.stack(
+        [_grey(frames[:, t * jump :][:, : 1 if cf.hr_lr_relation else jump]) for t in needed]
+    )
+    gaps = np.maximum(times[2] - times[0], 1).astype(np.float32)
+
+    for scale in scales:
+        plane = math.ceil(scale * height), math.ceil(scale * width)
+        sides = zip((height, width), plane, strict=True)
+        resized = apply_stencils(
+            greys, [stencils.resizing(old, new, "cubic", True, scale) for old, new in sides]
+        )
+        values = np.empty((len(middles), *plane), np.float32)
+        for out, slot, gap in zip(values, slots.reshape(times.shape).T, gaps, strict=True):
+            out[...] = _activity(cf, resized[slot].clip(0, 1), gap)
+        values *= values >= _NOISE_FLOOR
+        is_exact = length * math.prod(plane) <= _EXACT_VOXELS
+        if cf.gradient_percentile is not False:
+            picks = (
+                slice(None)
+                if is_exact
+                else np.random.default_rng(0).integers(values.size, size=_THRESHOLD_SAMPLES)
+            )
+            np.greater(
+                values, np.percentile(values.reshape(-1)[picks], cf.gradient_percentile), out=values
+            )
+        side = 1 if is_exact else math.ceil(max(plane) / _CELLS_ACROSS)
+        yield Activity(
+            apply_stencils(values, [_pooling(size, side) for size in plane]),
+            (span, side, side),
+            (length, *plane),
+        )
+
+
+def _grey(frames: Array) -> Array:
+    grey: Array = np.einsum(
+        "c,cyx->yx", LUMINANCE / (255 * frames.shape[1]), frames.sum(axis=1, dtype=np.float32)
+    )
+    return grey
+
+
+def _activity(cf: Config, neighbours: Array, gap: float) -> Array:
+    before, frame, after = neighbours
+    if cf.activity == "grad":
+        slopes = [np.gradient(frame, axis=axis) for axis in (0, 1) if frame.shape[axis] > 1]
+        return np.asarray(sum(map(np.abs, slopes), np.abs(after - before) / gap))
+    parts = [ndimage.sobel(frame, axis) for axis in (0, 1)]
+    parts += [ndimage.correlate1d(after - before, [1, 2, 1], axis=0)] * (cf.activity == "3d")
+    squares = (part.clip(-cf.cutoff_max_grad, cf.cutoff_max_grad) ** 2 for part in parts)
+    return np.asarray(
+        np.sqrt(sum(w * s for w, s in zip((1, 1, cf.temporal_weight), squares, strict=False)))
+    )
+
+
+def _pooling(size: int, side: int) -> Stencil | None:
+    indices = np.arange(0, size, side) + np.arange(side)[:, None]
+    return Stencil.of(indices.clip(max=size - 1), np.full(1, 1 / side)) if side > 1 else None

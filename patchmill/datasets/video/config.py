@@ -1,0 +1,153 @@
+"""The settings of the video data set."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from patchmill import transforms as t
+from patchmill.loaders.config import LoaderConfig
+from patchmill.transforms.compose import Step
+from patchmill.utils.config import Settings, refuse_any
+from patchmill.utils.settings import (
+    Count,
+    CountRange,
+    Natural,
+    NonNegative,
+    Positive,
+    Probability,
+    Range,
+    Share,
+    Size,
+)
+
+KINDS = ("within", "across", "shift", "shift across y", "shift across x")
+"""What a batch's `kind` numbers."""
+
+_SCALES = (1, 0.9, 0.81, 0.73, 0.65, 0.59, 0.53, 0.47, 0.43, 0.38, 0.34, 0.31, 0.28, 0.25)
+
+
+class Within(Settings):
+    """Blocks whose time is the clip's."""
+
+    probability: NonNegative = 0.4
+    flip_prob: Probability = 0.33
+    rotation_prob: Probability = 0.5
+    z_flip_prob: Probability = 0.33
+    tps_prob: Probability = 0
+
+
+class Across(Settings):
+    """Blocks in which a spatial axis plays time."""
+
+    probability: NonNegative = 0.4
+    flip_prob: Probability = 0.33
+    rotation_prob: Probability = 0.5
+    new_z_flip_prob: Probability = 0.33
+    tps_prob: Probability = 0
+    prob_ver_new_z: NonNegative = 0.5
+    prob_hor_new_z: NonNegative = 0.5
+    new_z_sample_range: CountRange = (1, 2)
+
+
+class Shift(Within):
+    """Synthetic pans over one frame."""
+
+    probability: NonNegative = 0.2
+    flip_prob: Probability = 0.3
+    z_flip_prob: Probability = 0
+    range_ver: Range = (-1, 1)
+    range_hor: Range = (-1, 1)
+    entire_pixels: bool = True
+    valid: bool = True
+    prob_for_across: Probability = 0.3
+
+
+class Config(LoaderConfig):
+    """`data_dir` is a video file or a folder of frames. `docs/video.md` explains each setting."""
+
+    dim: Literal[3] = 3
+    batch_size: Count = 10
+    num_iter_per_epoch: Count = 10
+    prefix: str = ""
+    max_clip_gb: Positive = 16
+
+    crop_size_temporal: Count = 16
+    crop_size_spatial: Count = 16
+    upsample_scale: Count = 2
+    hr_lr_relation: Literal[0, 1] = 0
+    spatial_resize_options: tuple[Share, ...] = Field(_SCALES, min_length=1)
+    temporal_jump_options: tuple[Count, ...] = Field((1, 2, 3, 4, 5), min_length=1)
+    within: Within = Field(default_factory=Within)
+    across: Across = Field(default_factory=Across)
+    shift: Shift = Field(default_factory=Shift)
+    tps_grid: Annotated[int, Field(ge=2, le=12)] = 4
+    tps_strength: NonNegative = 0.05
+
+    activity: Literal["grad", "2d", "3d"] = "grad"
+    gradient_percentile: Annotated[float, Field(ge=0, le=100)] | Literal[False] = 70
+    cutoff_max_grad: Positive = 0.2
+    temporal_weight: NonNegative = 1
+
+    with_weight: bool = False
+    loss_mask_temporal: Natural = 2
+    loss_mask_spatial: Natural = 0
+    tile_size: Size = (16, 128, 128)
+    min_overlap: Natural = 4
+    debug: bool = False
+
+    not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {"max_clip_gb", "debug"}
+
+    def pipeline(self, augment: bool) -> t.Compose:
+        """Augment each `target` as its kind asks, and derive `data` from it again."""
+        if not augment:
+            return t.Compose([])
+        by_kind: list[Step] = [
+            self._augmentation(self.within, self.within.z_flip_prob, 0),
+            self._augmentation(self.across, self.across.new_z_flip_prob, 0),
+            # Pans that go across have their axes exchanged already, so their time lies elsewhere.
+            *(self._augmentation(self.shift, self.shift.z_flip_prob, time) for time in range(3)),
+        ]
+        return t.Compose([t.OneOf(by_kind, data_key="target", choice_key="kind"), self.reduction()])
+
+    def reduction(self) -> t.ReduceFrameRateTransform:
+        """The step from `target` to `data`."""
+        return t.ReduceFrameRateTransform(self.upsample_scale, self.hr_lr_relation == 0)
+
+    def _augmentation(self, kind: Within | Across, reversal: float, time: int) -> t.Compose:
+        y, x = plane = tuple(axis for axis in range(3) if axis != time)
+        flips: list[Step] = [
+            t.MirrorTransform(axes, "target", p_per_axis=1) for axes in ((y,), (x,), plane)
+        ]
+        steps = [
+            t.OneOf(flips, p_per_sample=kind.flip_prob, data_key="target"),
+            t.Rot90Transform(
+                axes=plane, data_key="target", p_per_sample=kind.rotation_prob * (time == 0)
+            ),
+            t.MirrorTransform((time,), "target", p_per_axis=reversal),
+        ]
+        bend = t.ThinPlateSplineTransform(
+            self.tps_strength, self.tps_grid, "reflect", plane, kind.tps_prob, "target"
+        )
+        return t.Compose([*steps, *[bend] * (kind.tps_prob > 0)])
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        frames, side, shift = self.crop_size_temporal, self.crop_size_spatial, self.shift
+        goes_across = self.across.probability or (shift.probability and shift.prob_for_across)
+        refuse_any(
+            {
+                f"upsample_scale={self.upsample_scale} must divide crop_size_temporal={frames}": (
+                    frames % self.upsample_scale
+                ),
+                "the probability of within, across and shift is 0 for all three": not (
+                    self.within.probability or self.across.probability or shift.probability
+                ),
+                "prob_ver_new_z and prob_hor_new_z are both 0": (
+                    goes_across and not (self.across.prob_ver_new_z or self.across.prob_hor_new_z)
+                ),
+                "loss_mask_temporal or loss_mask_spatial leaves nothing to weigh": self.with_weight
+                and (2 * self.loss_mask_temporal >= frames or 2 * self.loss_mask_spatial >= side),
+                "tile_size needs frames, height and width": len(self.tile_size) != 3,
+            }
+        )
+        return self

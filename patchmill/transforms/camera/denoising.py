@@ -1,0 +1,160 @@
+"""A camera's own denoisers. They work on Y, U and V."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from patchmill.transforms.camera.base import CameraStage, NonNegativeSpan, PositiveSpan
+from patchmill.transforms.camera.sensor import CROSS
+from patchmill.transforms.kernels import planar
+from patchmill.utils.colours import from_yuv, to_yuv
+from patchmill.utils.errors import import_extra
+from patchmill.utils.settings import Count, NonNegative, Positive
+from patchmill.utils.types import Array
+
+Guide = Positive | Literal["sqrt", "log", "none"]
+"""The scale on which Y is filtered: a power, or a logarithm from `black_point` up."""
+
+BlackPoint = Annotated[float, Field(gt=0, lt=1)]
+
+_MEDIAN_OF_ABSOLUTE_NORMAL = 0.6745
+
+
+@dataclass(repr=False)
+class MedianDenoiseTransform(CameraStage[tuple[()]]):
+    """The median over a cross of five pixels (`size` −1), or over a square.
+
+    The square for U and V is `chroma_ratio` times as wide. Even sides are raised to odd ones.
+    """
+
+    size: Literal[-1] | Annotated[int, Field(ge=1, le=15)] = -1
+    chroma_ratio: Annotated[float, Field(gt=0, le=4)] = 1
+    passes: Count = 1
+
+    def develop(self, burst: Array, parameters: tuple[()]) -> Array:
+        yuv = to_yuv(burst)
+        for planes, ratio in ((yuv[:1], 1), (yuv[1:], self.chroma_ratio)):
+            footprint = CROSS if self.size < 0 else np.ones((round(self.size * ratio) | 1,) * 2)
+            for _ in range(self.passes):
+                planes[...] = planar.median(planes, footprint)
+        return from_yuv(yuv)
+
+
+class Bilateral(NamedTuple):
+    """The sigmas for Y, and how many times larger they are for U and V."""
+
+    sigma_s: float
+    sigma_r: float
+    color_sigma_ratio: float
+    color_range_ratio: float
+
+
+@dataclass(repr=False)
+class BilateralDenoiseTransform(CameraStage[Bilateral]):
+    """OpenCV's bilateral filter, with the spatial `sigma_s` and a range of `sigma_r` / 32."""
+
+    sigma_s: PositiveSpan = (0.25, 1)
+    sigma_r: PositiveSpan = (0.1, 1)
+    color_sigma_ratio: PositiveSpan = (4, 32)
+    color_range_ratio: PositiveSpan = (0.1, 0.5)
+    passes: Count = 1
+    color_only: bool = False
+    guide: Guide = 0.5
+    black_point: BlackPoint = 0.004
+    use_log_uniform: bool = True
+
+    log_ranges = Bilateral._fields
+
+    def draw(self, rng: np.random.Generator) -> Bilateral:
+        return Bilateral(*(self.from_range(rng, name) for name in Bilateral._fields))
+
+    def develop(self, burst: Array, parameters: Bilateral) -> Array:
+        opencv = import_extra("cv2", "burst")
+
+        def smooth(planes: Array, space: float, reach: float) -> Array:
+            window = max(5, 2 * math.ceil(3 * space) + 1)
+            for _ in range(self.passes):
+                planes = np.stack(
+                    [opencv.bilateralFilter(plane, window, reach, space) for plane in planes]
+                )
+            return planes
+
+        yuv, space, reach = to_yuv(burst.clip(0, 1)), parameters.sigma_s, parameters.sigma_r / 32
+        if not self.color_only:
+            yuv[0] = _guided(
+                lambda y: smooth(y, space, reach), yuv[0], self.guide, self.black_point
+            )
+        space, reach = space * parameters.color_sigma_ratio, reach * parameters.color_range_ratio
+        for chroma in yuv[1:]:
+            chroma[...] = 2 * smooth((chroma + 1) / 2, space, reach) - 1
+        return from_yuv(yuv).clip(0, 1)
+
+
+@dataclass(repr=False)
+class WaveletDenoiseTransform(CameraStage[float]):
+    """Soft-threshold the details of Y for noise of `sigma`, and those of U and V for their own.
+
+    By default `levels` stop three short of the most there can be. `threshold` overrides the
+    method, as one number or as one for each level from the finest on.
+    """
+
+    sigma: NonNegativeSpan = (0.003, 0.015)
+    wavelet: str = "db2"
+    method: Literal["BayesShrink", "VisuShrink"] = "BayesShrink"
+    levels: Count | None = None
+    threshold: NonNegative | Annotated[tuple[NonNegative, ...], Field(min_length=1)] | None = None
+    filter_chroma: bool = True
+    guide: Guide = 0.5
+    black_point: BlackPoint = 0.004
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return self.from_range(rng, "sigma")
+
+    def develop(self, burst: Array, parameters: float) -> Array:
+        yuv = to_yuv(burst.clip(0, 1))
+        yuv[0] = _guided(
+            lambda y: self._shrink(y, parameters), yuv[0], self.guide, self.black_point
+        )
+        if self.filter_chroma:
+            yuv[1:] = self._shrink(yuv[1:], None)
+        return from_yuv(yuv).clip(0, 1)
+
+    def _shrink(self, planes: Array, sigma: float | Array | None) -> Array:
+        pywt, (height, width) = import_extra("pywt", "burst"), planes.shape[-2:]
+        levels = self.levels or max(pywt.dwtn_max_level((height, width), self.wavelet) - 3, 1)
+        coarse, *details = pywt.wavedec2(planes, self.wavelet, level=levels)
+        if sigma is None:
+            sigma = (
+                np.median(np.abs(details[-1][2]), axis=(-2, -1), keepdims=True)
+                / _MEDIAN_OF_ABSOLUTE_NORMAL
+            )
+        if isinstance(self.threshold, tuple) and len(self.threshold) != levels:
+            raise ValueError(
+                f"threshold={self.threshold} needs one number for each of {levels} levels"
+            )
+        for level, bands in enumerate(reversed(details)):
+            for band in bands:
+                limit = self._limit(band, sigma, level, height * width)
+                band -= band.clip(-limit, limit)
+        return np.asarray(pywt.waverec2([coarse, *details], self.wavelet)[..., :height, :width])
+
+    def _limit(self, band: Array, sigma: float | Array, level: int, pixels: int) -> Array:
+        if self.threshold is not None:
+            return np.array(
+                self.threshold[level] if isinstance(self.threshold, tuple) else self.threshold
+            )
+        if self.method == "VisuShrink":
+            return np.multiply(sigma, math.sqrt(2 * math.log(pixels)))
+        signal = np.mean(band**2, axis=(-2, -1), keepdims=True) - sigma**2
+        return np.asarray(sigma**2 / np.sqrt(np.maximum(signal, np.finfo("f4").eps)))
+
+
+def _guided(smooth: Callable[[Array], Array], y: Array, guide: Guide, black: float) -> Array:
+    if guide == "log":
+        return np.asarray(black ** (1 - smooth(1 - np.log(np.maximum(y, black)) / math.log(black))))
+    power = 0.5 if guide == "sqrt" else 1 if guide == "none" else guide
+    return np.asarray(smooth(y**power).clip(0) ** (1 / power))

@@ -1,0 +1,39 @@
+"""Transforms across the channels of an image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchmill.transforms.intensity.base import InPlaceTransform
+from patchmill.utils.seeds import new_seed
+from patchmill.utils.settings import Probability
+from patchmill.utils.types import Array, Shape
+
+
+@dataclass(repr=False)
+class GrayscaleTransform(InPlaceTransform[bool]):
+    """Give each of three channels their mean. Other images stay as they are."""
+
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> bool:
+        return True
+
+    def change_in_place(self, values: Array, parameters: bool) -> None:
+        if len(values) == 3:
+            values[...] = (values[0] + values[1] + values[2]) / 3
+
+
+@dataclass(repr=False)
+class ChannelShuffleTransform(InPlaceTransform[int]):
+    """Put the channels in a random order."""
+
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
+        return new_seed(rng)
+
+    def change_in_place(self, values: Array, parameters: int) -> None:
+        values[...] = values[np.random.default_rng(parameters).permutation(len(values))]
