@@ -23,6 +23,9 @@ class Volume:
         The channels of `array` to offer. All by default.
     """
 
+    in_memory: Array | None = None
+    """All stored values, where having them costs nothing."""
+
     def __init__(
         self, array: Array, coding: Array | None = None, channels: Sequence[int] | None = None
     ) -> None:
@@ -35,6 +38,8 @@ class Volume:
             # A slice reads without copying.
             is_span = list(span) == list(channels)
             self._channels = slice(span.start, span.stop) if is_span else list(channels)
+        if isinstance(self._channels, slice):
+            self.in_memory = array if channels is None else array[self._channels]
         self.shape: Shape = array.shape[1:]
         self.coding = None if coding is None else coding[self._channels]
         self.dtype = array.dtype if coding is None else np.dtype(np.float32)
@@ -65,6 +70,7 @@ class Slice(Volume):
         self._volume, self._depth = volume, slice(index, index + 1)
         self.shape, self.channel_count = volume.shape[:-1], volume.channel_count
         self.coding, self.dtype = volume.coding, volume.dtype
+        self.in_memory = None if volume.in_memory is None else volume.in_memory[..., index]
 
     def read(self, region: Region) -> Array:
         return self._volume.read((*region, self._depth))[..., 0]

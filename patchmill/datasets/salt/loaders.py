@@ -1,6 +1,8 @@
 """Batches of whole tiles, adjusted to the network's size."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,7 @@ class _Tiles(IndexedLoader):
         samples = [self.dataset.volumes(pid) for pid in pids]
         shapes = [sample["data"].shape for sample in samples]
         for sample, shape in zip(samples, shapes, strict=True) if with_weight else ():
-            sample["weight"] = Volume(np.ones((1, *shape), np.float32))
+            sample["weight"] = _ones(shape)
         draft.batch |= {"pid": list(pids), **describe(samples[0])}
         draft.defer(
             {key: [sample[key] for sample in samples] for key in samples[0]},
@@ -86,8 +88,6 @@ class BatchGenerator(_Tiles):
             ]
         order = shuffled(ticket.pass_seed, count, positions)
         self._add(draft, [self.dataset.pids[index] for index in order], with_weight=True)
-        # Padding is part of the sample from here on, and is not for later warps to look through.
-        draft.resolve()
 
 
 class OrderedBatches(_Tiles):
@@ -127,6 +127,11 @@ def restore(cf: Config, prediction: Array, original_shape: Shape) -> Array:
     return prediction[:, top : top + original_shape[0], left : left + original_shape[1]]
 
 
+@functools.lru_cache(64)
+def _ones(shape: Shape) -> Volume:
+    return Volume(np.ones((1, *shape), np.float32))
+
+
 def _adjustment(cf: Config, shape: Shape) -> Plan:
     if cf.adjust == "never" or shape == cf.patch_size:
         return Plan.identity(shape)
@@ -134,4 +139,4 @@ def _adjustment(cf: Config, shape: Shape) -> Plan:
         return Plan.resize(shape, cf.patch_size, _BILINEAR)
     padding = Sampling(0, BORDER_MODES[cf.adjust])
     corner = [-before for before in central_corner(cf.patch_size, shape)]
-    return Plan.crop(corner, cf.patch_size, Resampling(padding, padding))
+    return replace(Plan.crop(corner, cf.patch_size, Resampling(padding, padding)), pads=True)

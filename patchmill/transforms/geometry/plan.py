@@ -70,6 +70,8 @@ class Plan:
     pads: bool = False
     """Whether the plan must show padding beyond its input, even if that input is a crop."""
     anchor: Anchor | None = None
+    stays_inside: bool = False
+    """Whether the plan never reads beyond its input's edges, so that any border mode will do."""
 
     @classmethod
     def crop(
@@ -113,8 +115,10 @@ class Plan:
     @classmethod
     def resize(cls, shape: Shape, size: Shape, resampling: Resampling) -> "Plan":
         """Stretch an input of `shape` to `size`, so that their outer edges meet."""
-        centre = [(side - 1) / 2 for side in shape]
-        return cls.about(centre, np.diag(np.divide(shape, size)), size, resampling)
+        matrix = _IDENTITY[len(shape)].copy()
+        for axis, (old, new) in enumerate(zip(shape, size, strict=True)):
+            matrix[axis, axis], matrix[axis, -1] = old / new, (old / new - 1) / 2
+        return cls(matrix, size, False, resampling, stays_inside=True)
 
     def at_resolution(self, factors: Sequence[int]) -> "Plan":
         """The same plan for an input with `factors` times as many voxels along each axis."""
@@ -145,22 +149,29 @@ class Plan:
         """One plan for this one followed by `step`, or None if it takes two passes."""
         if step.pads or (self.pads and not step.exact):
             return None
-        if not (self.exact or step.exact or self.resampling == step.resampling):
+        if not (self.exact or step.exact or self._samples_like(step)):
             return None
         field = step.field and step.field.mapped(self.matrix[:-1, :-1])
         if self.field is not None:
             field = None if field else self.field.seen_through(step.matrix)
             if field is None:
                 return None
-        keeps_own = self.pads or not self.exact or step.resampling is None
+        keeps_own = step.resampling is None or (step.exact and (self.pads or not self.exact))
         resampling = self.resampling if keeps_own else step.resampling
         exact = self.exact and step.exact
         plan = Plan(self.matrix @ step.matrix, step.shape, exact, resampling, field, self.pads)
+        plan.stays_inside = self.stays_inside and step.exact
         if self.anchor is not None:
             plan.anchor = self.anchor
             if not (step.exact and self.anchor.is_inside(plan.matrix, plan.shape)):
                 plan.place_anchor()
         return plan
+
+    def _samples_like(self, step: "Plan") -> bool:
+        ours, theirs = self.resampling, step.resampling
+        if self.stays_inside and ours and theirs:
+            return (ours.image.order, ours.label.order) == (theirs.image.order, theirs.label.order)
+        return ours == theirs
 
     def place_anchor(self) -> None:
         """Shift the plan so that it shows the anchor, on a voxel centre."""

@@ -17,7 +17,6 @@ class Route:
 
     plan: Plan
     rows: Rows
-    footprint: list[tuple[float, float]]
     out_axes: Shape = (0, 1, 2)
     plane_axis: int | None = None
     """The input axis along which whole planes are stacked. A 2D input is one plane along axis 2."""
@@ -47,18 +46,18 @@ class Route:
 
 def find_route(plan: Plan, source_shape: Shape, by_columns: bool) -> Route:
     """Prefer columns, where they are allowed, then a stack of planes, and else any map will do."""
-    rows, footprint = plan.matrix[:-1].tolist(), plan.footprint()
+    rows = plan.matrix.tolist()[:-1]
     if len(rows) == 2:
         rows = [[a, b, 0.0, offset] for a, b, offset in rows] + [[0.0, 0.0, 1.0, 0.0]]
-        return Route(plan, rows, footprint, (0, 2, 1), plane_axis=2)
+        return Route(plan, rows, (0, 2, 1), plane_axis=2)
     if by_columns and (source := _sole_source(plan, rows, 2)) is not None:
-        return Route(plan, rows, footprint, column_axis=source)
+        return Route(plan, rows, column_axis=source)
     for axis in (0, 1):
         if (source := _sole_source(plan, rows, axis)) is not None:
-            slope, (low, high) = rows[source][axis], footprint[source]
+            slope, (low, high) = rows[source][axis], plan.footprint()[source]
             if abs(slope) == 1 and low.is_integer() and low >= 0 and high < source_shape[source]:
-                return Route(plan, rows, footprint, (1 - axis, axis, 2), source, slope < 0)
-    return Route(plan, rows, footprint)
+                return Route(plan, rows, (1 - axis, axis, 2), source, slope < 0)
+    return Route(plan, rows)
 
 
 def _sole_source(plan: Plan, rows: Rows, axis: int) -> int | None:

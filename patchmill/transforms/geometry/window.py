@@ -1,5 +1,6 @@
 """The part of a volume that a warp reads, and what happens at its borders."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from patchmill.utils.volume import Volume
 
 _MAX_OFFSET = 2**31 - 1
 _WHOLE = Sampling()
+# Positions in float32 are good to a ten-thousandth of a voxel up to here.
+_LARGEST_WHOLE_SIDE = 1024
 
 # How each mode folds positions back, and by how much its period exceeds the outermost centres.
 _FOLDS = {
@@ -41,22 +44,74 @@ class Window(NamedTuple):
     coding: Array | None
 
 
+class _Layout(NamedTuple):
+    """How an array (c, n0, n1, n2) lies in memory."""
+
+    shape: Shape
+    strides: Shape
+    itemsize: int
+    suits_kernels: bool
+
+    @classmethod
+    def of(cls, array: Array) -> "_Layout":
+        return cls(array.shape, array.strides, array.itemsize, suits_kernels(array))
+
+    def is_ready(self, axes: Shape, sampling: Sampling, column: int | None) -> bool:
+        """Whether a kernel can read it with its axes in this order."""
+        size0, size1, size2 = [self.shape[axis + 1] for axis in axes]
+        step0, step1, step2 = [self.strides[axis + 1] for axis in axes]
+        return (
+            self.suits_kernels
+            and step2 == self.itemsize
+            and min(step0, step1) >= 0
+            and step0 * size0 + step1 * size1 < _MAX_OFFSET * self.itemsize
+            and not (column is not None and sampling.order and size2 < LANES)
+        )
+
+
 def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype) -> Window | None:
     """Fetch what a route reads, or return None if all results would be zero.
 
     The axis of a stack of planes comes in the middle, and that of columns last. Stored values are
     copied only if they have to be filtered, padded, converted or rearranged.
     """
+    if (array := volume.in_memory) is not None and max(volume.shape) <= _LARGEST_WHOLE_SIDE:
+        array = array if array.ndim == 4 else array[..., None]
+        if found := _whole_window(_Layout.of(array), sampling, route.plane_axis, route.column_axis):
+            axes, order, borders = found
+            return Window(array.transpose(order), axes, (0, 0, 0), borders, volume.coding)
+    return _open_footprint(volume, route, sampling, dtype)
+
+
+@functools.lru_cache(1024)
+def _whole_window(
+    layout: _Layout, sampling: Sampling, plane: int | None, column: int | None
+) -> tuple[Shape, Shape, Array] | None:
+    """How a kernel can read a whole array as it is, if it can. That spares finding a footprint."""
+    axes, sizes = _order_axes(layout.strides, plane, column), layout.shape[1:]
+    for axis, size in enumerate(sizes):
+        if (size > 1) if axis == plane else (_span(-1, size, size, sampling) != slice(0, size)):
+            return None
+    if not layout.is_ready(axes, sampling, column):
+        return None
+    borders = np.array([_border(0, sizes[axis], 0, sampling) for axis in axes], np.float32)
+    return axes, (0, *(axis + 1 for axis in axes)), borders
+
+
+def _open_footprint(
+    volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype
+) -> Window | None:
+    footprint = route.plan.footprint()
     spans, edges, is_padded = [], [], sampling.order == 3
     for axis, size in enumerate(volume.shape):
-        span = _span(*route.footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
+        span = _span(*footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
         is_padded = is_padded or span.start < 0 or span.stop > size
         spans.append(span)
         edges.append((0, size))
     region: Region = tuple(spans)
 
     if is_padded:
-        axes, coding = _order_axes(None, route), None
+        axes, coding = _order_axes(None, route.plane_axis, route.column_axis), None
         array = _read_padded(volume, region, sampling, dtype, axes)
         if sampling.order == 3:
             spline.prefilter(array, route.plane_axis is not None)
@@ -68,9 +123,10 @@ def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtyp
             sampling = sampling._replace(mode="constant")
         array, coding = volume.read(region), volume.coding
         array = array if array.ndim == 4 else array[..., None]
-        axes = _order_axes(array, route)
+        axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
+        is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
         array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
-        if not _is_ready(array, sampling, route.column_axis is not None):
+        if not is_ready:
             staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
             copy(array, staged)
             array = staged
@@ -103,7 +159,7 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
     """Whether to read only the volume's support: the borders must bring in nothing but zeros."""
     if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
         return False
-    spans = zip(route.footprint, volume.shape, strict=True)
+    spans = zip(route.plan.footprint(), volume.shape, strict=True)
     return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
 
 
@@ -122,27 +178,14 @@ def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[flo
     return fold if length else NO_FOLD, low - extra / 2, length, -math.inf, math.inf
 
 
-def _order_axes(array: Array | None, route: Route) -> Shape:
+def _order_axes(strides: Shape | None, plane: int | None, column: int | None) -> Shape:
     """Order the axes as the kernel needs them, and otherwise as they lie in memory."""
-    plane, column = route.plane_axis, route.column_axis
     axes = [axis for axis in (0, 1, 2) if axis != plane and axis != column]
-    if array is not None:
-        strides = array.strides
+    if strides is not None:
         axes.sort(key=lambda axis: -abs(strides[axis + 1]))
     if plane is not None:
         return axes[0], plane, axes[1]
     return tuple(axes) if column is None else (*axes, column)
-
-
-def _is_ready(array: Array, sampling: Sampling, by_columns: bool) -> bool:
-    _, step0, step1, step2 = array.strides
-    return (
-        suits_kernels(array)
-        and step2 == array.itemsize
-        and min(step0, step1) >= 0
-        and step0 * array.shape[1] + step1 * array.shape[2] < _MAX_OFFSET * array.itemsize
-        and not (by_columns and sampling.order and array.shape[3] < LANES)
-    )
 
 
 def _allocate(shape: Sequence[int], dtype: np.dtype) -> Array:
