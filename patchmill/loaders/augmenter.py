@@ -101,6 +101,7 @@ class MultiThreadedAugmenter:
         return iter(self.__next__, None)
 
     def __next__(self) -> Batch:
+        """The next batch. A finite stream raises StopIteration after each pass."""
         asked, self._is_resuming = time.perf_counter(), False
         outcome = self._schedule.next()
         if outcome is None:

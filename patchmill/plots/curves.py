@@ -20,6 +20,7 @@ def plot_curves(curves: Mapping[str, pd.DataFrame], x: str, y: str, **axis_setti
         lines += axes.plot(table[x], table[y], style, color=colour(number + 1))
     axes.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "), **axis_settings)
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     if lines:
         figure.legend(lines, list(map(literal, curves)), loc="outside right upper")

@@ -38,8 +38,9 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         Rewrite `seg` to the objects' `class_targets` instead of 1.
     roi_masks
         Add `roi_masks`: for each sample a uint8 mask `(n, 1, *spatial)` per object.
-    keep_ids
-        Leave `seg` as it is.
+    by_piece
+        Leave `seg` as it is, give each connected piece of an instance a box, and add the boxes'
+        `roi_ids`. This suits reflected borders, which show an instance more than once.
     """
 
     dim: Literal[2, 3]
@@ -48,7 +49,7 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     class_specific_seg: bool = False
     _: KW_ONLY
     roi_masks: bool = False
-    keep_ids: bool = False
+    by_piece: bool = False
 
     def process(self, draft: Draft, seed: Seed) -> None:
         seg = self._checked_seg(draft)
@@ -56,9 +57,9 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         keys += ["class_targets"] * (self.class_specific_seg or self.get_rois_from_seg)
         find = functools.partial(self._find, draft.batch, keys)
         samples, old = zip(*map(find, range(len(seg)), seg[:, 0]), strict=True)
-        if not (self.class_specific_seg or self.keep_ids):
+        if not (self.class_specific_seg or self.by_piece):
             replace_labels(draft, "seg", old, [np.ones_like(labels) for labels in old])
-        elif not (self.get_rois_from_seg or self.keep_ids):
+        elif not (self.get_rois_from_seg or self.by_piece):
             classes = [as_labels(found["class_targets"], "'class_targets'") for found in samples]
             replace_labels(draft, "seg", old, classes)
         draft.batch |= {key: [found[key] for found in samples] for key in samples[0]}
@@ -71,13 +72,16 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         self, batch: Batch, keys: list[str], sample: int, labels: Array
     ) -> tuple[dict[str, Array], Array]:
         """One sample's boxes and items, and the positive values that its mask holds."""
-        if self.get_rois_from_seg:
-            labels, classes = split_components(labels)
+        if self.get_rois_from_seg or self.by_piece:
+            labels, values = split_components(labels)
         ids, lower, upper = find_objects(labels)
         if self.get_rois_from_seg:
             others = [key for key in keys if key != "class_targets"]
             found = {key: _shared(batch, key, sample, len(ids)) for key in others}
-            found["class_targets"], ids_or_classes = classes, np.unique(classes)
+            found["class_targets"], ids_or_classes = values, np.unique(values)
+        elif self.by_piece:
+            found = {key: _entries(batch, key, sample, values) for key in keys}
+            found["roi_ids"] = ids_or_classes = values
         else:
             found, ids_or_classes = {key: _entries(batch, key, sample, ids) for key in keys}, ids
         if self.roi_masks:
@@ -130,10 +134,10 @@ def count_objects(batch: Batch) -> None:
 
 def _entries(batch: Batch, key: str, sample: int, ids: Array) -> Array:
     values = np.atleast_1d(require(batch, key)[sample])
-    if len(ids) and ids[-1] > len(values):
+    if len(ids) and ids.max() > len(values):
         patient = f" (patient {batch['pid'][sample]})" if "pid" in batch else ""
         raise ValueError(
-            f"'seg' of sample {sample}{patient} holds id {ids[-1]}, but {key!r} has only "
+            f"'seg' of sample {sample}{patient} holds id {ids.max()}, but {key!r} has only "
             f"{len(values)} entries there. If 'seg' holds classes, set get_rois_from_seg=True"
         )
     entries: Array = values[ids - 1]

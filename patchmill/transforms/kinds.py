@@ -19,6 +19,7 @@ _USUAL_BOX_ITEMS = (
     "regression_targets",
     "rg_bin_targets",
     "roi_masks",
+    "roi_ids",
     "roi_bins",
 )
 USUAL_KINDS = {"bb_target": "boxes"} | dict.fromkeys(_USUAL_BOX_ITEMS, BOX_ITEM)

@@ -388,4 +388,4 @@ def test_real_instances_keep_their_ids(sample_data, folder, settings, least_id):
     ) as stream:
         batches = list(stream)
     assert max(batch["seg"].max() for batch in batches) >= least_id
-    assert len(batches[0]["bb_target"][0]) == len(np.unique(np.append(batches[0]["seg"][0], 0))) - 1
+    assert {*batches[0]["roi_ids"][0]} == {*np.unique(batches[0]["seg"][0])} - {0}

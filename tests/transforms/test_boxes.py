@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from patchmill.transforms import CenterCropTransform, Compose, MirrorTransform
+from patchmill.transforms import CenterCropTransform, Compose, MirrorTransform, PadTransform
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates as ToBoxes
 from patchmill.utils.boxes import corners
 
@@ -92,3 +92,13 @@ def test_whole_floats_are_accepted_and_fractions_refused():
 def test_an_id_without_an_entry_names_the_patient():
     with pytest.raises(ValueError, match=r"patient p7.*id 3.*'class_targets'"):
         ToBoxes(2, ["class_targets"])(seg=np.full((1, 1, 2, 2), 3), class_targets=[[1]], pid=["p7"])
+
+
+def test_a_reflected_instance_gets_a_box_for_each_appearance():
+    seg = np.zeros((1, 1, 8, 12), np.uint16)
+    seg[0, 0, 2:5, 2:4] = 300
+    batch = PadTransform((8, 24), "reflect", "reflect")(data=seg, seg=seg)
+    result = ToBoxes(2, (), by_piece=True)(**batch)
+    assert result["bb_target"][0].tolist() == [[2, 3, 5, 5], [2, 8, 5, 10]]
+    assert result["roi_ids"][0].tolist() == [300, 300]
+    assert (result["seg"] == batch["seg"]).all()

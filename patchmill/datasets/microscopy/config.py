@@ -140,7 +140,7 @@ class Config(LoaderConfig):
             )
             steps.append(t.Noise2VoidTransform(*blind))
         if self.boxes:
-            steps.append(t.ConvertSegToBoundingBoxCoordinates(self.dim, (), keep_ids=True))
+            steps.append(t.ConvertSegToBoundingBoxCoordinates(self.dim, (), by_piece=True))
         return t.Compose(steps)
 
     def _operations(self) -> list[Step]:
