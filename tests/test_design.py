@@ -1,0 +1,64 @@
+"""The rules of the package as a whole."""
+
+import ast
+import importlib
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import patchmill
+
+PACKAGE = Path(patchmill.__file__).parent
+LAYERS = ["utils", "transforms", "loaders", "plots", "validation", "datasets", "commands", "cli"]
+DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
+PUBLIC = ["loaders", "plots", "transforms", "utils.store", "validation"]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    edges = {
+        (path, path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name[1])
+        for path in PACKAGE.rglob("[!_]*.py")
+        for name in imports_of(path)
+        if name[0] == "patchmill"
+    }
+    assert edges
+    assert not [edge for edge in edges if LAYERS.index(edge[2]) > LAYERS.index(edge[1])]
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [("loaders", {"torch", "matplotlib", "ray"}), ("cli", {"numpy", "pydantic", "numba"})],
+)
+def test_imports_stay_light(module, unwanted):
+    script = f"import sys, patchmill.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not unwanted & {*loaded}
+
+
+@pytest.mark.parametrize("name", [*PUBLIC, *(f"datasets.{name}" for name in DATA_SETS)])
+def test_public_names_have_docstrings(name):
+    module = importlib.import_module(f"patchmill.{name}")
+    for public in (getattr(module, member) for member in module.__all__):
+        assert public.__doc__, public
+        methods = inspect.getmembers(public, inspect.isfunction) if inspect.isclass(public) else []
+        ours = [m for n, m in methods if n[0] != "_" and m.__module__.startswith("patchmill")]
+        assert not [method for method in ours if not inspect.getdoc(method)]
+
+
+@pytest.mark.parametrize("name", DATA_SETS)
+def test_data_sets_have_the_six_names(name):
+    six = {"Config", "Dataset", "BatchGenerator", "PatientBatchIterator"}
+    six |= {"get_train_generators", "get_test_generator"}
+    assert six <= {*importlib.import_module(f"patchmill.datasets.{name}").__all__}
