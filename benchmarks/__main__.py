@@ -23,7 +23,10 @@ WORKLOADS = {
     "validation": ["w12", "clustering"],
     "folders": ["w13", "folder_growth"],
     "stores": ["w10", "w11", "growth", "start_up"],
+    "wide": ["wide"],
+    "gpu": ["gpu"],
 }
+ON_REQUEST = {"wide", "gpu"}
 
 
 def main() -> None:
@@ -41,7 +44,7 @@ def main() -> None:
     cv2.setNumThreads(0)
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     rows = []
-    for name in arguments.workloads or modules:
+    for name in arguments.workloads or [name for name in modules if name not in ON_REQUEST]:
         for row in getattr(importlib.import_module(f"benchmarks.{modules[name]}"), name)():
             rows.append(row)
             print(as_row(row), getattr(row, "peers", "") and _all_peers(row), flush=True)

@@ -40,11 +40,13 @@ class Reading(NamedTuple):
     target: str = ""
 
 
-def median_seconds(run: Callable[[], object], seconds: float = SECONDS_EACH) -> float:
+def median_seconds(
+    run: Callable[[], object], seconds: float = SECONDS_EACH, least_runs: int = LEAST_RUNS
+) -> float:
     """The median time of a call, after one to warm up."""
     run()
     times = []
-    while len(times) < LEAST_RUNS or sum(times) < seconds:
+    while len(times) < least_runs or sum(times) < seconds:
         started = time.perf_counter()
         run()
         times.append(time.perf_counter() - started)
