@@ -1,0 +1,162 @@
+"""Draw the manual's pictures from generated data: `python -m docs.make_pictures`."""
+
+import inspect
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from skimage import draw, segmentation
+
+from patchmill import transforms as t
+from patchmill.datasets import toy
+from patchmill.plots import view_batch
+from patchmill.transforms.camera.base import CameraStage
+from tests.transforms.examples import EXAMPLES
+
+DOCS = Path(__file__).parent
+SIDE = 96
+SECTIONS = {
+    "Geometry": t.GeometricTransform,
+    "Camera": CameraStage,
+    "Intensity": t.IntensityTransform,
+    "Mixing, targets and pipelines": t.Transform,
+}
+# Where the tests' example would be hard to see, or is sized for their batch.
+CLEARER = [
+    t.SpatialTransform((SIDE, SIDE), alpha=(500, 500), random_crop=False),
+    t.CenterCropTransform(56),
+    t.RandomCropTransform(56),
+    t.PadTransform((128, 128), "reflect"),
+    t.ResizeTransform((56, 120)),
+    t.Rot90Transform(p_per_sample=1),
+    t.GaussianNoiseTransform((0.1, 0.1)),
+    t.RicianNoiseTransform((0.1, 0.1)),
+    t.SimulateLowResolutionTransform((0.25, 0.25)),
+    t.CameraShakeTransform(9),
+    t.BilateralDenoiseTransform(sigma_s=1.5, sigma_r=5),
+    t.WaveletDenoiseTransform(sigma=0.07),
+    t.ChromaticAberrationTransform(1.08),
+    t.UnsharpMaskTransform(1.5),
+    t.CutBlurTransform((0.6, 0.7), (6, 8)),
+    t.CutNoiseTransform(scale=(0.2, 0.3)),
+    t.GradationTransform(0.6),
+    t.MisalignmentTransform(16),
+    t.JpegTransform(1),
+    t.QuantiseTransform(2),
+    t.MissingSectionsTransform((3, 4)),
+    t.Noise2VoidTransform(5, "normal_additive"),
+    t.ConvertSegToBoundingBoxCoordinates(2, []),
+    t.Compose([t.MirrorTransform(), t.AffineTransform(rotation=(30, 30)), t.GammaTransform()]),
+]
+# The key that shows a transform's result, and the step that gives it something to work on.
+RESULT_KEYS = {
+    t.BinaryTargetsTransform: "target",
+    t.IgnoreTinyMasksTransform: "weight",
+    t.LossWeightTransform: "weight",
+    t.ReduceFrameRateTransform: "slow",
+}
+NOISE = t.GaussianNoiseTransform((0.08, 0.08))
+BEFORE = {
+    t.AutoLevelTransform: t.ExposureTransform((-1, -1)),
+    t.BilateralDenoiseTransform: NOISE,
+    t.BurstTargetsTransform: t.SensorNoiseTransform(),
+    t.DemosaicTransform: t.MosaicTransform(),
+    t.MedianDenoiseTransform: NOISE,
+    t.RepairPixelsTransform: t.SaltAndPepperTransform(0.02),
+    t.WaveletDenoiseTransform: NOISE,
+}
+
+
+def scene() -> dict:
+    """Two samples of a disc and a triangle on stripes. The second is the first turned over."""
+    seg = np.zeros((SIDE, SIDE), np.uint8)
+    seg[draw.disk((30, 34), 17)] = 1
+    seg[draw.polygon([82, 82, 44], [42, 84, 78])] = 2
+    colours = np.array([[0.2, 0.3, 0.45], [0.9, 0.6, 0.15], [0.3, 0.75, 0.6]])
+    stripes = 1 + 0.25 * (np.arange(SIDE) % 12 < 4)
+    image = ndimage.gaussian_filter(colours[seg] * stripes[:, None, None] * 0.85, (0.5, 0.5, 0))
+    data, seg = np.moveaxis(image, -1, 0).astype(np.float32), seg[None]
+    batch = {"data": np.stack([data, data[::-1, ::-1]]), "seg": np.stack([seg, seg[:, ::-1]])}
+    weight = np.ones(batch["seg"].shape, np.float32)
+    return batch | {"weight": weight, "kinds": {"weight": "weight"}, "class_targets": [[1, 2]] * 2}
+
+
+def panel(batch: dict, key: str = "data") -> np.ndarray:
+    """The first sample as RGB, with the outlines of its mask and its boxes."""
+    values = batch[key][0].astype(float)
+    values = values[:, 0] if values.ndim == 4 else values
+    values = values if key == "data" else values / values.max()
+    picture = np.moveaxis(values[:3] if len(values) >= 3 else values[[0, 0, 0]], 0, -1).clip(0, 1)
+    if "seg" in batch and batch["seg"].shape[2:] == picture.shape[:2] and key == "data":
+        picture[segmentation.find_boundaries(batch["seg"][0, 0] > 0.5, mode="inner")] = 1
+    for y1, x1, y2, x2 in batch.get("bb_target", [[]])[0]:
+        picture[[y1, y2 - 1], x1:x2] = picture[y1:y2, [x1, x2 - 1]] = (1, 0.2, 0.2)
+    return picture
+
+
+def before_and_after(transform: t.Transform) -> Image.Image:
+    kind, before = type(transform), scene()
+    if kind is t.BurstTargetsTransform:
+        before = {
+            "data": before["data"][:, :, None],
+            "target": before["data"],
+            "exposure": np.zeros(2),
+        }
+    if isinstance(transform, SECTIONS["Camera"]):
+        before.pop("seg", None)
+    if kind in BEFORE:
+        before = BEFORE[kind].run(before, 0)
+    left, panels = panel(before), []
+    for seed in range(6):
+        after = transform.run(before, seed)
+        if kind is t.DownsampleSegForDSTransform:
+            panels.append(panel({"small": after["seg_scales"][1]}, "small"))
+        else:
+            panels.append(panel(after, RESULT_KEYS.get(kind, "data")))
+    right = max(panels, key=lambda p: np.abs(p - left).mean() if p.shape == left.shape else 1)
+    pair = Image.new("RGB", (SIDE + 6 + right.shape[1], max(SIDE, len(right))), "white")
+    for picture, x in ((left, 0), (right, SIDE + 6)):
+        pair.paste(Image.fromarray(np.rint(255 * picture).astype(np.uint8)), (x, 0))
+    return pair
+
+
+def gallery() -> None:
+    in_3d_first = [example for example, _ in sorted(EXAMPLES, key=lambda pair: -pair[1])]
+    examples = {type(example).__name__: example for example in [*in_3d_first, *CLEARER]}
+
+    def section(name: str) -> int:
+        return [isinstance(examples[name], kind) for kind in SECTIONS.values()].index(True)
+
+    lines = [
+        "# Gallery\n",
+        "Each transform in `patchmill.transforms`, before and after. Masks are outlined in white.",
+        "Some effects are set stronger than by default. `python -m docs.make_pictures` writes this",
+        "page.",
+    ]
+    for number, names in itertools.groupby(sorted(sorted(examples), key=section), section):
+        lines += [f"\n## {[*SECTIONS][number]}\n", "| Before and after | Transform |", "|---|---|"]
+        for name in names:
+            path = f"pictures/gallery/{name}.png"
+            before_and_after(examples[name]).save(DOCS / path, optimize=True)
+            summary = " ".join(inspect.getdoc(examples[name]).split("\n\n")[0].split())
+            lines.append(f"| ![]({path}) | **`{name}`**<br>{summary} |")
+    (DOCS / "gallery.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def toy_batch() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        toy.prepare(folder, n_train=20, n_test=0)
+        tasks = ("class", "regression")
+        cf = toy.Config(data_dir=folder, dim=2, batch_size=6, p_fg=1, prediction_tasks=tasks)
+        path = DOCS / "pictures/batch.png"
+        view_batch(toy.get_train_generators(cf)["train"].batch(0), out=path)
+        Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(path)
+
+
+if __name__ == "__main__":
+    (DOCS / "pictures/gallery").mkdir(parents=True, exist_ok=True)
+    gallery()
+    toy_batch()

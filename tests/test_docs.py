@@ -1,0 +1,99 @@
+"""The manual's examples run, its links lead somewhere, and it leaves nothing out."""
+
+import dataclasses
+import importlib
+import importlib.util
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from patchmill import cli, transforms
+from patchmill.datasets import volumes
+from tests.datasets.files import write_image, write_picture
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:<!-- needs (\w+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch):
+    """The files that the examples speak of."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "docs/examples")
+    rng = np.random.default_rng(0)
+    Path("archives").mkdir()
+    for n in range(10):
+        mask, flat = np.zeros((36, 40, 44), np.uint8), np.zeros((101, 101), np.uint8)
+        mask[8:16, 10 + n : 20 + n, 12:20], flat[20:60, 30 : 40 + n] = 1, 255
+        write_image(Path(f"scans/case_{n}.nii"), 100 * mask.astype(np.int16))
+        write_image(Path(f"masks/case_{n}.nii"), mask)
+        np.savez(f"archives/{n}.npz", image=mask, instances=mask, classes=[1 + n % 2])
+        write_picture(Path(f"pictures/images/{n}.png"), flat // 2)
+        write_picture(Path(f"pictures/masks/{n}.png"), flat)
+    for n in range(40):
+        folder = "photos" if n < 4 else "frames"
+        write_picture(Path(f"{folder}/{n}.png"), rng.integers(256, size=(72, 80, 3), dtype="u1"))
+    Path("predictions.csv").write_text(
+        "pid,class,score,y1,x1,y2,x2,z1,z2\ncase_0,1,0.9,10,12,20,20,8,16\n"
+    )
+    volumes.prepare("scans", "masks", "store", n_workers=1)
+
+
+@pytest.mark.usefixtures("users_folder")
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
+def test_examples_run(page):
+    names = {"__name__": "__main__"}
+    for needs, language, code in BLOCK.findall(read(page)):
+        if language == "sh":
+            for command in re.findall(r"^patchmill (.*)", code, re.MULTILINE):
+                result = CliRunner().invoke(cli.app, shlex.split(command), catch_exceptions=False)
+                assert result.exit_code == 0, result.output
+        elif not needs or importlib.util.find_spec(needs):
+            exec(compile(code, page.name, "exec"), names)
+
+
+@pytest.mark.usefixtures("users_folder")
+def test_a_new_data_set_takes_under_50_lines():
+    spheroids = importlib.import_module("spheroids")
+    assert len(read(Path(spheroids.__file__)).splitlines()) < 50
+    spheroids.prepare("archives", "new")
+    cf = spheroids.Config(data_dir="new", n_workers=0, p_fg=1)
+    batch = next(spheroids.get_train_generators(cf)["train"])
+    assert [classes.tolist() for classes in batch["class_targets"]] == [
+        [1 + int(pid) % 2] for pid in batch["pid"]
+    ]
+    for patient in spheroids.get_test_generator(cf)["test"]:
+        n = int(patient["pid"][0])
+        assert patient["patient_bb_target"][0].tolist() == [[8, 10 + n, 16, 20 + n, 12, 20]]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"])
+def test_every_setting_is_explained(name):
+    pages = [page for page in PAGES if page.stem in (name, "configuration", "datasets")]
+    settings = importlib.import_module(f"patchmill.datasets.{name}").Config.model_fields
+    assert settings.keys() <= set(re.findall(r"`(\w+)", "".join(map(read, pages))))
+
+
+def test_the_gallery_shows_every_transform():
+    kinds = [getattr(transforms, name) for name in transforms.__all__]
+    concrete = {k.__name__ for k in kinds if dataclasses.is_dataclass(k) and hasattr(k, "process")}
+    assert set(re.findall(r"gallery/(\w+)\.png", read(ROOT / "docs/gallery.md"))) == concrete
