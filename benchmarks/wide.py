@@ -6,6 +6,7 @@ import inspect
 import math
 import pkgutil
 from contextlib import suppress
+from functools import partial
 
 import albumentations as alb
 import batchgenerators.transforms
@@ -52,15 +53,17 @@ ALBUMENTATIONS = {
 
 
 def make_batch(shape, dtype, step):
-    """Noise, and a mask of some hundred blocks."""
+    """Noise, and some hundred blocks. Large masks repeat labels: peers resize each in turn."""
     rng = np.random.default_rng(0)
     data = rng.random((*shape[:-1], shape[-1] * step), np.float32)
     data = (data * (1000 if dtype == "int16" else 1)).astype(dtype)[..., ::step]
     cells = (20, 20) if len(shape) == 4 else (7, 7, 7)
     ids = np.arange(math.prod(cells), dtype=np.int16).reshape(cells)
     seg = ids[np.ix_(*(np.arange(n) * c // n for n, c in zip(shape[2:], cells, strict=True)))]
+    seg = seg if seg.size < 10**5 else seg % 3
     seg = np.tile(seg, (shape[0], 1, *[1] * seg.ndim))
-    return {"data": data, "seg": seg, "class_targets": [np.ones(ids.size, int)] * shape[0]}
+    batch = {"data": data, "seg": seg, "class_targets": [np.ones(ids.size, int)] * shape[0]}
+    return batch | {"weight": np.ones(seg.shape, np.float32)}
 
 
 def fitted(transform, shape):
@@ -106,15 +109,12 @@ def wide():
         batch = make_batch(shape, dtype, step)
         for example, dim in EXAMPLES:
             skipped = t.Compose | t.OneOf | t.BurstTargetsTransform | t.DemosaicTransform
+            is_unfit = isinstance(example, t.TransposeAxesTransform) and shape[2] != shape[3]
             needs_colour = isinstance(example, CameraStage) and shape[1] != 3
-            if dim != len(shape) - 2 or isinstance(example, skipped) or needs_colour:
+            if dim != len(shape) - 2 or isinstance(example, skipped) or needs_colour or is_unfit:
                 continue
             transform = fitted(example, shape[2:])
-            try:
-                ours = seconds_of(lambda: transform(**batch))  # noqa: B023
-            except (KeyError, ValueError) as error:
-                yield Reading(f"{type(transform).__name__}, {name}", f"refused: {error}")
-                continue
+            ours = seconds_of(partial(transform, **batch))
             result = f"{1e9 * ours / math.prod(shape):.2f} ns a value"
             for peer, seconds in peer_seconds(transform, batch).items():
                 result += f", {seconds / ours:.2f}× {peer}"

@@ -12,6 +12,8 @@ from patchmill.utils.types import Array
 Resizing = Literal["nearest", "linear", "cubic"]
 
 
+# Axes and channels often share a sigma.
+@functools.lru_cache(4)
 def gaussian(
     size: int, sigma: float, mode: PadMode = "symmetric", radius: int | None = None
 ) -> Stencil | None:
@@ -20,7 +22,8 @@ def gaussian(
     if radius == 0 or sigma == 0:
         return None
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    return Stencil.of(_neighbours(size, radius, mode), weights[:, None] / weights.sum())
+    shares = (weights / weights.sum()).astype(np.float32)
+    return Stencil(_neighbours(size, radius, mode), shares[:, None].repeat(size, 1))
 
 
 @functools.lru_cache(256)

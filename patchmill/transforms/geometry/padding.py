@@ -1,6 +1,8 @@
 """Read regions that may reach beyond a volume's edges."""
 
+import functools
 import itertools
+import math
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from patchmill.utils.regions import Region, overlap, whole, within
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
+# Up to here, indexing each voxel is quicker than copying run by run.
+_FEW_VOXELS = 2**15
+
 PAD_MODES = {border: pad for pad, border in BORDER_MODES.items()}
 PAD_MODES |= {"constant": "constant", "grid-mirror": "symmetric", "wrap": "wrap"}
 """The mode of `numpy.pad` for each border mode of `scipy.ndimage`."""
@@ -17,20 +22,32 @@ PAD_MODES |= {"constant": "constant", "grid-mirror": "symmetric", "wrap": "wrap"
 
 def is_inside(region: Region, volume: Volume) -> bool:
     """Whether a region needs no padding."""
-    return overlap(region, whole(volume.shape)) == region
+    for part, size in zip(region, volume.shape, strict=True):
+        if part.start < 0 or part.stop > size:
+            return False
+    return True
 
 
 def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out: Array) -> None:
     """Write the real values of a region to `out`, padded as `numpy.pad` would."""
-    if pad_mode == "constant" or is_inside(region, volume):
+    needs_padding = not is_inside(region, volume)
+    if not needs_padding and volume.in_memory is not None:
+        copy(volume.in_memory[:, *region], out, volume.coding)
+    elif not needs_padding or pad_mode == "constant":
         _copy_overlap(volume, region, fill, out)
-        return
-    runs = [_runs(part, size, pad_mode) for part, size in zip(region, volume.shape, strict=True)]
-    for piece in itertools.product(*runs):
-        targets, sources, directions = zip(*piece, strict=True)
-        target = out[:, *targets]
-        stored = volume.read(sources)[:, *directions]
-        copy(np.broadcast_to(stored, target.shape), target, volume.coding)
+    else:
+        spans = tuple([(part.start, part.stop) for part in region])
+        if volume.in_memory is not None and math.prod(volume.shape + out.shape[:1]) <= _FEW_VOXELS:
+            values = volume.in_memory
+            for axis, (span, size) in enumerate(zip(spans, volume.shape, strict=True), start=1):
+                values = values.take(_indices(span, size, pad_mode), axis)
+            copy(values, out, volume.coding)
+            return
+        for piece in itertools.product(*map(_runs, spans, volume.shape, [pad_mode] * len(spans))):
+            targets, sources, directions = zip(*piece, strict=True)
+            target = out[:, *targets]
+            stored = volume.read(sources)[:, *directions]
+            copy(np.broadcast_to(stored, target.shape), target, volume.coding)
 
 
 def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> None:
@@ -56,11 +73,18 @@ def _fill_around(out: Array, region: Region, inner: Region, fill: float) -> Arra
     return out
 
 
-def _runs(part: slice, size: int, pad_mode: str) -> list[tuple[slice, slice, slice]]:
+@functools.lru_cache(256)
+def _indices(span: tuple[int, int], size: int, pad_mode: str) -> Array:
+    """The voxel that each position from a span's start to its stop shows."""
+    before, after = max(0, -span[0]), max(0, span[1] - size)
+    padded: Array = np.pad(np.arange(size), (before, after), pad_mode)  # type: ignore[call-overload]
+    return padded[span[0] + before : span[1] + before]
+
+
+@functools.lru_cache(256)
+def _runs(span: tuple[int, int], size: int, pad_mode: str) -> list[tuple[slice, slice, slice]]:
     """Split a padded axis into runs: where each goes, what it reads, and in which direction."""
-    before, after = max(0, -part.start), max(0, part.stop - size)
-    padded = np.pad(np.arange(size), (before, after), pad_mode)  # type: ignore[call-overload]
-    indices = padded[part.start + before : part.stop + before].tolist()
+    indices = _indices(span, size, pad_mode).tolist()
     runs, start = [], 0
     while start < len(indices):
         stop = start + 1

@@ -1,5 +1,6 @@
 """Carry out a plan with the cheapest kernel that can."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,8 +12,8 @@ from patchmill.transforms.geometry.window import open_window
 from patchmill.transforms.kernels.columns import warp_columns
 from patchmill.transforms.kernels.copy import suits_kernels
 from patchmill.transforms.kernels.warp import TIEBREAKS, warp
-from patchmill.utils.regions import overlap, whole
-from patchmill.utils.types import Array
+from patchmill.utils.regions import Region, overlap, whole
+from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _TAPS = {0: (0,), 1: (0, 0), 3: (0, 0, 0, 0)}
@@ -40,12 +41,22 @@ def render(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
 
 
 def _move_voxels(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
-    region = tuple(slice(round(low), round(high) + 1) for low, high in plan.footprint())
-    rows = plan.matrix[:-1, :-1].tolist()
-    axes = [1 + row.index(sum(row)) for row in rows]
-    directions = [slice(None, None, int(sum(row))) for row in rows]
-    in_source_order = out.transpose(0, *axes)[:, *directions]
+    region, axes, directions = _as_indexing(plan.matrix.tobytes(), plan.shape)
+    in_source_order = out.transpose(axes)[directions]
     copy_region(volume, region, PAD_MODES[sampling.mode], sampling.fill, in_source_order)
+
+
+@functools.lru_cache(256)
+def _as_indexing(matrix: bytes, shape: Shape) -> tuple[Region, Shape, Region]:
+    """What an exact plan reads, and how to turn its output so that it lies as the input does."""
+    region, axes, directions = [], [0], [slice(None)]
+    for *slopes, offset in np.frombuffer(matrix).reshape(len(shape) + 1, -1).tolist()[:-1]:
+        axis = slopes.index(step := round(sum(slopes)))
+        first = round(offset) - (shape[axis] - 1 if step < 0 else 0)
+        region.append(slice(first, first + shape[axis]))
+        axes.append(axis + 1)
+        directions.append(slice(None, None, step))
+    return tuple(region), tuple(axes), tuple(directions)
 
 
 def _interpolate(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:

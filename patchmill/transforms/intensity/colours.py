@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from patchmill.transforms.intensity.base import InPlaceTransform
-from patchmill.utils.seeds import new_seed
+from patchmill.transforms.intensity.base import InPlaceTransform, IntensityTransform
 from patchmill.utils.settings import Probability
 from patchmill.utils.types import Array, Shape
 
@@ -26,14 +25,18 @@ class GrayscaleTransform(InPlaceTransform[bool]):
 
 
 @dataclass(repr=False)
-class ChannelShuffleTransform(InPlaceTransform[int]):
+class ChannelShuffleTransform(IntensityTransform[tuple[float, ...]]):
     """Put the channels in a random order."""
 
     p_per_sample: Probability = 1
     data_key: str = "data"
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
-        return new_seed(rng)
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[float, ...]:
+        return tuple(rng.random(channels).tolist())
 
-    def change_in_place(self, values: Array, parameters: int) -> None:
-        values[...] = values[np.random.default_rng(parameters).permutation(len(values))]
+    def change(
+        self, source: Array, out: Array, parameters: tuple[float, ...], first_channel: int
+    ) -> None:
+        order = sorted(range(len(source)), key=parameters[first_channel:].__getitem__)
+        # Unlike the default mode, "clip" writes to `out` without a buffer unless the two overlap.
+        source.take(order, 0, out, "clip")

@@ -9,6 +9,7 @@ import numpy as np
 from patchmill.transforms import stencils
 from patchmill.transforms.intensity.base import InPlaceTransform
 from patchmill.transforms.intensity.noise import Noise
+from patchmill.transforms.kernels.jit import kernel
 from patchmill.transforms.kernels.noise import add_noise
 from patchmill.transforms.kernels.separable import apply_stencils
 from patchmill.transforms.patches import random_box
@@ -157,10 +158,20 @@ class GridMaskTransform(InPlaceTransform[Lattice]):
 
     def change_in_place(self, values: Array, parameters: Lattice) -> None:
         period, phase, angle, slices = parameters
-        y, x = (np.arange(side, dtype=np.float32) for side in values.shape[-2:])
-        cos, sin, stripes = math.cos(angle), math.sin(angle), []
-        for down, across, start in ((cos, sin, phase[0]), (-sin, cos, phase[1])):
-            turns = (y[:, None] * down + (start + 0.5)) / period + x * (across / period)
-            stripes.append(turns - np.floor(turns) < math.ceil(self.ratio * period) / period)
         covered = values[:, slices] if values.ndim == 4 else values
-        covered *= (stripes[0] | stripes[1]) != self.invert
+        stripe = math.ceil(self.ratio * period) / period
+        covered *= _stripes(covered.shape[-2:], period, phase, angle, stripe) != self.invert
+
+
+@kernel
+def _stripes(shape: Shape, period: int, phase: Shape, angle: float, width: float) -> Array:
+    """Where a plane lies on either of two crossing sets of stripes, `width` of a period wide."""
+    cos, sin = np.float32(math.cos(angle) / period), np.float32(math.sin(angle) / period)
+    is_on, limit = np.empty(shape, np.bool_), np.float32(width)
+    for y in range(shape[0]):
+        down = np.float32((phase[0] + 0.5) / period + y * cos)
+        across = np.float32((phase[1] + 0.5) / period - y * sin)
+        for x in range(shape[1]):
+            first, second = down + np.float32(x) * sin, across + np.float32(x) * cos
+            is_on[y, x] = (first - np.floor(first) < limit) | (second - np.floor(second) < limit)
+    return is_on

@@ -1,5 +1,6 @@
 """Smooth changes of brightness across an image."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Annotated
@@ -40,14 +41,16 @@ class BiasFieldTransform(ChannelTransform[tuple[float, ...]]):
         coefficients = np.zeros(degrees.shape, np.float32)
         coefficients[degrees <= self.order] = np.divide(value, math.log(2))
         # A polynomial is separable: along each axis, a weighted sum of its coefficients.
-        exponents = np.arange(self.order + 1)[:, None]
-        powers = [
-            Stencil.of(exponents.repeat(size, 1), np.linspace(-1, 1, size) ** exponents)
-            for size in source.shape
-        ]
+        powers = [_powers(size, self.order) for size in source.shape]
         multiply_by_power_of_two(
             source.ravel(), apply_stencils(coefficients, powers).ravel(), out.ravel()
         )
+
+
+@functools.lru_cache(64)
+def _powers(size: int, order: int) -> Stencil:
+    exponents = np.arange(order + 1)[:, None]
+    return Stencil.of(exponents.repeat(size, 1), np.linspace(-1, 1, size) ** exponents)
 
 
 @dataclass(repr=False)

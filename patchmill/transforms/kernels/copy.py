@@ -11,6 +11,7 @@ from patchmill.utils.types import Array
 _KERNEL_DTYPES = frozenset(
     map(np.dtype, ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"))
 )
+_NOT_WORTH_A_KERNEL = 2**13
 
 
 def suits_kernels(array: Array) -> bool:
@@ -23,6 +24,9 @@ def copy(source: Array, out: Array, coding: Array | None = None) -> None:
 
     Both arrays are (c, ...) with two or three further axes.
     """
+    if coding is None and out.size <= _NOT_WORTH_A_KERNEL:
+        out[...] = source
+        return
     axes = sorted(range(1, out.ndim), key=lambda a: (out.shape[a] > 1, -abs(out.strides[a])))
     source, out = source.transpose(0, *axes), out.transpose(0, *axes)
     if out.ndim == 3:
