@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.transforms.kernels.fields import DenseField, densify, evaluate, smooth_noise
+from patchmill.transforms.kernels.noise import add_noise
 from patchmill.transforms.kernels.spline import MARGIN
+from patchmill.utils.seeds import new_seed
 from patchmill.utils.types import Array, Shape
 
 _THIN_PLATE_CELLS = 24
@@ -40,7 +42,8 @@ class Field(NamedTuple):
         """
         cells = [math.ceil(shape[a] / max(sigma, 1)) if a in axes else 1 for a in range(3)]
         step = tuple([cells[a] / shape[a] if a in axes else 0.0 for a in range(3)])
-        noise = rng.standard_normal((len(axes), *cells), np.float32)
+        noise = np.zeros((len(axes), *cells), np.float32)
+        add_noise(noise.ravel(), noise.ravel(), 0.0, 1.0, 0.0, new_seed(rng))
         controls, largest = smooth_noise(noise, step, float(sigma))
         basis = np.zeros((len(shape), len(axes)))
         for component, axis in enumerate(axes):

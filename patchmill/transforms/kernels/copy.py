@@ -12,6 +12,8 @@ _KERNEL_DTYPES = frozenset(
     map(np.dtype, ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"))
 )
 _NOT_WORTH_A_KERNEL = 2**13
+# A table of every float16 is several times quicker than NumPy's conversion.
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def suits_kernels(array: Array) -> bool:
@@ -45,10 +47,20 @@ def copy(source: Array, out: Array, coding: Array | None = None) -> None:
                     source, out = source[:, :, ::-1], out[:, :, ::-1]
                 (_copy_rows if axis == 3 else _copy_tiles)(source, out, coding)
                 return
-    np.copyto(out, source, casting="unsafe")
+    if source.dtype == np.float16 and out.dtype == np.float32:
+        _look_up(source.view(np.uint16), _HALVES, out)
+    else:
+        np.copyto(out, source, casting="unsafe")
     if coding is not None:
         out *= coding[:, 0, None, None, None]
         out += coding[:, 1, None, None, None]
+
+
+@kernel
+def _look_up(source: Array, table: Array, out: Array) -> None:
+    for channel, i, j in np.ndindex(out.shape[:3]):
+        for k in range(out.shape[3]):
+            out[channel, i, j, k] = table[source[channel, i, j, k]]
 
 
 @kernel

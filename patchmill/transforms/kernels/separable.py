@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.transforms.kernels.jit import kernel
+from patchmill.transforms.kernels.jit import kernel, subroutine
 from patchmill.transforms.kernels.memory import gather, load, load_some, store
 from patchmill.transforms.kernels.simd import LANES, any_lane, floats, lane_of, ramp
 from patchmill.utils.types import Array
@@ -76,23 +76,48 @@ def _across(source: Array, out: Array, indices: Array, weights: Array) -> None:
 
 @kernel
 def _along(source: Array, out: Array, indices: Array, weights: Array) -> None:
-    """Along the last axis. Where 16 outputs read 16 neighbours, a load replaces the gather."""
-    (lines, length), taps = out.shape, len(indices)
-    picks, shares = np.empty((taps, LANES), "i4"), np.empty((taps, LANES), "f4")
-    is_run = np.empty(taps, np.bool_)
-    for block in range(0, lines, 64):
-        for at in range(0, length, LANES):
-            for tap in range(taps):
-                lanes = load_some(indices, tap * length + at)
-                store(picks, tap * LANES, lanes, LANES)
-                store(shares, tap * LANES, load_some(weights, tap * length + at), LANES)
-                is_run[tap] = not any_lane(lanes != ramp() + lane_of(lanes, 0))
-            for line in range(block, min(block + 64, lines)):
-                total, start = floats(0), line * source.shape[1]
-                for tap in range(taps):
-                    if is_run[tap]:
-                        values = load(source, start + picks[tap, 0])
-                    else:
-                        values = gather(source, start, load(picks, tap * LANES), (0,))[0]
-                    total += values * load(shares, tap * LANES)
-                store(out, line * length + at, total, length - at)
+    """Along the last axis, four lines abreast, since one sum would wait for its own additions."""
+    (lines, length), taps, width = out.shape, len(indices), source.shape[1]
+    picks, shares, starts = _by_vectors(indices, weights)
+    for line in range(0, lines, 4):
+        # The last line stands in for those beyond it.
+        a, b, c, d = (
+            line,
+            min(line + 1, lines - 1),
+            min(line + 2, lines - 1),
+            min(line + 3, lines - 1),
+        )
+        for vector in range(len(starts) // taps):
+            first = second = third = fourth = floats(0)
+            for entry in range(vector * taps, (vector + 1) * taps):
+                share, start = load(shares, entry * LANES), starts[entry]
+                if start >= 0:
+                    first += load(source, a * width + start) * share
+                    second += load(source, b * width + start) * share
+                    third += load(source, c * width + start) * share
+                    fourth += load(source, d * width + start) * share
+                else:
+                    lanes = load(picks, entry * LANES)
+                    first += gather(source, a * width, lanes, (0,))[0] * share
+                    second += gather(source, b * width, lanes, (0,))[0] * share
+                    third += gather(source, c * width, lanes, (0,))[0] * share
+                    fourth += gather(source, d * width, lanes, (0,))[0] * share
+            at = vector * LANES
+            for row, total in ((a, first), (b, second), (c, third), (d, fourth)):
+                store(out, row * length + at, total, length - at)
+
+
+@subroutine
+def _by_vectors(indices: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """A stencil in the order of use, and where each vector's inputs start if they are a run."""
+    taps, length = indices.shape
+    count = taps * -(-length // LANES)
+    picks, shares = np.empty(count * LANES, "i4"), np.empty(count * LANES, "f4")
+    starts = np.empty(count, "i4")
+    for entry in range(count):
+        at = entry % taps * length + entry // taps * LANES
+        lanes = load_some(indices, at)
+        store(picks, entry * LANES, lanes, LANES)
+        store(shares, entry * LANES, load_some(weights, at), LANES)
+        starts[entry] = -1 if any_lane(lanes != ramp() + lane_of(lanes, 0)) else lane_of(lanes, 0)
+    return picks, shares, starts
