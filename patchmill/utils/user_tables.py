@@ -52,6 +52,9 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
         raise InputError(
             f"{path} has the column {some(table.columns[table.columns.duplicated()])} twice"
         )
+    # One name typed on two systems can differ in its code points. Keys must match file names.
+    for name in {"class", "patient"} & {*table.columns}:
+        table[name] = table[name].str.normalize("NFKC")
     return unescape(table)
 
 
@@ -61,7 +64,7 @@ def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFr
     Decimal commas are understood. A cell such as `1,234` is refused unless the other cells show
     which mark is the decimal one.
     """
-    text = table[columns].apply(lambda column: column.str.replace("−", "-"))
+    text = table[columns].apply(lambda column: column.str.normalize("NFKC").str.replace("−", "-"))
     cells = text.stack()
     is_decimal, doubtful = {}, {}
     for mark in ",.":

@@ -34,7 +34,9 @@ def read_predictions(
     lower, upper = corners(boxes_in(table))
     faults = {
         "the patient is not among the scans to score": ~text["pid"].isin(pids),
-        f"the class is none of {some(class_names)}": ~table["class"].isin(class_names),
+        f"the class is none of {some(class_names)}, nor {some(class_names.values())}": ~table[
+            "class"
+        ].isin(class_names),
         **{f"{name} is not a number": ~np.isfinite(table[name]) for name in columns},
         "the box is reversed or empty: it is (y1, x1, y2, x2, z1, z2)": (lower >= upper).any(
             axis=1

@@ -6,6 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from patchmill.datasets import volumes
+from patchmill.datasets.volumes.table import read_table
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError
 from tests.datasets.files import write_dicom, write_image
@@ -303,3 +304,12 @@ def test_real_scans_give_batches_in_2d_and_3d(sample_data, tmp_path):
     store = volumes.prepare(loose, loose, tmp_path / "lesions")
     for pid, voxels in store.objects.groupby("pid")["voxels"].sum().items():
         assert voxels == sitk.GetArrayFromImage(sitk.ReadImage(loose / f"{pid}_label.nrrd")).sum()
+
+
+def test_a_name_is_one_class_however_its_accents_are_encoded(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("pid,class,grade\na,caf\u00e9,\uff12\nb,cafe\u0301,3\n", encoding="utf-8")
+    assert read_table(table).scans == {
+        "a": {"pid": "a", "class": 1, "grade": 2},
+        "b": {"pid": "b", "class": 1, "grade": 3},
+    }

@@ -67,7 +67,7 @@ def read_table(path: Path) -> Table:
                 )
         about_object = {column: row[column] for column in row if column not in scan_columns}
         if table.objects is not None and about_object:
-            needed = [*placing, *({"class", "roi_id"} & {*table.columns})]
+            needed = {*placing} | ({"class", "roi_id"} & {*table.columns})
             if empty := [column for column in needed if column not in row]:
                 raise InputError(f"{where}: {some(empty)} is empty")
             table.objects.setdefault(row["pid"], []).append(about_object)
