@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -45,7 +46,10 @@ class kernel(Generic[P, R]):
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
-        self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        self._dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+        # Containers often have no folder that numba may write to. Then each process compiles.
+        with suppress(RuntimeError):
+            self._dispatcher.enable_caching()
         self._compiled: dict[tuple[Any, ...], Callable[..., R]] = {}
         functools.update_wrapper(self, function)
 
@@ -58,7 +62,8 @@ class kernel(Generic[P, R]):
 
     def _compile(self, args: tuple[Any, ...]) -> Callable[..., R]:
         # numba's cache index is not safe against concurrent writers, and workers start together.
-        lock = FileLock(Path(self._dispatcher.stats.cache_path, "kernels.lock"))
+        folder = self._dispatcher.stats.cache_path
+        lock = FileLock(Path(folder, "kernels.lock")) if folder else nullcontext()
         with lock, event.install_listener("numba:compile", _CompilationNotice()):
             compiled = self._dispatcher.compile(tuple(map(_numba_type, args)))
         return cast("Callable[..., R]", compiled)
