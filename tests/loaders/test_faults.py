@@ -22,7 +22,7 @@ from tests.support import Numbered, fingerprint, finish, start_script, wait_unti
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 TRAINER = """
-    import multiprocessing, time
+    import multiprocessing, signal, time
     from patchmill.loaders import MultiThreadedAugmenter
     from tests.support import Numbered
 
@@ -31,6 +31,8 @@ TRAINER = """
         return batch
 
     if __name__ == "__main__":
+        # A shell's background job, as the test run may be, starts with Ctrl-C ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         stream = MultiThreadedAugmenter(Numbered(), slow, 2, start_method={method!r})
         kept = [next(stream) for _ in range(3)]
         print(*(child.pid for child in multiprocessing.active_children()), flush=True)
