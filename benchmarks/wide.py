@@ -78,15 +78,16 @@ def fitted(transform, shape):
 
 
 def peer_seconds(transform, batch):
-    """The time of each peer that has this transform and accepts the input."""
+    """The time of each peer that has this transform and accepts the batch, which it may change."""
     kind, times = type(transform), {}
-    arrays = {key: batch[key].copy() for key in ("data", "seg")}
     if theirs := VERSION_1.get(kind.__name__):
         settings = transform.settings()
         if settings.keys() <= inspect.signature(theirs).parameters.keys():
             with suppress(Exception):
                 step = theirs(**settings)
-                times["batchgenerators"] = seconds_of(lambda: step(**arrays))
+                times["batchgenerators"] = seconds_of(
+                    lambda: step(data=batch["data"], seg=batch["seg"])
+                )
     if kind in ALBUMENTATIONS and batch["data"].ndim == 4:
         images, masks = np.moveaxis(batch["data"], 1, -1).copy(), batch["seg"][:, 0]
         step = ALBUMENTATIONS[kind]
@@ -116,6 +117,6 @@ def wide():
             transform = fitted(example, shape[2:])
             ours = seconds_of(partial(transform, **batch))
             result = f"{1e9 * ours / math.prod(shape):.2f} ns a value"
-            for peer, seconds in peer_seconds(transform, batch).items():
+            for peer, seconds in peer_seconds(transform, make_batch(shape, dtype, step)).items():
                 result += f", {seconds / ours:.2f}× {peer}"
             yield Reading(f"{type(transform).__name__}, {name}", result)

@@ -73,10 +73,8 @@ def train(
         for step in tqdm(
             range(len(losses), steps), "training", steps, initial=len(losses), disable=None
         ):
-            warm_up, decay = (
-                min(1, 20 * (step + 1) / steps),
-                (1 + math.cos(math.pi * step / steps)) / 2,
-            )
+            warm_up = min(1, 20 * (step + 1) / steps)
+            decay = (1 + math.cos(math.pi * step / steps)) / 2
             optimiser.param_groups[0]["lr"] = learning_rate * warm_up * decay
             batch = on_device(next(stream))
             loss = loss_of(model(batch["data"]), batch)

@@ -79,9 +79,8 @@ def testing_generator(dataset: DetectionDataset) -> dict[str, Any]:
 def _strata(dataset: DetectionDataset, people: dict[str, str]) -> dict[str, int]:
     """Each person's rarest class, ranked from 1 for the rarest of all. The healthy get 0."""
     objects = dataset.objects()
-    classes = objects[
-        "class_targets" if "class" in dataset.cf.prediction_tasks else "rg_bin_targets"
-    ]
+    has_classes = "class" in dataset.cf.prediction_tasks
+    classes = objects["class_targets" if has_classes else "rg_bin_targets"]
     ranks = classes.value_counts().sort_index().rank(method="first")
     rarest = classes.map(ranks).groupby(objects["pid"].map(people)).min()
     return dict.fromkeys(people.values(), 0) | rarest.astype(int).to_dict()  # type: ignore[no-any-return]

@@ -113,10 +113,8 @@ class TorchDataset(IterableDataset[Batch]):
             return map(as_tensors, self._augmenter)
         number = int(self._passes[worker.id])
         self._passes[worker.id] += 1
-        start, length = (
-            self._augmenter.state_dict()["position"],
-            self._augmenter.pass_length or _ENDLESS_PASS,
-        )
+        start = self._augmenter.state_dict()["position"]
+        length = self._augmenter.pass_length or _ENDLESS_PASS
         end = (start // length + number + 1) * length
         positions = range(end - length if number else start, end)[worker.id :: worker.num_workers]
         return map(as_tensors, map(self._augmenter.batch, positions))

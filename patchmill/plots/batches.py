@@ -73,10 +73,8 @@ def view_batch(
     for number, (view, stack) in enumerate(zip(views, stacks, strict=True)):
         band, column = divmod(number, columns)
         for row, panel in enumerate(stack):
-            left, top = (
-                0.3 + _PANEL_INCHES * column,
-                0.25 * (band + 1) + _PANEL_INCHES * (band * height + row),
-            )
+            left = 0.3 + _PANEL_INCHES * column
+            top = 0.25 * (band + 1) + _PANEL_INCHES * (band * height + row)
             axes = add_panel(figure, left, top, _PANEL_INCHES)
             _draw(axes, panel, names, _aspect(batch, view))
             axes.set_ylabel(literal(panel.name, 24) if column == 0 else "", fontsize=9)

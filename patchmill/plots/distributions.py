@@ -36,10 +36,8 @@ def plot_bars(table: pd.DataFrame, quantity: str) -> Figure:
 def plot_sizes(objects: pd.DataFrame) -> Figure:
     """A histogram of `diameter_mm` for each `class`."""
     figure = new_figure(7, 4)
-    axes, edges = (
-        figure.subplots(),
-        np.histogram_bin_edges(objects["diameter_mm"].to_numpy(float), 30),
-    )
+    axes = figure.subplots()
+    edges = np.histogram_bin_edges(objects["diameter_mm"].to_numpy(float), 30)
     groups = dict(list(objects.groupby("class", sort=False)["diameter_mm"]))
     handles = [
         axes.stairs(np.histogram(sizes, edges)[0], edges, color=colour(number), linewidth=2)

@@ -86,10 +86,8 @@ class AffineTransform(GeometricTransform[Affine]):
             return None
         zoom, zooms, shifts = uniform(rng, self.zoom), [], []
         for side in (shape[axis] for axis in plane_in(self.plane, shape)):
-            shift, size = (
-                math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5),
-                zoom * side,
-            )
+            shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
+            size = zoom * side
             if self.whole_pixels:
                 size = max(int(size), 1)
                 start = -below(rng, size - side + 1) if size > side else (side - size) // 2
@@ -102,10 +100,8 @@ class AffineTransform(GeometricTransform[Affine]):
 
     def plan(self, parameters: Affine, shape: Shape, spacing: Array | None) -> Plan:
         y, x = plane = plane_in(self.plane, shape)
-        linear, shift = (
-            rotation((math.radians(parameters.angle),), plane, len(shape)),
-            np.zeros(len(shape)),
-        )
+        linear = rotation((math.radians(parameters.angle),), plane, len(shape))
+        shift = np.zeros(len(shape))
         linear[:, y] -= math.tan(math.radians(parameters.shear)) * linear[:, x]
         if spacing is not None:
             linear *= spacing / spacing[:, None]

@@ -49,10 +49,8 @@ class MisalignmentTransform(RandomTransform[Slip]):
         ]
 
     def apply(self, draft: Draft, drawn: Sequence[Slip | None]) -> None:
-        shape, kinds = (
-            draft.read(self.data_key).shape[2:],
-            editable_kinds(draft, self.data_key, self.label_key),
-        )
+        shape = draft.read(self.data_key).shape[2:]
+        kinds = editable_kinds(draft, self.data_key, self.label_key)
         arrays = {
             key: draft.writable(key, np.float32 if kinds[key] == "image" else None) for key in kinds
         }

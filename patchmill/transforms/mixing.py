@@ -40,10 +40,8 @@ class CutMixTransform(RandomTransform[Paste]):
         if len(shapes) < 2:
             raise ValueError("CutMixTransform needs a batch of two samples or more")
         for sample, shape in enumerate(shapes):
-            partner, size = (
-                (sample + 1 + below(rng, len(shapes) - 1)) % len(shapes),
-                uniform(rng, self.size),
-            )
+            partner = (sample + 1 + below(rng, len(shapes) - 1)) % len(shapes)
+            size = uniform(rng, self.size)
             boxes = (random_box(rng, shape, [size * side for side in shape]) for _ in range(2))
             drawn.append(Paste(partner, *boxes) if rng.random() < self.p_per_sample else None)
         return drawn

@@ -57,10 +57,8 @@ class DownsampleSegForDSTransform(Transform):
 
     def process(self, draft: Draft, seed: Seed) -> None:
         labels, levels = draft.read(self.input_key), []
-        shape, resampling = (
-            labels.shape[2:],
-            Resampling(label=Sampling(self.order, "nearest", 0, "nearest")),
-        )
+        shape = labels.shape[2:]
+        resampling = Resampling(label=Sampling(self.order, "nearest", 0, "nearest"))
         for scale in self.ds_scales:
             factors = per_axis(scale, len(shape), "ds_scales")
             size = tuple(

@@ -32,15 +32,13 @@ def read_predictions(
     by_name = {name.casefold(): label for label, name in class_names.items()}
     table["class"] = table["class"].fillna(text["class"].str.casefold().map(by_name))
     lower, upper = corners(boxes_in(table))
+    known = f"{some(class_names)}, nor {some(class_names.values())}"
+    is_reversed = (lower >= upper).any(axis=1)
     faults = {
         "the patient is not among the scans to score": ~text["pid"].isin(pids),
-        f"the class is none of {some(class_names)}, nor {some(class_names.values())}": ~table[
-            "class"
-        ].isin(class_names),
+        f"the class is none of {known}": ~table["class"].isin(class_names),
         **{f"{name} is not a number": ~np.isfinite(table[name]) for name in columns},
-        "the box is reversed or empty: it is (y1, x1, y2, x2, z1, z2)": (lower >= upper).any(
-            axis=1
-        ),
+        "the box is reversed or empty: it is (y1, x1, y2, x2, z1, z2)": is_reversed,
     }
     found = sorted((row, fault) for fault, rows in faults.items() for row in text.index[rows])
     if found:
@@ -62,10 +60,8 @@ def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFra
         # A voxel's centre lies half a voxel from the edges that boxes count.
         world = scan.grid.to_world(lower[rows, None] + ends * (upper - lower)[rows, None] - 0.5)
         voxels = scan.original_grid.to_voxels(world) + 0.5
-        centres[rows], originals[rows] = (
-            world.mean(axis=1),
-            from_corners(voxels.min(axis=1), voxels.max(axis=1)),
-        )
+        centres[rows] = world.mean(axis=1)
+        originals[rows] = from_corners(voxels.min(axis=1), voxels.max(axis=1))
     names = ["world_x", "world_y", "world_z", *(f"original_{name}" for name in BOX_COLUMNS)]
     return detections.assign(
         **dict(zip(names, np.hstack([centres, originals]).round(4).T, strict=True))

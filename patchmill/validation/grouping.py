@@ -93,11 +93,9 @@ def slice_runs(
 @inline
 def _continues(boxes: Array, a: int, b: int, threshold: float) -> bool:
     """Whether the boxes overlap in-plane, or one is a tip, too small for that, within the other."""
-    shared, first, second = (
-        _area(boxes, a, boxes, b),
-        _area(boxes, a, boxes, a),
-        _area(boxes, b, boxes, b),
-    )
+    shared = _area(boxes, a, boxes, b)
+    first = _area(boxes, a, boxes, a)
+    second = _area(boxes, b, boxes, b)
     smaller = min(first, second)
     is_tip = smaller <= _TIP_AREA * max(first, second) and shared > smaller / 2
     return is_tip or shared > threshold * (first + second - shared)

@@ -32,10 +32,8 @@ class Measures:
         self.by_class = [
             rank(detections[detections["class"] == n], truth[truth["class"] == n]) for n in labels
         ]
-        self._is_positive, self._scores = (
-            patients["positive"].to_numpy(bool),
-            patients["score"].to_numpy(),
-        )
+        self._is_positive = patients["positive"].to_numpy(bool)
+        self._scores = patients["score"].to_numpy()
         self._dice = (
             None
             if dice is None

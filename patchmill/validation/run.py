@@ -108,11 +108,9 @@ def evaluate_scans(
 def _boxes(prediction: PatientPrediction, is_per_slice: bool, settings: _Options) -> pd.DataFrame:
     if prediction.boxes is not None:
         return prediction.boxes
-    chances, labels, options = (
-        prediction.probabilities,
-        prediction.labels,
-        settings.of(SegmentationOptions),
-    )
+    chances = prediction.probabilities
+    labels = prediction.labels
+    options = settings.of(SegmentationOptions)
     assert chances is not None
     assert labels is not None
     if not is_per_slice:

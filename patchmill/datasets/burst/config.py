@@ -144,8 +144,9 @@ class Config(LoaderConfig):
         refuse_any(
             {
                 "small_jitter must not exceed big_jitter": self.small_jitter > self.big_jitter,
-                "demosaicked_input=False needs demosaick": self.demosaick is False
-                and not self.demosaicked_input,
+                "demosaicked_input=False needs demosaick": (
+                    self.demosaick is False and not self.demosaicked_input
+                ),
                 "append_noise_map contradicts blind": self.blind and self.append_noise_map,
                 "use_cache needs a cache_dir": self.use_cache and self.cache_dir is None,
             }

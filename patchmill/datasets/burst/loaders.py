@@ -69,10 +69,8 @@ class BatchGenerator(IndexedLoader):
         """Put a clean burst of each photo, and its first frame as `target`, into a draft."""
         cf, size = self.cf, self.cf.patch_size + 2
         shape = len(pids), 3 if cf.demosaicked_input else 1, cf.burst_length, size, size
-        bursts, jitters = (
-            draft.allocate(shape, np.dtype(np.float32)),
-            [self._jitters(rng) for _ in pids],
-        )
+        bursts = draft.allocate(shape, np.dtype(np.float32))
+        jitters = [self._jitters(rng) for _ in pids]
         for burst, pid, offsets in zip(bursts, pids, jitters, strict=True):
             photo = self.dataset.stored(pid)
             room = [(side - cf.side) // 2 for side in photo.shape[1:]]

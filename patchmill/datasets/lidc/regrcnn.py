@@ -36,10 +36,8 @@ def import_regrcnn(source: str | Path, out: str | Path, n_workers: int | None = 
     sources = []
     for pid in sorted({pid for table in tables.values() for pid in table}):
         files = {name: _array_file(root / name, f"{pid}_rois") for name in folders}
-        image, scores = (
-            _array_file(root, f"{pid}_img"),
-            {name: tables[name].get(pid) for name in folders},
-        )
+        image = _array_file(root, f"{pid}_img")
+        scores = {name: tables[name].get(pid) for name in folders}
         load = functools.partial(_load, pid, image, files, scores)
         sources.append(Source(pid, load, [image, *files.values()], scores))
     return build_store(out, sources, kind="lidc", class_names={1: "nodule"}, n_workers=n_workers)

@@ -158,6 +158,7 @@ class Config(LoaderConfig):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         per_axis = self.patch_size, self.random_crop_scale, self.resolution
+        fold = self.fold or 0
         faults = {
             f"patch_size, random_crop_scale and resolution need {self.dim} entries": any(
                 values and len(values) != self.dim for values in per_axis
@@ -178,12 +179,12 @@ class Config(LoaderConfig):
             "boxes and continuous_channels need the instance workflow": (
                 (self.boxes or self.continuous_channels) and self.workflow != "instance"
             ),
-            f"fold must be under n_cv_splits={self.n_cv_splits}": (self.fold or 0)
-            >= self.n_cv_splits,
+            f"fold must be under n_cv_splits={self.n_cv_splits}": fold >= self.n_cv_splits,
             "give fold or val_data_dir, not both": self.fold is not None and self.val_data_dir,
             "zflip needs dim=3": self.zflip is not False and self.dim == 2,
-            "cutmix needs a batch_size of 2 or more": self.cutmix is not False
-            and self.batch_size < 2,
+            "cutmix needs a batch_size of 2 or more": (
+                self.cutmix is not False and self.batch_size < 2
+            ),
         }
         refuse_any(faults)
         self.pipeline(augment=True)

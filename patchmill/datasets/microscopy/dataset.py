@@ -157,10 +157,8 @@ class Dataset:
     def _add_partners(self, images: list[Image], partners: list[Stack]) -> None:
         expected = tuple(np.multiply(images[0].raw.shape, self.cf.random_crop_scale or 1).tolist())
         if (len(partners), partners[0].shape) != (len(images), expected):
-            found, wanted = (
-                f"{len(partners)} of {partners[0].shape}",
-                f"{len(images)} of {expected}",
-            )
+            found = f"{len(partners)} of {partners[0].shape}"
+            wanted = f"{len(images)} of {expected}"
             raise InputError(f"it holds {found}, where the image asks for {wanted}")
         for image, partner in zip(images, partners, strict=True):
             image.partner = partner

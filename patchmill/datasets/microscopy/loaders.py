@@ -76,17 +76,14 @@ class BatchGenerator(_Patches):
         }
         by_class = defaultdict(list)
         for sample in self.samples:
-            by_class[
-                dataset.images[sample.pids[0]].entry.label if cf.balance_classes else None
-            ].append(sample)
+            label = dataset.images[sample.pids[0]].entry.label
+            by_class[label if cf.balance_classes else None].append(sample)
         self._strata = list(by_class.values())
 
     def pass_length(self, shard: Shard) -> int:
         """Whole steps of `accumulation` batches, and one at least however few samples there are."""
-        return (
-            max((self.length or 0) // (shard.world_size * self.cf.accumulation), 1)
-            * self.cf.accumulation
-        )
+        steps = (self.length or 0) // (shard.world_size * self.cf.accumulation)
+        return max(steps, 1) * self.cf.accumulation
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         rng, places, count = ticket.rng(), [], len(self._strata)
@@ -94,9 +91,8 @@ class BatchGenerator(_Patches):
         for position in positions_of(ticket, self.batch_size):
             (stratum,) = shuffled(ticket.pass_seed, count, [position]) if count > 1 else (0,)
             samples = self._strata[stratum]
-            pids, corner = samples[
-                shuffled(ticket.pass_seed, len(samples), [position // count], stratum + 1)[0]
-            ]
+            (turn,) = shuffled(ticket.pass_seed, len(samples), [position // count], stratum + 1)
+            pids, corner = samples[turn]
             pid = pids[below(rng, len(pids))]
             places.append((pid, corner or self._draw_corner(rng, pid)))
         add_patches(draft, self.dataset, places)

@@ -36,12 +36,10 @@ class View(Volume):
         clips: bool = False,
     ) -> None:
         self._source, self._picks, self._scaling, self._clips = source, channels, scaling, clips
-        self.shape, self.channel_count, self.coding, self.dtype = (
-            source.shape,
-            len(channels),
-            None,
-            source.dtype,
-        )
+        self.shape = source.shape
+        self.channel_count = len(channels)
+        self.coding = None
+        self.dtype = source.dtype
         if scaling is not None:
             gain = 1 / scaling.spread if scaling.spread else 0
             self.coding = np.array([[gain, -scaling.offset * gain]] * len(channels), np.float32)

@@ -86,10 +86,8 @@ def open_stacks(file: File, dim: int, room: int) -> tuple[list[Stack], int]:
     if keep:
         # Kernels are fastest on planes that are contiguous, so colours are parted once and for all.
         order = sorted(axes, key="TCZYX".index)
-        array, axes = (
-            np.array(array.transpose([axes.index(a) for a in order]), order="C"),
-            "".join(order),
-        )
+        array = np.array(array.transpose([axes.index(a) for a in order]), order="C")
+        axes = "".join(order)
     across = [axis for axis in ("T" if dim == 3 else "TZ") if axis in axes]
     places = itertools.product(*(range(array.shape[axes.index(axis)]) for axis in across))
     stacks = [

@@ -41,11 +41,9 @@ class Dataset:
         )
         weakref.finalize(self, file.close)
         self._path = f"/proc/{os.getpid()}/fd/{file.fileno()}" if is_nameless else file.name
-        room, count, size = (
-            min(cf.max_clip_gb * 1e9, shutil.disk_usage(tempfile.gettempdir()).free),
-            0,
-            None,
-        )
+        room = min(cf.max_clip_gb * 1e9, shutil.disk_usage(tempfile.gettempdir()).free)
+        count = 0
+        size = None
         for name, expected, frame in source:
             size, count = size or frame.shape, count + 1
             if frame.shape != size:

@@ -98,11 +98,9 @@ def _axes(cf: Config) -> list[tuple[int, float]]:
 
 
 def _across(cf: Config, shape: Shape) -> dict[Cut, float]:
-    frames, side, (low, high) = (
-        cf.crop_size_temporal,
-        cf.crop_size_spatial,
-        cf.across.new_z_sample_range,
-    )
+    frames = cf.crop_size_temporal
+    side = cf.crop_size_spatial
+    (low, high) = cf.across.new_z_sample_range
     most = (min(shape[1:]) - 1) // frames
     steps = range(max(min(low, most), 1), min(high, most) + 1)
     return {
@@ -129,11 +127,9 @@ def _pans_across(cf: Config) -> dict[Cut, float]:
 
 
 def _pans(cf: Config, shape: Shape) -> dict[Cut, float]:
-    wanted, frames, side = (
-        (cf.shift.range_ver, cf.shift.range_hor),
-        cf.crop_size_temporal,
-        cf.crop_size_spatial,
-    )
+    wanted = (cf.shift.range_ver, cf.shift.range_hor)
+    frames = cf.crop_size_temporal
+    side = cf.crop_size_spatial
     limits = [max((size - side - 1) // frames, 0) for size in shape[1:]]
     ranges = tuple(
         (min(max(a, -n), n), min(max(b, -n), n)) for (a, b), n in zip(wanted, limits, strict=True)

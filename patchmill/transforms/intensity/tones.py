@@ -166,10 +166,8 @@ class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
     ) -> tuple[tuple[float, float, float], ...]:
         tones = []
         for _ in range(shape[0] if self.per_slice and len(shape) == 3 else 1):
-            damping, gamma = (
-                uniform(rng, self.damping),
-                (log_uniform if self.log_gamma else uniform)(rng, self.gamma),
-            )
+            damping = uniform(rng, self.damping)
+            gamma = (log_uniform if self.log_gamma else uniform)(rng, self.gamma)
             tones.append(
                 (
                     1 + damping * uniform(rng, self.contrast),

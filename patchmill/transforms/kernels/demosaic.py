@@ -75,10 +75,8 @@ def _compare_homogeneity(
     """How many more like neighbours a pixel has in the first YUV candidate than in the second."""
     reach = max(np.abs(slopes).max(), np.abs(disc).max())
     for at in range(reach, len(out) - reach - LANES, LANES):
-        first, second = (
-            _gradient(across, at, slopes, weights, 0),
-            _gradient(down, at, slopes, weights, 1),
-        )
+        first = _gradient(across, at, slopes, weights, 0)
+        second = _gradient(down, at, slopes, weights, 1)
         luma = where(first[0] < second[0], first[0], second[0])
         chroma = where(first[1] < second[1], first[1], second[1])
         lead = _alike(across, at, disc, luma, chroma) - _alike(down, at, disc, luma, chroma)

@@ -21,10 +21,8 @@ class Canvas:
     """The layout of planes of one shape with a margin around each."""
 
     def __init__(self, shape: tuple[int, ...], margin: int) -> None:
-        self._margin, self._padded = (
-            margin,
-            (*shape[:-2], *(side + 2 * margin for side in shape[-2:])),
-        )
+        self._margin = margin
+        self._padded = (*shape[:-2], *(side + 2 * margin for side in shape[-2:]))
         self._size = int(np.prod(self._padded))
 
     def spread(self, planes: Array) -> Array:

@@ -81,12 +81,10 @@ def _along(source: Array, out: Array, indices: Array, weights: Array) -> None:
     picks, shares, starts = _by_vectors(indices, weights)
     for line in range(0, lines, 4):
         # The last line stands in for those beyond it.
-        a, b, c, d = (
-            line,
-            min(line + 1, lines - 1),
-            min(line + 2, lines - 1),
-            min(line + 3, lines - 1),
-        )
+        a = line
+        b = min(line + 1, lines - 1)
+        c = min(line + 2, lines - 1)
+        d = min(line + 3, lines - 1)
         for vector in range(len(starts) // taps):
             first = second = third = fourth = floats(0)
             for entry in range(vector * taps, (vector + 1) * taps):
