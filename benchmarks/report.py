@@ -31,7 +31,7 @@ def as_chart(rows: list[Race | Reading]) -> Figure:
     figure = new_figure(10, 1 + 0.3 * len(races))
     axes, places = figure.subplots(), range(len(races))
     bars = axes.barh(places, [race.ratio for race in races], color=PALETTE[1])
-    axes.bar_label(bars, fmt="%.1f×", padding=3)
+    axes.bar_label(bars, fmt="%.1f×", label_type="center")
     for field, marker in (("required", "|"), ("aim", "x")):
         axes.plot([getattr(race, field) for race in races], places, f"k{marker}", label=field)
     axes.set_yticks(places, [f"{race.name}: {race.work}" for race in races], fontsize=8)

@@ -1,6 +1,7 @@
 """W10 and W11: from a store to the trainer, and how that grows."""
 
 import functools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -178,14 +179,17 @@ def w11():
     return from_store("W11", 2, 5, 15)
 
 
+def private_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("RssAnon:")[1].split()[0]) / 1024
+
+
 def time_and_memory(dataset):
+    """The time per batch, and the private memory that a worker holds beyond what it inherited."""
     with detection.training_batches(dataset) as stream:
+        inherited = private_megabytes(psutil.Process())
         seconds = seconds_per_batch(stream, warm_up=150)
-        statuses = [
-            Path(f"/proc/{child.pid}/status").read_text() for child in psutil.Process().children()
-        ]
-    private = [int(text.split("RssAnon:")[1].split()[0]) for text in statuses if "RssAnon" in text]
-    return seconds, max(private) / 1024
+        return seconds, max(map(private_megabytes, multiprocessing.active_children())) - inherited
 
 
 def growth():
@@ -193,7 +197,7 @@ def growth():
         seconds, memory = time_and_memory(generated_dataset(dim, side, 4))
         for text, size in (("as large", (round(side * 10 ** (1 / 3)), 4)), ("as many", (side, 40))):
             later, more = time_and_memory(generated_dataset(dim, *size))
-            value = f"{later / seconds:.2f}× the time, {more - memory:+.0f} MB private"
+            value = f"{later / seconds:.2f}× the time, {round(more - memory):+} MB private"
             yield Reading(f"{dim}D batches from scans ten times {text}", value, "1.3× at most")
         alone = time_and_memory(generated_dataset(dim, side, 4, workers=1))[0]
         yield Reading(
