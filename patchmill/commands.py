@@ -13,6 +13,7 @@ from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
 from patchmill.loaders import SingleThreadedAugmenter
 from patchmill.plots import save, view_batch
+from patchmill.utils.errors import InputError
 from patchmill.utils.store.reader import Store
 
 
@@ -41,10 +42,14 @@ def demo(out: Path, batches: int) -> None:
 
 def preview(name: str, data: Path, config: Path | None, out: Path, stages: bool) -> None:
     """Draw the first training batch over all of the data."""
+    if stages and name != "burst":
+        raise InputError(f"--stages shows the camera of burst, and {name} has none: leave it out")
     module, cf = _configure(name, data, config)
     generator = module.BatchGenerator(cf, module.Dataset(cf))
-    if hasattr(module, "view_example"):
-        save(module.view_example(generator, stages), out)
+    if stages:
+        save(module.view_example(generator, stages=True), out)
+    elif hasattr(module, "view_example"):
+        save(module.view_example(generator), out)
     else:
         view_batch(SingleThreadedAugmenter(generator, cf.pipeline(cf.do_aug)).batch(0), out=out)
     print(f"A batch is drawn in {out}")

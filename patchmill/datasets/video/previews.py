@@ -16,7 +16,7 @@ from patchmill.utils.types import Array, Batch
 _SAMPLES_SHOWN = 5
 
 
-def view_example(generator: BatchGenerator, stages: bool = False) -> Figure:
+def view_example(generator: BatchGenerator) -> Figure:
     """The first batch's samples, each as a row of low frame rate above one of high."""
     batch = SingleThreadedAugmenter(generator, generator.cf.pipeline(generator.cf.do_aug)).batch(0)
     rows = []
