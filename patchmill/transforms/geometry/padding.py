@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 
 import numpy as np
 
@@ -20,34 +19,37 @@ PAD_MODES |= {"constant": "constant", "grid-mirror": "symmetric", "wrap": "wrap"
 """The mode of `numpy.pad` for each border mode of `scipy.ndimage`."""
 
 
-def is_inside(region: Region, volume: Volume) -> bool:
-    """Whether a region needs no padding."""
+def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out: Array) -> None:
+    """Write the real values of a region to `out`, padded as `numpy.pad` would."""
+    is_inside, values = _is_inside(region, volume), volume.in_memory
+    if is_inside and values is not None:
+        copy(values[:, *region], out, volume.coding)
+    elif is_inside or pad_mode == "constant":
+        _copy_overlap(volume, region, fill, out)
+    elif values is not None and values.size <= _FEW_VOXELS:
+        for axis, part in enumerate(region, start=1):
+            indices = _indices((part.start, part.stop), values.shape[axis], pad_mode)
+            values = values.take(indices, axis)
+        copy(values, out, volume.coding)
+    else:
+        _copy_runs(volume, region, pad_mode, out)
+
+
+def _is_inside(region: Region, volume: Volume) -> bool:
     for part, size in zip(region, volume.shape, strict=True):
         if part.start < 0 or part.stop > size:
             return False
     return True
 
 
-def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out: Array) -> None:
-    """Write the real values of a region to `out`, padded as `numpy.pad` would."""
-    needs_padding = not is_inside(region, volume)
-    if not needs_padding and volume.in_memory is not None:
-        copy(volume.in_memory[:, *region], out, volume.coding)
-    elif not needs_padding or pad_mode == "constant":
-        _copy_overlap(volume, region, fill, out)
-    else:
-        spans = tuple([(part.start, part.stop) for part in region])
-        if volume.in_memory is not None and math.prod(volume.shape + out.shape[:1]) <= _FEW_VOXELS:
-            values = volume.in_memory
-            for axis, (span, size) in enumerate(zip(spans, volume.shape, strict=True), start=1):
-                values = values.take(_indices(span, size, pad_mode), axis)
-            copy(values, out, volume.coding)
-            return
-        for piece in itertools.product(*map(_runs, spans, volume.shape, [pad_mode] * len(spans))):
-            targets, sources, directions = zip(*piece, strict=True)
-            target = out[:, *targets]
-            stored = volume.read(sources)[:, *directions]
-            copy(np.broadcast_to(stored, target.shape), target, volume.coding)
+def _copy_runs(volume: Volume, region: Region, pad_mode: str, out: Array) -> None:
+    sides = zip(region, volume.shape, strict=True)
+    runs = [_runs((part.start, part.stop), size, pad_mode) for part, size in sides]
+    for piece in itertools.product(*runs):
+        targets, sources, directions = zip(*piece, strict=True)
+        target = out[:, *targets]
+        stored = volume.read(sources)[:, *directions]
+        copy(np.broadcast_to(stored, target.shape), target, volume.coding)
 
 
 def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> None:
