@@ -8,7 +8,7 @@ demo: $(VENV)/.with-core
 	$(BIN)/patchmill demo
 
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: $(VENV)/.with-lint $(VENV)/.with-torch
 	$(BIN)/ruff check .

@@ -10,9 +10,9 @@ from torch.nn import functional
 from benchmarks.harness import Reading, phantom, seconds_per_batch
 from benchmarks.intensity import PATCH, nnunet_in_version_2
 from experiments.unet import UNet
+from patchmill.engine.plan import Plan
 from patchmill.loaders import IndexedLoader, MultiThreadedAugmenter
 from patchmill.transforms import recipes
-from patchmill.transforms.geometry.plan import Plan
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.volume import Volume
 

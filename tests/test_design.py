@@ -12,7 +12,8 @@ import pytest
 import patchmill
 
 PACKAGE = Path(patchmill.__file__).parent
-LAYERS = ["utils", "transforms", "loaders", "plots", "validation", "datasets", "commands", "cli"]
+LAYERS = ["utils", "engine", "transforms", "readers", "loaders", "plots", "validation", "datasets"]
+LAYERS += ["commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
 PUBLIC = ["loaders", "plots", "transforms", "utils.store", "validation"]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 
+from patchmill.engine.draft import Allocator, Draft
 from patchmill.transforms.base import run_step
-from patchmill.transforms.draft import Allocator, Draft
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Batch

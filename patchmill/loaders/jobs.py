@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from patchmill.engine.draft import Allocator, Draft
 from patchmill.loaders.base import IndexedLoader
 from patchmill.transforms.base import run_step, step_name
 from patchmill.transforms.compose import leaves
-from patchmill.transforms.draft import Allocator, Draft
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Batch

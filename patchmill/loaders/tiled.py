@@ -6,9 +6,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from patchmill.engine.draft import Draft
 from patchmill.loaders.base import PATIENTS, IndexedLoader, Ticket
 from patchmill.loaders.tiling import tile_coordinates
-from patchmill.transforms.draft import Draft
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.types import Array, Batch, Shape
 

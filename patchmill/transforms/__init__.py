@@ -1,9 +1,8 @@
 """Transforms. They take and return a batch: `transform(**batch)`."""
 
+from patchmill.engine.record import Record
 from patchmill.transforms import recipes
-from patchmill.transforms.affine import AffineTransform, ThinPlateSplineTransform
 from patchmill.transforms.base import GeometricTransform, Transform
-from patchmill.transforms.boxes import ConvertSegToBoundingBoxCoordinates
 from patchmill.transforms.camera.denoising import (
     BilateralDenoiseTransform,
     MedianDenoiseTransform,
@@ -32,15 +31,7 @@ from patchmill.transforms.camera.sensor import (
 )
 from patchmill.transforms.camera.targets import BurstTargetsTransform
 from patchmill.transforms.compose import Compose, OneOf
-from patchmill.transforms.crops import (
-    CenterCropTransform,
-    PadTransform,
-    RandomCropTransform,
-    ShiftTransform,
-)
-from patchmill.transforms.erasing import EraseTransform
 from patchmill.transforms.files import load_pipeline, save_pipeline
-from patchmill.transforms.flips import MirrorTransform, Rot90Transform, TransposeAxesTransform
 from patchmill.transforms.intensity.base import IntensityTransform
 from patchmill.transforms.intensity.blur import (
     GaussianBlurTransform,
@@ -57,12 +48,6 @@ from patchmill.transforms.intensity.noise import (
     RicianNoiseTransform,
     SaltAndPepperTransform,
 )
-from patchmill.transforms.intensity.occlusions import (
-    CutBlurTransform,
-    CutNoiseTransform,
-    GridMaskTransform,
-    MissingSectionsTransform,
-)
 from patchmill.transforms.intensity.shading import BiasFieldTransform, GradationTransform
 from patchmill.transforms.intensity.tones import (
     BrightnessMultiplicativeTransform,
@@ -71,19 +56,38 @@ from patchmill.transforms.intensity.tones import (
     GammaTransform,
     ToneTransform,
 )
-from patchmill.transforms.misalignment import MisalignmentTransform
-from patchmill.transforms.mixing import CutMixTransform, MixupTransform
-from patchmill.transforms.noise2void import Noise2VoidTransform
-from patchmill.transforms.record import Record
+from patchmill.transforms.occlusion.damage import (
+    CutBlurTransform,
+    CutNoiseTransform,
+    GridMaskTransform,
+    MissingSectionsTransform,
+)
+from patchmill.transforms.occlusion.erasing import EraseTransform
+from patchmill.transforms.occlusion.mixing import CutMixTransform, MixupTransform
 from patchmill.transforms.replaying import invert, replay, warp
-from patchmill.transforms.resizing import DownsampleSegForDSTransform, ResizeTransform
-from patchmill.transforms.spatial import SpatialTransform
-from patchmill.transforms.targets import (
+from patchmill.transforms.spatial.affine import AffineTransform, ThinPlateSplineTransform
+from patchmill.transforms.spatial.crops import (
+    CenterCropTransform,
+    PadTransform,
+    RandomCropTransform,
+    ShiftTransform,
+)
+from patchmill.transforms.spatial.flips import (
+    MirrorTransform,
+    Rot90Transform,
+    TransposeAxesTransform,
+)
+from patchmill.transforms.spatial.misalignment import MisalignmentTransform
+from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform, ResizeTransform
+from patchmill.transforms.spatial.warps import SpatialTransform
+from patchmill.transforms.targets.binary import (
     BinaryTargetsTransform,
     IgnoreTinyMasksTransform,
     LossWeightTransform,
 )
-from patchmill.transforms.temporal import ReduceFrameRateTransform
+from patchmill.transforms.targets.boxes import ConvertSegToBoundingBoxCoordinates
+from patchmill.transforms.targets.noise2void import Noise2VoidTransform
+from patchmill.transforms.targets.temporal import ReduceFrameRateTransform
 
 __all__ = [
     "AffineTransform",

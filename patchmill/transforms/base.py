@@ -11,10 +11,10 @@ import numpy as np
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan
-from patchmill.transforms.kinds import kinds_of
-from patchmill.transforms.record import Drawn
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of
+from patchmill.engine.plan import Plan
+from patchmill.engine.record import Drawn
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import explain
 from patchmill.utils.types import Array, Batch, Shape

@@ -9,6 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import require
+from patchmill.engine.record import Record
 from patchmill.transforms.base import (
     GeometricTransform,
     RandomTransform,
@@ -16,9 +19,6 @@ from patchmill.transforms.base import (
     run_step,
     step_name,
 )
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kinds import require
-from patchmill.transforms.record import Record
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
 from patchmill.utils.types import Batch

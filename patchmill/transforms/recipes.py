@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from patchmill.transforms.compose import Compose, Step
-from patchmill.transforms.flips import MirrorTransform
 from patchmill.transforms.intensity.blur import (
     GaussianBlurTransform,
     SimulateLowResolutionTransform,
@@ -19,8 +18,9 @@ from patchmill.transforms.intensity.tones import (
     ContrastAugmentationTransform,
     GammaTransform,
 )
-from patchmill.transforms.resizing import DownsampleSegForDSTransform
-from patchmill.transforms.spatial import FULL_TURN, SpatialTransform
+from patchmill.transforms.spatial.flips import MirrorTransform
+from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
+from patchmill.transforms.spatial.warps import FULL_TURN, SpatialTransform
 
 _THICK = 3
 

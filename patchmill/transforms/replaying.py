@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of
+from patchmill.engine.record import Pass, Record
 from patchmill.transforms.base import Transform, run_step
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kinds import kinds_of
-from patchmill.transforms.record import Pass, Record
 from patchmill.utils.types import Batch
 
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from patchmill.transforms.kernels.blend import accumulate
-from patchmill.transforms.kernels.copy import copy
+from patchmill.engine.kernels.blend import accumulate
+from patchmill.engine.kernels.copy import copy
 from patchmill.utils.types import Array, Shape
 
 Blend = Literal["gaussian", "uniform"]

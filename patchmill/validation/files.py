@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import SimpleITK as sitk
 
-from patchmill.transforms.geometry.regrid import resample_labels
+from patchmill.engine.regrid import resample_labels
+from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import atomic
 from patchmill.utils.store.reader import Store, StoredScan
 from patchmill.utils.types import Array
-from patchmill.utils.user_tables import read_user_table, to_numbers
 from patchmill.validation.tables import boxes_in, regression_columns
 
 _MOST_ROWS_NAMED = 20

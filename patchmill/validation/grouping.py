@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from patchmill.transforms.kernels.jit import inline, kernel
+from patchmill.engine.kernels.jit import inline, kernel
 from patchmill.utils.boxes import corners
 from patchmill.utils.types import Array
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from patchmill.transforms.kernels.labels import find_objects
+from patchmill.engine.kernels.labels import find_objects
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.labels import most_likely, split_components
 from patchmill.utils.types import Array

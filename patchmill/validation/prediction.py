@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of
+from patchmill.engine.plan import Plan
 from patchmill.loaders import TiledIterator
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan
-from patchmill.transforms.kinds import kinds_of
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.config import Settings
 from patchmill.utils.labels import most_likely

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from patchmill import transforms as t
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kernels.pointwise import apply_gamma, statistics
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.pointwise import apply_gamma, statistics
 from patchmill.utils.seeds import Seed
 
 

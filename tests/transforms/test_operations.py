@@ -9,10 +9,10 @@ from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 
 from patchmill import transforms as t
-from patchmill.transforms import stencils
-from patchmill.transforms.geometry.field import Field
-from patchmill.transforms.kernels import planar
-from patchmill.transforms.kernels.separable import apply_stencils
+from patchmill.engine import stencils
+from patchmill.engine.field import Field
+from patchmill.engine.kernels import planar
+from patchmill.engine.kernels.separable import apply_stencils
 
 NOISE = np.random.default_rng(0).random((4, 2, 60, 50), np.float32)
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 
+from patchmill.engine.field import Field
 from patchmill.transforms import (
     CenterCropTransform,
     Compose,
@@ -15,7 +16,6 @@ from patchmill.transforms import (
     MirrorTransform,
     SpatialTransform,
 )
-from patchmill.transforms.geometry.field import Field
 from patchmill.utils.seeds import Seed
 
 MODES = ["constant", "nearest", "reflect", "mirror", "wrap"]

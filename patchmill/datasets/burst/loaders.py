@@ -13,12 +13,13 @@ import numpy as np
 from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset
 from patchmill.datasets.pictures.tiles import VolumeIterator
+from patchmill.engine import stencils
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.separable import apply_stencils
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.order import positions_of, shuffled
-from patchmill.transforms import DemosaicTransform, stencils
+from patchmill.transforms import DemosaicTransform
 from patchmill.transforms.camera.sensor import SUB_PLANES
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kernels.separable import apply_stencils
 from patchmill.utils.files import atomic, digest
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed, below, between

@@ -9,8 +9,8 @@ from skimage.draw import polygon, polygon_perimeter
 
 from patchmill.datasets.lidc.annotations import CHARACTERISTICS, Mark
 from patchmill.datasets.lidc.config import MERGED, READERS
-from patchmill.datasets.medical.assembly import Objects
-from patchmill.datasets.medical.dicom import Header
+from patchmill.readers.medical.assembly import Objects
+from patchmill.readers.medical.dicom import Header
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array, Shape

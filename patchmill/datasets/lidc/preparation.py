@@ -9,8 +9,8 @@ from typing import Any, Literal
 from patchmill.datasets.lidc import nodules
 from patchmill.datasets.lidc.annotations import read_marks, series_of
 from patchmill.datasets.lidc.config import READERS
-from patchmill.datasets.medical.assembly import Preprocessing, assemble
-from patchmill.datasets.medical.dicom import Header, dicom_files, read_header, read_series
+from patchmill.readers.medical.assembly import Preprocessing, assemble
+from patchmill.readers.medical.dicom import Header, dicom_files, read_header, read_series
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import matches_any, visible_files
 from patchmill.utils.grid import Grid

@@ -11,8 +11,8 @@ import pandas as pd
 from patchmill.datasets.lidc import nodules
 from patchmill.datasets.lidc.config import MERGED, READERS
 from patchmill.datasets.lidc.preparation import Options
-from patchmill.datasets.medical.assembly import Objects, numbered
-from patchmill.transforms.kernels.labels import find_objects
+from patchmill.engine.kernels.labels import find_objects
+from patchmill.readers.medical.assembly import Objects, numbered
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels

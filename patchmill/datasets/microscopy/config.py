@@ -9,7 +9,7 @@ from patchmill import transforms as t
 from patchmill.datasets.microscopy.operations import FOR_SINGLE_IMAGES, builders
 from patchmill.loaders.config import LoaderConfig, Switch, switched_on
 from patchmill.transforms.compose import Step
-from patchmill.transforms.noise2void import Manipulator
+from patchmill.transforms.targets.noise2void import Manipulator
 from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, Ordered, Positive, Probability, Size
 

@@ -10,12 +10,12 @@ from skimage.segmentation import clear_border
 from patchmill.datasets.microscopy.config import SINGLE_IMAGES, Config
 from patchmill.datasets.microscopy.dataset import Dataset
 from patchmill.datasets.pictures.tiles import MIRRORED, VolumeIterator, describe
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan, Resampling, Sampling
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.order import positions_of, shuffled
 from patchmill.loaders.tiling import tile_coordinates
-from patchmill.transforms.crops import central_corner
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan, Resampling, Sampling
+from patchmill.transforms.spatial.crops import central_corner
 from patchmill.utils.errors import InputError
 from patchmill.utils.machine import Shard
 from patchmill.utils.probability import ProbabilityMap

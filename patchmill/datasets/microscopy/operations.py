@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from patchmill import transforms as t
-from patchmill.transforms.geometry.plan import BORDER_MODES
+from patchmill.engine.plan import BORDER_MODES
 
 if TYPE_CHECKING:
     from patchmill.datasets.microscopy.config import Config

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan, Resampling, Sampling
 from patchmill.loaders import TiledIterator
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan, Resampling, Sampling
 from patchmill.utils.types import Array, Batch, Shape
 from patchmill.utils.volume import Volume
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from patchmill import transforms as t
+from patchmill.engine.plan import PadMode
 from patchmill.loaders.config import LoaderConfig
 from patchmill.transforms.compose import Step
-from patchmill.transforms.geometry.plan import PadMode
 from patchmill.utils.settings import (
     Count,
     Natural,

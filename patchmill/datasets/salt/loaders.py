@@ -10,12 +10,12 @@ import numpy as np
 from patchmill.datasets.pictures.tiles import VolumeIterator, describe
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import BORDER_MODES, Plan, Resampling, Sampling
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.order import positions_of, shuffled
 from patchmill.transforms import ResizeTransform
-from patchmill.transforms.crops import central_corner
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import BORDER_MODES, Plan, Resampling, Sampling
+from patchmill.transforms.spatial.crops import central_corner
 from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume

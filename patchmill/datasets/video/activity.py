@@ -12,8 +12,8 @@ import numpy as np
 from scipy import ndimage
 
 from patchmill.datasets.video.config import Config
-from patchmill.transforms import stencils
-from patchmill.transforms.kernels.separable import Stencil, apply_stencils
+from patchmill.engine import stencils
+from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.utils.colours import LUMINANCE
 from patchmill.utils.probability import ProbabilityMap
 from patchmill.utils.seeds import below

@@ -10,14 +10,14 @@ from patchmill.datasets.video.activity import Activity, Corners, measure
 from patchmill.datasets.video.clip import Dataset
 from patchmill.datasets.video.config import Config
 from patchmill.datasets.video.cuts import SHIFT, Cut, feasible_cuts
+from patchmill.engine import stencils
+from patchmill.engine.cpu.render import render
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.copy import copy
+from patchmill.engine.kernels.pointwise import rescale
+from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.plan import Plan, Sampling
 from patchmill.loaders.base import TRAINING, IndexedLoader, Ticket
-from patchmill.transforms import stencils
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan, Sampling
-from patchmill.transforms.geometry.render import render
-from patchmill.transforms.kernels.copy import copy
-from patchmill.transforms.kernels.pointwise import rescale
-from patchmill.transforms.kernels.separable import apply_stencils
 from patchmill.utils.machine import Shard
 from patchmill.utils.regions import Region
 from patchmill.utils.seeds import below, by_weight, uniform

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from patchmill.datasets.medical.dicom import dicom_files
-from patchmill.datasets.medical.reading import EXTENSIONS, stem
+from patchmill.readers.medical.dicom import dicom_files
+from patchmill.readers.medical.reading import EXTENSIONS, stem
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import read_json, visible_files
 from patchmill.utils.names import common_part, is_mask_name, without_image_suffix

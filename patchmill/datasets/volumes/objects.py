@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from patchmill.datasets.medical.assembly import Objects
 from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
-from patchmill.transforms.kernels.labels import find_objects
+from patchmill.engine.kernels.labels import find_objects
+from patchmill.readers.medical.assembly import Objects
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import read_json

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from patchmill.datasets.medical.assembly import Objects, Preprocessing, assemble
-from patchmill.datasets.medical.dicom import dicom_files, read_series
-from patchmill.datasets.medical.grids import align_mask, covers
-from patchmill.datasets.medical.reading import read_channels
 from patchmill.datasets.volumes.layouts import Case, find_cases
 from patchmill.datasets.volumes.objects import MaskKind, from_mask, from_shapes, read_instances
 from patchmill.datasets.volumes.table import Row, Table, read_table
+from patchmill.readers.medical.assembly import Objects, Preprocessing, assemble
+from patchmill.readers.medical.dicom import dicom_files, read_series
+from patchmill.readers.medical.grids import align_mask, covers
+from patchmill.readers.medical.reading import read_channels
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import matches_any
 from patchmill.utils.grid import Grid

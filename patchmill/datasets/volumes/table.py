@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from patchmill.readers.tables import is_missing, read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.store import layout
-from patchmill.utils.user_tables import is_missing, read_user_table, to_numbers
 
 SPHERE_COLUMNS = ["coord_x", "coord_y", "coord_z", "diameter_mm"]
 

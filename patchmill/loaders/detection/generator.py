@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from patchmill.engine.anchor import Anchor
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.dataset import DetectionDataset
 from patchmill.loaders.detection.patches import Patch, add_patches
 from patchmill.loaders.detection.sampling import Balancer, Choice
 from patchmill.loaders.order import positions_of
-from patchmill.transforms.boxes import count_objects
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.anchor import Anchor
-from patchmill.transforms.geometry.plan import Plan
+from patchmill.transforms.targets.boxes import count_objects
 from patchmill.utils.boxes import corners
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.seeds import Seed, below

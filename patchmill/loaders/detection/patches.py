@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan
 from patchmill.loaders.detection.dataset import DetectionDataset, ObjectIndex
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan
 from patchmill.utils.volume import Slice, Volume
 
 

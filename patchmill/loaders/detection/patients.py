@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.labels import find_objects
+from patchmill.engine.plan import Plan
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.dataset import DetectionDataset
 from patchmill.loaders.detection.patches import Patch, add_patches
 from patchmill.loaders.tiled import TiledIterator
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan
-from patchmill.transforms.kernels.labels import find_objects
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.regions import whole
 from patchmill.utils.seeds import Seed

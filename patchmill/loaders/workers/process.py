@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 
 from threadpoolctl import threadpool_limits
 
+from patchmill.engine.draft import Allocator
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.transport import Sender
-from patchmill.transforms.draft import Allocator
 
 READY = "ready"
 SHOW_STACK = getattr(signal, "SIGURG", None)

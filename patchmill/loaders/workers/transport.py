@@ -17,10 +17,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from patchmill.engine.draft import Allocator
 from patchmill.loaders.jobs import Outcome
 from patchmill.loaders.workers.arena import Arena, Mapping
 from patchmill.loaders.workers.errors import PortableError
-from patchmill.transforms.draft import Allocator
 from patchmill.utils.types import Array
 
 CAN_SHARE = hasattr(socket, "send_fds")

@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from patchmill.engine.draft import Draft
 from patchmill.transforms.base import Parameters, RandomTransform
-from patchmill.transforms.draft import Draft
 from patchmill.utils.seeds import log_uniform, uniform
 from patchmill.utils.settings import NonNegativeRange, PositiveRange, Range
 from patchmill.utils.types import Array

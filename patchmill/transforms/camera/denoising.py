@@ -8,9 +8,9 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from patchmill.engine.kernels import planar
 from patchmill.transforms.camera.base import CameraStage, NonNegativeSpan, PositiveSpan
 from patchmill.transforms.camera.sensor import CROSS
-from patchmill.transforms.kernels import planar
 from patchmill.utils.colours import from_yuv, to_yuv
 from patchmill.utils.errors import import_extra
 from patchmill.utils.settings import Count, NonNegative, Positive

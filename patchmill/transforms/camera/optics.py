@@ -10,6 +10,10 @@ import numpy as np
 from pydantic import Field
 from skimage.draw import line
 
+from patchmill.engine.cpu.render import render
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels import planar
+from patchmill.engine.plan import Plan, Resampling, Sampling
 from patchmill.transforms.camera.base import (
     CameraStage,
     NonNegativeSpan,
@@ -17,10 +21,6 @@ from patchmill.transforms.camera.base import (
     PositiveSpan,
     Span,
 )
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.geometry.plan import Plan, Resampling, Sampling
-from patchmill.transforms.geometry.render import render
-from patchmill.transforms.kernels import planar
 from patchmill.utils.colours import luma
 from patchmill.utils.seeds import between
 from patchmill.utils.settings import CountRange, Ordered

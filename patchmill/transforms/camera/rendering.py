@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, FiniteFloat
 
-from patchmill.transforms import stencils
+from patchmill.engine import stencils
+from patchmill.engine.kernels.separable import apply_stencils
 from patchmill.transforms.camera.base import CameraStage, NonNegativeSpan, OrOneValue, Span
-from patchmill.transforms.kernels.separable import apply_stencils
 from patchmill.utils.colours import LINEAR_BYTES, from_yuv, luma, to_srgb, to_yuv, white_point
 from patchmill.utils.seeds import between, uniform
 from patchmill.utils.settings import NonNegative, Ordered

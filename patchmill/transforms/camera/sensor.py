@@ -8,10 +8,10 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels import demosaic, planar
+from patchmill.engine.kernels.noise import add_noise
 from patchmill.transforms.camera.base import CameraStage, NonNegativeSpan
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kernels import demosaic, planar
-from patchmill.transforms.kernels.noise import add_noise
 from patchmill.utils.seeds import new_seed
 from patchmill.utils.settings import Natural, NonNegative
 from patchmill.utils.types import Array

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import require
 from patchmill.transforms.base import RandomTransform
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kinds import require
 from patchmill.utils.seeds import below
 
 

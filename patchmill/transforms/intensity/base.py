@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.pointwise import UNBOUNDED, rescale, statistics
+from patchmill.engine.kinds import kinds_of, require
 from patchmill.transforms.base import Parameters, RandomTransform
-from patchmill.transforms.draft import Draft
-from patchmill.transforms.kernels.pointwise import UNBOUNDED, rescale, statistics
-from patchmill.transforms.kinds import kinds_of, require
 from patchmill.utils.types import Array, Shape
 
 Value = TypeVar("Value")

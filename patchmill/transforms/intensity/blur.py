@@ -7,13 +7,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from patchmill.transforms import stencils
-from patchmill.transforms.geometry.plan import Order, Plan, Resampling, Sampling
-from patchmill.transforms.geometry.render import render
+from patchmill.engine import stencils
+from patchmill.engine.cpu.render import render
+from patchmill.engine.kernels import planar
+from patchmill.engine.kernels.pointwise import rescale, statistics
+from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.plan import Order, Plan, Resampling, Sampling
 from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
-from patchmill.transforms.kernels import planar
-from patchmill.transforms.kernels.pointwise import rescale, statistics
-from patchmill.transforms.kernels.separable import apply_stencils
 from patchmill.utils.seeds import between, uniform
 from patchmill.utils.settings import Axes, Natural, Ordered, Plain, Probability, per_axis
 from patchmill.utils.types import Array, Shape

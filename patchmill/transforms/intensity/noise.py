@@ -7,13 +7,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
+from patchmill.engine.kernels.noise import add_noise, add_rician_noise
+from patchmill.engine.kernels.pointwise import rescale, statistics
 from patchmill.transforms.intensity.base import (
     ChannelTransform,
     InPlaceTransform,
     UnitRangeTransform,
 )
-from patchmill.transforms.kernels.noise import add_noise, add_rician_noise
-from patchmill.transforms.kernels.pointwise import rescale, statistics
 from patchmill.utils.seeds import new_seed, uniform
 from patchmill.utils.settings import NonNegative, NonNegativeRange, Ordered, Probability
 from patchmill.utils.types import Array, Shape

@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from patchmill.engine.kernels.pointwise import multiply_by_power_of_two
+from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.transforms.intensity.base import ChannelTransform, InPlaceTransform
-from patchmill.transforms.kernels.pointwise import multiply_by_power_of_two
-from patchmill.transforms.kernels.separable import Stencil, apply_stencils
 from patchmill.utils.seeds import uniform
 from patchmill.utils.settings import Natural, NonNegative, Probability, Range
 from patchmill.utils.types import Array, Shape

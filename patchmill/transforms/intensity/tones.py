@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
+from patchmill.engine.kernels.pointwise import UNBOUNDED, apply_gamma, rescale, statistics
 from patchmill.transforms.intensity.base import (
     ChannelTransform,
     IntensityTransform,
     UnitRangeTransform,
 )
-from patchmill.transforms.kernels.pointwise import UNBOUNDED, apply_gamma, rescale, statistics
 from patchmill.utils.seeds import Seed, around_one, log_uniform, new_seed, uniform
 from patchmill.utils.settings import (
     Natural,

@@ -1,0 +1,98 @@
+"""Carry out a plan with the cheapest kernel that can."""
+
+import functools
+import math
+
+import numpy as np
+
+from patchmill.engine.cpu.padding import PAD_MODES, copy_region
+from patchmill.engine.cpu.route import find_route
+from patchmill.engine.cpu.window import open_window
+from patchmill.engine.kernels.columns import warp_columns
+from patchmill.engine.kernels.copy import suits_kernels
+from patchmill.engine.kernels.warp import TIEBREAKS, warp
+from patchmill.engine.plan import Plan, Sampling
+from patchmill.utils.regions import Region, overlap, whole
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+_TAPS = {0: (0,), 1: (0, 0), 3: (0, 0, 0, 0)}
+
+
+def render(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
+    """Write what the plan shows of a volume to a C-contiguous `out` of `(c, *plan.shape)`."""
+    if plan.exact:
+        _move_voxels(volume, plan, sampling, out)
+    elif sampling.order == 3 and sampling.tiebreak:
+        _vote_by_splines(volume, plan, sampling, out)
+    elif suits_kernels(out):
+        _interpolate(volume, plan, sampling, out)
+    else:
+        stand_in = np.empty(out.shape, np.float32 if out.dtype.itemsize < 4 else np.float64)
+        _interpolate(volume, plan, sampling, stand_in)
+        out[...] = stand_in
+    if sampling.clips and sampling.order == 3:
+        spans = tuple(slice(math.floor(low), math.ceil(high) + 1) for low, high in plan.footprint())
+        read = Volume(
+            volume.read(overlap(spans, whole(volume.shape)) or whole(volume.shape)), volume.coding
+        )
+        for values, channel in zip(read.to_array(), out, strict=True):
+            channel.clip(values.min(), values.max(), out=channel)
+
+
+def _move_voxels(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
+    region, axes, directions = _as_indexing(plan.matrix.tobytes(), plan.shape)
+    in_source_order = out.transpose(axes)[directions]
+    copy_region(volume, region, PAD_MODES[sampling.mode], sampling.fill, in_source_order)
+
+
+@functools.lru_cache(256)
+def _as_indexing(matrix: bytes, shape: Shape) -> tuple[Region, Shape, Region]:
+    """What an exact plan reads, and how to turn its output so that it lies as the input does."""
+    region, axes, directions = [], [0], [slice(None)]
+    for *slopes, offset in np.frombuffer(matrix).reshape(len(shape) + 1, -1).tolist()[:-1]:
+        axis = slopes.index(step := round(sum(slopes)))
+        first = round(offset) - (shape[axis] - 1 if step < 0 else 0)
+        region.append(slice(first, first + shape[axis]))
+        axes.append(axis + 1)
+        directions.append(slice(None, None, step))
+    return tuple(region), tuple(axes), tuple(directions)
+
+
+def _interpolate(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
+    tiebreak = TIEBREAKS.index(sampling.tiebreak) if sampling.tiebreak and sampling.order else None
+    route = find_route(plan, volume.shape, by_columns=tiebreak is None)
+    window = open_window(volume, route, sampling, out.dtype)
+    if window is None:
+        out[...] = 0
+        return
+    matrix, field = route.for_kernel(window.axes, window.corner)
+    taps, fill = _TAPS[sampling.order], out.dtype.type(sampling.fill)
+    common = (
+        window.array,
+        route.arrange(out),
+        matrix,
+        field,
+        window.borders,
+        fill,
+        window.coding,
+        taps,
+    )
+    if route.column_axis is not None:
+        warp_columns(*common)
+    else:
+        warp(*common, taps if route.plane_axis is None else (), tiebreak)
+
+
+def _vote_by_splines(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
+    """Give each voxel the label whose cubic-interpolated indicator is largest."""
+    nearest = np.empty_like(out)
+    render(volume, plan, sampling._replace(order=0), nearest)
+    labels = volume.to_array()
+    out[...] = sampling.fill
+    best, score = np.zeros((2, *out.shape), np.float32)
+    for label in np.unique(labels):
+        _interpolate(Volume(labels == label), plan, Sampling(3, sampling.mode), score)
+        wins_ties = {"nearest": nearest == label, "lowest": False, "highest": True}
+        wins = (score > best) | ((score == best) & (score > 0) & wins_ties[str(sampling.tiebreak)])
+        out[wins], best[wins] = label, score[wins]

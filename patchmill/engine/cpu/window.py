@@ -1,0 +1,213 @@
+"""The part of a volume that a warp reads, and what happens at its borders."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine.cpu.padding import PAD_MODES, copy_region
+from patchmill.engine.cpu.route import Route
+from patchmill.engine.kernels import spline
+from patchmill.engine.kernels.copy import copy, suits_kernels
+from patchmill.engine.kernels.simd import LANES
+from patchmill.engine.kernels.taps import MIRROR, NO_FOLD, WRAP
+from patchmill.engine.plan import Sampling
+from patchmill.utils.regions import Region
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+_MAX_OFFSET = 2**31 - 1
+_WHOLE = Sampling()
+# Positions in float32 are good to a ten-thousandth of a voxel up to here.
+_LARGEST_WHOLE_SIDE = 1024
+
+# How each mode folds positions back, and by how much its period exceeds the outermost centres.
+_FOLDS = {
+    "mirror": (MIRROR, 0),
+    "reflect": (MIRROR, 1),
+    "grid-mirror": (MIRROR, 1),
+    "wrap": (WRAP, 0),
+    "grid-wrap": (WRAP, 1),
+}
+
+
+class Window(NamedTuple):
+    """Stored values, ready for a kernel, with their spatial axes in the order `axes`."""
+
+    array: Array
+    axes: Shape
+    corner: Shape
+    """The position of the first element in the volume, in the order `axes`."""
+    borders: Array
+    coding: Array | None
+
+
+class _Layout(NamedTuple):
+    """How an array (c, n0, n1, n2) lies in memory."""
+
+    shape: Shape
+    strides: Shape
+    itemsize: int
+    suits_kernels: bool
+
+    @classmethod
+    def of(cls, array: Array) -> "_Layout":
+        return cls(array.shape, array.strides, array.itemsize, suits_kernels(array))
+
+    def is_ready(self, axes: Shape, sampling: Sampling, column: int | None) -> bool:
+        """Whether a kernel can read it with its axes in this order."""
+        size0, size1, size2 = [self.shape[axis + 1] for axis in axes]
+        step0, step1, step2 = [self.strides[axis + 1] for axis in axes]
+        return (
+            self.suits_kernels
+            and step2 == self.itemsize
+            and min(step0, step1) >= 0
+            and step0 * size0 + step1 * size1 < _MAX_OFFSET * self.itemsize
+            and not (column is not None and sampling.order and size2 < LANES)
+        )
+
+
+def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype) -> Window | None:
+    """Fetch what a route reads, or return None if all results would be zero.
+
+    The axis of a stack of planes comes in the middle, and that of columns last. Stored values are
+    copied only if they have to be filtered, padded, converted or rearranged.
+    """
+    if (array := volume.in_memory) is not None and max(volume.shape) <= _LARGEST_WHOLE_SIDE:
+        array = array if array.ndim == 4 else array[..., None]
+        if found := _whole_window(_Layout.of(array), sampling, route.plane_axis, route.column_axis):
+            axes, order, borders = found
+            return Window(array.transpose(order), axes, (0, 0, 0), borders, volume.coding)
+    return _open_footprint(volume, route, sampling, dtype)
+
+
+@functools.lru_cache(1024)
+def _whole_window(
+    layout: _Layout, sampling: Sampling, plane: int | None, column: int | None
+) -> tuple[Shape, Shape, Array] | None:
+    """How a kernel can read a whole array as it is, if it can. That spares finding a footprint."""
+    axes, sizes = _order_axes(layout.strides, plane, column), layout.shape[1:]
+    for axis, size in enumerate(sizes):
+        if (size > 1) if axis == plane else (_span(-1, size, size, sampling) != slice(0, size)):
+            return None
+    if not layout.is_ready(axes, sampling, column):
+        return None
+    borders = np.array([_border(0, sizes[axis], 0, sampling) for axis in axes], np.float32)
+    return axes, (0, *(axis + 1 for axis in axes)), borders
+
+
+def _open_footprint(
+    volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype
+) -> Window | None:
+    footprint = route.plan.footprint()
+    spans, edges, is_padded = [], [], sampling.order == 3
+    for axis, size in enumerate(volume.shape):
+        span = _span(*footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
+        is_padded = is_padded or span.start < 0 or span.stop > size
+        spans.append(span)
+        edges.append((0, size))
+    region: Region = tuple(spans)
+
+    if is_padded:
+        axes, coding = _order_axes(None, route.plane_axis, route.column_axis), None
+        array = _read_padded(volume, region, sampling, dtype, axes)
+        if sampling.order == 3:
+            spline.prefilter(array, route.plane_axis is not None)
+    else:
+        if (support := volume.support(region)) != region and _may_shrink(route, volume, sampling):
+            if support is None:
+                return None
+            region, edges = support, [(part.start, part.stop) for part in support]
+            sampling = sampling._replace(mode="constant")
+        array, coding = volume.read(region), volume.coding
+        array = array if array.ndim == 4 else array[..., None]
+        axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
+        is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
+        array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
+        if not is_ready:
+            staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
+            copy(array, staged)
+            array = staged
+
+    region, edges = (*region, slice(0, 1)), [*edges, (0, 1)]
+    borders = [_border(*edges[axis], region[axis].start, sampling) for axis in axes]
+    corner = tuple([region[axis].start for axis in axes])
+    return Window(array, axes, corner, np.array(borders, np.float32), coding)
+
+
+def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
+    """The voxels along an axis that positions from `low` to `high` need, padding included."""
+    order, mode = sampling.order, sampling.mode
+    if mode in _FOLDS and (low < 0 or high > size - 1):
+        is_mirror = _FOLDS[mode][0] == MIRROR
+        low, high = (min(low, 2 * size - 2 - high), max(high, -low)) if is_mirror else (-1, size)
+    if order == 3:
+        overhang = spline.MARGIN if mode in ("nearest", "grid-constant") else int(mode in _FOLDS)
+    else:
+        overhang = int(mode == "grid-wrap" or (mode == "grid-constant" and order == 1))
+    first = min(max(math.floor(low), -overhang), size - 1 + overhang)
+    last = min(max(math.ceil(high), -overhang), size - 1 + overhang)
+    if order == 1 and first == last:
+        first, last = (first - 1, last) if first > 0 else (first, last + 1)
+    margin = spline.MARGIN + 1 if order == 3 else 0
+    return slice(first - margin, last + 1 + margin)
+
+
+def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
+    """Whether to read only the volume's support: the borders must bring in nothing but zeros."""
+    if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
+        return False
+    spans = zip(route.plan.footprint(), volume.shape, strict=True)
+    return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
+
+
+def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[float, ...]:
+    """A row of the kernels' `borders` for an image from `first` to `stop`."""
+    low, high = first - corner, stop - 1 - corner
+    mode = sampling.mode
+    if mode == "grid-constant" and sampling.order == 0:
+        return NO_FOLD, 0, 0, low - 0.5, high + 0.5 - 2e-7 * (high + 4)
+    if mode == "constant":
+        # float32's rounding must not push the outermost voxels of a half turn outside.
+        tolerance = 2e-7 * (high + 4)
+        return NO_FOLD, 0, 0, low - tolerance, high + tolerance
+    fold, extra = _FOLDS.get(mode, (NO_FOLD, 0))
+    length = high - low + extra
+    return fold if length else NO_FOLD, low - extra / 2, length, -math.inf, math.inf
+
+
+def _order_axes(strides: Shape | None, plane: int | None, column: int | None) -> Shape:
+    """Order the axes as the kernel needs them, and otherwise as they lie in memory."""
+    axes = [axis for axis in (0, 1, 2) if axis != plane and axis != column]
+    if strides is not None:
+        axes.sort(key=lambda axis: -abs(strides[axis + 1]))
+    if plane is not None:
+        return axes[0], plane, axes[1]
+    return tuple(axes) if column is None else (*axes, column)
+
+
+def _allocate(shape: Sequence[int], dtype: np.dtype) -> Array:
+    """A contiguous array, after whose end a kernel may read one more vector."""
+    if math.prod(shape[1:]) > _MAX_OFFSET:
+        raise ValueError(
+            f"this warp reads a region of {' × '.join(map(str, shape[1:]))} voxels, over the limit "
+            f"of {_MAX_OFFSET:,}: use a smaller patch or scale"
+        )
+    size = math.prod(shape)
+    buffer = np.empty(size + LANES, dtype)
+    buffer[size:] = 0
+    return buffer[:size].reshape(shape)
+
+
+def _read_padded(
+    volume: Volume, region: Region, sampling: Sampling, dtype: np.dtype, axes: Shape
+) -> Array:
+    sizes = [*(part.stop - part.start for part in region), 1]
+    array = _allocate([volume.channel_count, *(sizes[axis] for axis in axes)], dtype)
+    view = array.transpose(0, *[axes.index(axis) + 1 for axis in range(3)])
+    # Where these two modes end, scipy continues the spline as a mirror image.
+    pad_mode = "reflect" if sampling.mode in ("constant", "wrap") else PAD_MODES[sampling.mode]
+    copy_region(volume, region, pad_mode, sampling.fill, view if len(region) == 3 else view[..., 0])
+    return array

@@ -1,0 +1,113 @@
+"""Smooth displacement fields, kept as a coarse grid until a kernel needs them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine.kernels.fields import DenseField, densify, evaluate, smooth_noise
+from patchmill.engine.kernels.noise import add_noise
+from patchmill.engine.kernels.spline import MARGIN
+from patchmill.utils.seeds import new_seed
+from patchmill.utils.types import Array, Shape
+
+_THIN_PLATE_CELLS = 24
+
+
+class Field(NamedTuple):
+    """`basis @ spline(origin + step * v)` at voxel v, for a cubic B-spline over `controls`.
+
+    A 2D field has a flat third axis.
+    """
+
+    controls: Array
+    """float32 `(components, g0, g1, g2)`. Each side is 1, for a constant axis, or 4 and more."""
+    basis: Array
+    """`(dim, components)`: the displacement that each component stands for."""
+    origin: tuple[float, ...]
+    step: tuple[float, ...]
+    largest: float
+    """The largest magnitude among the controls."""
+
+    @classmethod
+    def elastic(
+        cls, rng: np.random.Generator, shape: Shape, alpha: float, sigma: float, axes: Sequence[int]
+    ) -> "Field":
+        """`alpha` times noise from (−1, 1) under a Gaussian filter, within and along `axes`.
+
+        Noise is drawn once per cell of about `sigma` voxels, which gives the amplitude and the
+        smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
+        """
+        cells = [math.ceil(shape[a] / max(sigma, 1)) if a in axes else 1 for a in range(3)]
+        step = tuple([cells[a] / shape[a] if a in axes else 0.0 for a in range(3)])
+        noise = np.zeros((len(axes), *cells), np.float32)
+        add_noise(noise.ravel(), noise.ravel(), 0.0, 1.0, 0.0, new_seed(rng))
+        controls, largest = smooth_noise(noise, step, float(sigma))
+        basis = np.zeros((len(shape), len(axes)))
+        for component, axis in enumerate(axes):
+            basis[axis, component] = alpha / math.sqrt(3)
+        return cls(controls, basis, tuple([1.5 + size / 2 for size in step]), step, largest)
+
+    @classmethod
+    def thin_plate(cls, offsets: Array, shape: Shape, plane: Sequence[int]) -> "Field":
+        """The thin-plate spline that moves an even grid on a plane by `offsets` (2, m, n)."""
+        controls = (offsets.reshape(2, -1) @ _thin_plate_controls(*offsets.shape[1:])).astype("f4")
+        sides = [_THIN_PLATE_CELLS + 3 if axis in plane else 1 for axis in range(3)]
+        step = tuple(
+            [_THIN_PLATE_CELLS / max(shape[a] - 1, 1) if a in plane else 0.0 for a in range(3)]
+        )
+        basis = np.eye(len(shape))[:, sorted(plane)]
+        return cls(
+            controls.reshape(2, *sides), basis, (1.0, 1.0, 1.0), step, float(np.abs(controls).max())
+        )
+
+    def mapped(self, linear: Array) -> "Field":
+        """The same field with a matrix applied to its vectors."""
+        return Field(self.controls, linear @ self.basis, self.origin, self.step, self.largest)
+
+    def seen_through(self, matrix: Array) -> "Field | None":
+        """The field at `matrix @ v` as a function of v, or None unless axes map onto axes."""
+        columns, shifts = matrix[:-1, :-1].T.tolist(), [*matrix[:-1, -1].tolist(), 0.0]
+        if any(sum(map(bool, column)) != 1 for column in columns):
+            return None
+        slopes = [*map(sum, columns), 0.0][:3]
+        axes = [*map(list.index, columns, slopes), 2][:3]
+        return self._replace(
+            controls=self.controls.transpose(0, *[axis + 1 for axis in axes]),
+            origin=tuple([self.origin[axis] + self.step[axis] * shifts[axis] for axis in axes]),
+            step=tuple([self.step[axis] * slope for axis, slope in zip(axes, slopes, strict=True)]),
+        )
+
+    def reach(self) -> list[float]:
+        """A bound on the displacement along each axis."""
+        return [self.largest * sum(map(abs, row)) for row in self.basis.tolist()]
+
+    def at(self, voxels: Array) -> Array:
+        """The displacements `(n, dim)` at positions `(n, dim)`."""
+        return evaluate(self.controls, self.basis, self.origin, self.step, voxels)
+
+    def dense(self, components: Shape, axes: Shape, shape: Shape) -> DenseField:
+        """Lay the field out for a kernel that has its own order of source and output axes."""
+        controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
+        return densify(controls, self.basis, self.origin, self.step, components, axes, shape)
+
+
+@functools.cache
+def _thin_plate_controls(rows: int, columns: int) -> Array:
+    """What a unit offset of each grid point adds to the controls: the spline is linear in them."""
+    from scipy.interpolate import RBFInterpolator
+    from scipy.ndimage import spline_filter1d
+
+    def lattice(*axes: Array) -> Array:
+        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+
+    spline = RBFInterpolator(
+        lattice(np.linspace(0, 1, rows), np.linspace(0, 1, columns)), np.eye(rows * columns)
+    )
+    # Samples reach well beyond the plane, so that the prefilter's borders do not matter.
+    stops = np.arange(-MARGIN - 1, _THIN_PLATE_CELLS + MARGIN + 2) / _THIN_PLATE_CELLS
+    samples = spline(lattice(stops, stops)).T.reshape(-1, len(stops), len(stops))
+    controls = spline_filter1d(spline_filter1d(samples, axis=1), axis=2)
+    return np.array(controls[:, MARGIN:-MARGIN, MARGIN:-MARGIN]).reshape(len(samples), -1)

@@ -1,0 +1,217 @@
+"""Plans: where each output voxel comes from, and how plans chain into one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from patchmill.engine.anchor import Anchor
+from patchmill.engine.field import Field
+from patchmill.utils.types import Array, Shape
+
+Order = Literal[0, 1, 3]
+BorderMode = Literal[
+    "constant", "nearest", "reflect", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap"
+]
+Tiebreak = Literal["nearest", "lowest", "highest"]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+BORDER_MODES: dict[str, BorderMode] = {
+    "constant": "grid-constant",
+    "edge": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "grid-wrap",
+}
+"""The border mode of `scipy.ndimage` that continues an array as each mode of `numpy.pad` does."""
+
+_IDENTITY = {2: np.eye(3), 3: np.eye(4)}
+_INVERSION_ROUNDS = 40
+
+
+class Sampling(NamedTuple):
+    """How to read between and beyond the voxels of one array, in the terms of `scipy.ndimage`."""
+
+    order: Order = 0
+    mode: BorderMode = "constant"
+    fill: float = 0.0
+    tiebreak: Tiebreak | None = None
+    """Set for labels, which are voted on instead of blended."""
+    clips: bool = False
+    """Whether a spline's overshoot is cut back to the range of the values that it read."""
+
+
+class Resampling(NamedTuple):
+    """The sampling of images, labels and weights."""
+
+    image: Sampling = Sampling()
+    label: Sampling = Sampling(tiebreak="nearest")
+    as_float: bool = False
+    """Whether images become float32."""
+    weight: Sampling = Sampling()
+    """By default, invented voxels do not count in a loss."""
+
+    def of(self, kind: str) -> Sampling:
+        """The sampling for a kind of array."""
+        return self.label if kind == "label" else self.weight if kind == "weight" else self.image
+
+
+@dataclass(slots=True)
+class Plan:
+    """Output voxel v of `shape` shows the input at `matrix @ (*v, 1) + field(v)`."""
+
+    matrix: Array
+    shape: Shape
+    exact: bool = False
+    """Whether the plan only moves whole voxels: it flips, exchanges axes and crops."""
+    resampling: Resampling | None = None
+    field: Field | None = None
+    pads: bool = False
+    """Whether the plan must show padding beyond its input, even if that input is a crop."""
+    anchor: Anchor | None = None
+    stays_inside: bool = False
+    """Whether the plan never reads beyond its input's edges, so that any border mode will do."""
+
+    @classmethod
+    def crop(
+        cls, corner: Sequence[int], shape: Shape, resampling: Resampling | None = None
+    ) -> "Plan":
+        """Cut out `shape` from a corner on."""
+        matrix = _IDENTITY[len(shape)].copy()
+        matrix[:-1, -1] = corner
+        return cls(matrix, shape, True, resampling)
+
+    @classmethod
+    def identity(cls, shape: Shape) -> "Plan":
+        """Leave an input as it is."""
+        return cls(_IDENTITY[len(shape)], shape, True)
+
+    @classmethod
+    def reorient(cls, shape: Shape, axes: Sequence[int], flips: Sequence[int] = ()) -> "Plan":
+        """Flip an input of `shape` along `flips`, then transpose it to the order `axes`."""
+        matrix = np.zeros((len(shape) + 1,) * 2)
+        matrix[-1, -1] = 1
+        for new, old in enumerate(axes):
+            matrix[old, new] = -1 if old in flips else 1
+            matrix[old, -1] = shape[old] - 1 if old in flips else 0
+        return cls(matrix, tuple([shape[axis] for axis in axes]), True)
+
+    @classmethod
+    def about(
+        cls,
+        centre: Sequence[float],
+        linear: Array,
+        shape: Shape,
+        resampling: Resampling,
+        field: Field | None = None,
+    ) -> "Plan":
+        """Apply `field`, then `linear`, around the output's centre, which shows `centre`."""
+        matrix = _IDENTITY[len(shape)].copy()
+        matrix[:-1, :-1] = linear
+        matrix[:-1, -1] = centre - linear @ [(size - 1) / 2 for size in shape]
+        return cls(matrix, shape, False, resampling, field and field.mapped(linear))
+
+    @classmethod
+    def resize(cls, shape: Shape, size: Shape, resampling: Resampling) -> "Plan":
+        """Stretch an input of `shape` to `size`, so that their outer edges meet."""
+        matrix = _IDENTITY[len(shape)].copy()
+        for axis, (old, new) in enumerate(zip(shape, size, strict=True)):
+            matrix[axis, axis], matrix[axis, -1] = old / new, (old / new - 1) / 2
+        return cls(matrix, size, False, resampling, stays_inside=True)
+
+    def at_resolution(self, factors: Sequence[int]) -> "Plan":
+        """The same plan for an input with `factors` times as many voxels along each axis."""
+        # Exchanged axes take their factors along.
+        own = np.abs(self.matrix[:-1, :-1]).T @ factors if self.exact else np.array(factors)
+        to_fine, to_coarse = _refinement(np.array(factors)), np.linalg.inv(_refinement(own))
+        matrix = to_fine @ self.matrix @ to_coarse
+        field = self.field and self.field.mapped(to_fine[:-1, :-1]).seen_through(to_coarse)
+        shape = tuple((own * self.shape).astype(int).tolist())
+        return Plan(
+            np.rint(matrix) if self.exact else matrix, shape, self.exact, self.resampling, field
+        )
+
+    def inverse(self, shape: Shape) -> "Plan":
+        """The plan from the output back to an input of `shape`, with zeros for what is lost."""
+        if self.field is not None:
+            raise ValueError("an elastic deformation cannot be inverted")
+        matrix = np.linalg.inv(self.matrix)
+        if self.exact:
+            return Plan(np.rint(matrix), shape, exact=True, pads=True)
+        mode: BorderMode = "grid-constant"
+        resampling = Resampling(
+            Sampling(1, mode), Sampling(1, mode, 0, "nearest"), True, Sampling(0, mode)
+        )
+        return Plan(matrix, shape, resampling=resampling, pads=True)
+
+    def then(self, step: "Plan") -> "Plan | None":
+        """One plan for this one followed by `step`, or None if it takes two passes."""
+        if step.pads or (self.pads and not step.exact):
+            return None
+        if not (self.exact or step.exact or self._samples_like(step)):
+            return None
+        field = step.field and step.field.mapped(self.matrix[:-1, :-1])
+        if self.field is not None:
+            field = None if field else self.field.seen_through(step.matrix)
+            if field is None:
+                return None
+        keeps_own = step.resampling is None or (step.exact and (self.pads or not self.exact))
+        resampling = self.resampling if keeps_own else step.resampling
+        exact = self.exact and step.exact
+        plan = Plan(self.matrix @ step.matrix, step.shape, exact, resampling, field, self.pads)
+        plan.stays_inside = self.stays_inside and step.exact
+        if self.anchor is not None:
+            plan.anchor = self.anchor
+            if not (step.exact and self.anchor.is_inside(plan.matrix, plan.shape)):
+                plan.place_anchor()
+        return plan
+
+    def _samples_like(self, step: "Plan") -> bool:
+        ours, theirs = self.resampling, step.resampling
+        if self.stays_inside and ours and theirs:
+            return (ours.image.order, ours.label.order) == (theirs.image.order, theirs.label.order)
+        return ours == theirs
+
+    def place_anchor(self) -> None:
+        """Shift the plan so that it shows the anchor, on a voxel centre."""
+        assert self.anchor is not None
+        landing = self.anchor.landing(self.matrix[:-1, :-1], self.shape)
+        target = self.anchor.voxel if self.exact else self.anchor.off_the_edge()
+        self.matrix[:-1, -1] += target - self.to_input(landing[None])[0]
+
+    def to_input(self, voxels: Array) -> Array:
+        """Where output positions `(n, dim)` read from."""
+        positions: Array = voxels @ self.matrix[:-1, :-1].T + self.matrix[:-1, -1]
+        return positions if self.field is None else positions + self.field.at(voxels)
+
+    def to_output(self, positions: Array) -> Array:
+        """Where input positions `(n, dim)` show up. Where a field folds over, one such place."""
+        inverse = np.linalg.inv(self.matrix[:-1, :-1]).T
+        voxels: Array = (positions - self.matrix[:-1, -1]) @ inverse
+        if self.field is not None:
+            for _ in range(_INVERSION_ROUNDS):
+                # Half steps converge for stronger fields than whole ones do.
+                voxels += 0.5 * (positions - self.to_input(voxels)) @ inverse
+        return voxels
+
+    def footprint(self) -> list[tuple[float, float]]:
+        """Bounds on the positions that are read, for each input axis."""
+        reach = self.field.reach() if self.field else [0.0] * len(self.shape)
+        bounds = []
+        for (*slopes, offset), slack in zip(self.matrix[:-1].tolist(), reach, strict=True):
+            low, high = offset - slack, offset + slack
+            for slope, size in zip(slopes, self.shape, strict=True):
+                if slope < 0:
+                    low += slope * (size - 1)
+                else:
+                    high += slope * (size - 1)
+            bounds.append((low, high))
+        return bounds
+
+
+def _refinement(factors: Array) -> Array:
+    """From positions on a grid to those on one that divides each voxel."""
+    matrix = np.diag([*factors, 1.0])
+    matrix[:-1, -1] = (factors - 1) / 2
+    return matrix

@@ -1,0 +1,1 @@
+"""Transforms that hide, damage or exchange parts of samples."""

@@ -1,0 +1,177 @@
+"""Damage to parts of an image."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine import stencils
+from patchmill.engine.kernels.jit import kernel
+from patchmill.engine.kernels.noise import add_noise
+from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.transforms.intensity.base import InPlaceTransform
+from patchmill.transforms.intensity.noise import Noise
+from patchmill.transforms.occlusion.regions import random_box
+from patchmill.utils.regions import Region
+from patchmill.utils.seeds import between, new_seed, uniform
+from patchmill.utils.settings import CountRange, NonNegativeRange, Probability, ShareRange
+from patchmill.utils.types import Array, Shape
+
+
+class Smudge(NamedTuple):
+    """A box, a factor of shrinking, and whether it is the box that suffers or all else."""
+
+    box: Region
+    factor: int
+    is_inside: bool
+
+
+@dataclass(repr=False)
+class CutBlurTransform(InPlaceTransform[Smudge]):
+    """Shrink a box in-plane by a whole factor from `down`, and enlarge it by nearest neighbour.
+
+    `size` is one fraction of all sides. Unless `inside`, half the draws spare only the box instead.
+    """
+
+    size: ShareRange = (0.2, 0.4)
+    down: CountRange = (2, 8)
+    inside: bool = True
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Smudge:
+        box = random_box(rng, shape, np.multiply(shape, uniform(rng, self.size)).tolist())
+        return Smudge(box, between(rng, self.down), self.inside or rng.random() < 0.5)
+
+    def change_in_place(self, values: Array, parameters: Smudge) -> None:
+        box = values[:, *parameters.box]
+        sharp = box.copy()
+        source, target = (sharp, box) if parameters.is_inside else (values, values)
+        sizes = [(side, max(side // parameters.factor, 1)) for side in source.shape[-2:]]
+        small = apply_stencils(source, [stencils.resizing(a, b, "linear", True) for a, b in sizes])
+        target[...] = apply_stencils(small, [stencils.resizing(b, a, "nearest") for a, b in sizes])
+        if not parameters.is_inside:
+            box[...] = sharp
+
+
+@dataclass(repr=False)
+class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
+    """Add the same noise to all channels in `count` boxes, with σ = `scale` × the maximum."""
+
+    count: CountRange = (1, 3)
+    size: ShareRange = (0.2, 0.4)
+    scale: NonNegativeRange = (0.05, 0.1)
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[tuple[Region, Noise], ...]:
+        sizes = [uniform(rng, self.size) for _ in range(between(rng, self.count))]
+        boxes = [random_box(rng, shape, [size * side for side in shape]) for size in sizes]
+        return tuple((box, Noise(uniform(rng, self.scale), new_seed(rng))) for box in boxes)
+
+    def change_in_place(self, values: Array, parameters: tuple[tuple[Region, Noise], ...]) -> None:
+        highest = float(values.max())
+        for box, (scale, seed) in parameters:
+            noise = np.zeros(values[0][box].shape, np.float32)
+            add_noise(noise.ravel(), noise.ravel(), 0.0, (scale * highest) ** 2, 0.0, seed)
+            values[:, *box] += noise
+
+
+class Tear(NamedTuple):
+    """A line across a slice: where it meets two opposite edges, as shares, and its reach."""
+
+    depth: int
+    is_upright: bool
+    ends: tuple[float, float]
+    reach: int
+
+
+@dataclass(repr=False)
+class MissingSectionsTransform(InPlaceTransform[tuple[Tear, ...]]):
+    """Give a line between opposite edges, dilated `iterations` times, the mean of its slice.
+
+    A plane is always hit. Slices along a volume's first axis are with probability 0.5, but never
+    the two after a hit.
+    """
+
+    iterations: CountRange = (10, 30)
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Tear, ...]:
+        tears: list[Tear] = []
+        for depth in range(shape[0] if len(shape) == 3 else 1):
+            is_spared = tears and depth - tears[-1].depth <= 2
+            if len(shape) == 2 or (not is_spared and rng.random() < 0.5):
+                ends = rng.random(), rng.random()
+                tears.append(Tear(depth, rng.random() < 0.5, ends, between(rng, self.iterations)))
+        return tuple(tears)
+
+    def change_in_place(self, values: Array, parameters: tuple[Tear, ...]) -> None:
+        for depth, is_upright, ends, reach in parameters:
+            planes = values[:, depth] if values.ndim == 4 else values
+            planes = planes if is_upright else planes.swapaxes(1, 2)
+            height, width = planes.shape[1:]
+            line = np.linspace(*ends, height, dtype=np.float32) * (width - 1)
+            # Dilating n times reaches n pixels along whichever axis crosses the line more steeply.
+            steepness = max(1, abs(ends[1] - ends[0]) * width / height)
+            is_torn = (
+                np.abs(np.arange(width, dtype=np.float32) - line[:, None])
+                <= (reach + 0.5) * steepness
+            )
+            np.copyto(planes, planes.mean(axis=(1, 2), keepdims=True), where=is_torn)
+
+
+class Lattice(NamedTuple):
+    """A grid's period and phase in pixels, its angle in radians, and the slices that it covers."""
+
+    period: int
+    phase: tuple[int, int]
+    angle: float
+    slices: slice
+
+
+@dataclass(repr=False)
+class GridMaskTransform(InPlaceTransform[Lattice]):
+    """Keep a grid of stripes, `ratio` of a period wide, and zero the squares between them.
+
+    The period is a fraction `d_range` of the shorter side, and the grid turns by up to `rotate`
+    full turns. `invert` zeroes the stripes instead. In a volume, it covers a run of slices along
+    the first axis, a fraction `d_range` of them.
+    """
+
+    ratio: Probability = 0.6
+    d_range: ShareRange = (0.4, 1)
+    rotate: Probability = 1
+    invert: bool = False
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Lattice:
+        period = max(round(uniform(rng, self.d_range) * min(shape[-2:])), 1)
+        phase = between(rng, (1, period)), between(rng, (1, period))
+        (slices,) = random_box(rng, shape[:1], [uniform(rng, self.d_range) * shape[0]])
+        return Lattice(period, phase, uniform(rng, (0, 2 * math.pi * self.rotate)), slices)
+
+    def change_in_place(self, values: Array, parameters: Lattice) -> None:
+        period, phase, angle, slices = parameters
+        covered = values[:, slices] if values.ndim == 4 else values
+        stripe = math.ceil(self.ratio * period) / period
+        covered *= _stripes(covered.shape[-2:], period, phase, angle, stripe) != self.invert
+
+
+@kernel
+def _stripes(shape: Shape, period: int, phase: Shape, angle: float, width: float) -> Array:
+    """Where a plane lies on either of two crossing sets of stripes, `width` of a period wide."""
+    cos, sin = np.float32(math.cos(angle) / period), np.float32(math.sin(angle) / period)
+    is_on, limit = np.empty(shape, np.bool_), np.float32(width)
+    for y in range(shape[0]):
+        down = np.float32((phase[0] + 0.5) / period + y * cos)
+        across = np.float32((phase[1] + 0.5) / period - y * sin)
+        for x in range(shape[1]):
+            first, second = down + np.float32(x) * sin, across + np.float32(x) * cos
+            is_on[y, x] = (first - np.floor(first) < limit) | (second - np.floor(second) < limit)
+    return is_on

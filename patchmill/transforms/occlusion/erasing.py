@@ -1,0 +1,97 @@
+"""Blank out boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of
+from patchmill.transforms.base import RandomTransform
+from patchmill.transforms.occlusion.regions import random_box, scaled
+from patchmill.utils.regions import Region
+from patchmill.utils.seeds import between, log_uniform, new_seed, uniform
+from patchmill.utils.settings import (
+    CountRange,
+    Positive,
+    PositiveRange,
+    Probability,
+    ShareRange,
+    per_axis,
+)
+from patchmill.utils.types import Shape
+
+
+class Erasure(NamedTuple):
+    """A box, and the seed of its filling."""
+
+    box: Region
+    seed: int
+
+
+@dataclass(repr=False)
+class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
+    """Overwrite `count` boxes in each image: cutout, or random erasing.
+
+    Parameters
+    ----------
+    size
+        One fraction of all sides. With `aspect`, the fraction of the last two axes' area.
+    aspect
+        The range of height over width, drawn log-uniformly.
+    fill
+        A number, "uniform" for one value from [0, 1) per box, or "noise" for one per value.
+    erase_targets
+        Also zero labels and weights there.
+    resolution
+        The spacing. Sides are then multiplied by the last axis's spacing over their own.
+    """
+
+    count: CountRange = (1, 3)
+    size: ShareRange = (0.05, 0.3)
+    aspect: PositiveRange | None = None
+    fill: FiniteFloat | Literal["uniform", "noise"] = 0
+    erase_targets: bool = False
+    resolution: tuple[Positive, ...] | None = None
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw_all(
+        self, draft: Draft, rng: np.random.Generator
+    ) -> Sequence[tuple[Erasure, ...] | None]:
+        return [
+            tuple(self._draw_one(rng, shape) for _ in range(between(rng, self.count)))
+            if rng.random() < self.p_per_sample
+            else None
+            for shape in draft.shapes(self.data_key)
+        ]
+
+    def apply(self, draft: Draft, drawn: Sequence[tuple[Erasure, ...] | None]) -> None:
+        shape = draft.read(self.data_key).shape[2:]
+        for key, kind in kinds_of(draft.batch, self.data_key, self.label_key).items():
+            if kind == "image" or (self.erase_targets and kind in ("label", "weight")):
+                array = draft.writable(key, np.float32 if kind == "image" else None)
+                for sample, erasures in zip(array, drawn, strict=True):
+                    for box, seed in erasures or ():
+                        inside = sample[:, *scaled(box, shape, array)]
+                        inside[...] = self._filling(seed, inside.shape) if kind == "image" else 0
+
+    def _draw_one(self, rng: np.random.Generator, shape: Shape) -> Erasure:
+        size = uniform(rng, self.size)
+        sides = [size * side for side in shape]
+        if self.aspect is not None:
+            area, aspect = size * shape[-2] * shape[-1], log_uniform(rng, self.aspect)
+            sides = [*shape[:-2], math.sqrt(area * aspect), math.sqrt(area / aspect)]
+        if self.resolution is not None:
+            spacing = per_axis(self.resolution, len(shape), "resolution")
+            sides = [side * spacing[-1] / own for side, own in zip(sides, spacing, strict=True)]
+        return Erasure(random_box(rng, shape, sides), new_seed(rng))
+
+    def _filling(self, seed: int, shape: Shape) -> object:
+        if self.fill == "noise":
+            return np.random.default_rng(seed).random(shape, np.float32)
+        return seed / 2**53 if self.fill == "uniform" else self.fill

@@ -1,0 +1,142 @@
+"""Warps within one plane, which treat all slices of a volume alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field as Bounds
+
+from patchmill.engine.field import Field
+from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
+from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.spatial.warps import rotation
+from patchmill.utils.seeds import below, new_seed, uniform
+from patchmill.utils.settings import (
+    NonNegative,
+    NonNegativeRange,
+    Ordered,
+    Plane,
+    PositiveRange,
+    Probability,
+    Range,
+)
+from patchmill.utils.types import Array, Shape
+
+_Slant = Annotated[float, Bounds(gt=-90, lt=90)]
+
+
+class Affine(NamedTuple):
+    """Magnification and shift in pixels along (y, x), and angles in degrees."""
+
+    zoom: tuple[float, ...]
+    angle: float
+    shear: float
+    shift: tuple[float, ...]
+
+
+def planar_sampling(mode: PadMode, labels_follow_mode: bool = True) -> Resampling:
+    """Linear images and nearest labels. Weights are 0 where pixels are invented."""
+    border, zeros = BORDER_MODES[mode], BORDER_MODES["constant"]
+    label = Sampling(0, border if labels_follow_mode else zeros, 0, "nearest")
+    return Resampling(Sampling(1, border), label, True, Sampling(0, zeros))
+
+
+def plane_in(plane: Shape | None, shape: Shape) -> Shape:
+    """The given axes, or else the last two."""
+    if plane and max(plane) >= len(shape):
+        raise ValueError(f"plane={plane} names an axis that shape {shape} lacks")
+    return plane or (len(shape) - 2, len(shape) - 1)
+
+
+@dataclass(repr=False)
+class AffineTransform(GeometricTransform[Affine]):
+    """Zoom, turn, shear and shift about the centre, keeping the shape.
+
+    Parameters
+    ----------
+    zoom
+        Factors over 1 magnify.
+    rotation, shear
+        Degrees. Shearing moves x by tan(angle) · y.
+    shift
+        A fraction of each side, with a random sign.
+    whole_pixels
+        Zoom to a whole number of pixels, and crop what is too large at a random place.
+    mode
+        How new pixels are filled, as in `numpy.pad`. Labels get 0 unless they follow the mode.
+    plane
+        The axes of y and x. By default the last two.
+    """
+
+    zoom: PositiveRange = (1, 1)
+    rotation: Range = (0, 0)
+    shear: Annotated[tuple[_Slant, _Slant], Ordered] = (0, 0)
+    shift: NonNegativeRange = (0, 0)
+    whole_pixels: bool = False
+    mode: PadMode = "reflect"
+    labels_follow_mode: bool = True
+    plane: Plane | None = None
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Affine | None:
+        if rng.random() >= self.p_per_sample:
+            return None
+        zoom, zooms, shifts = uniform(rng, self.zoom), [], []
+        for side in (shape[axis] for axis in plane_in(self.plane, shape)):
+            shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
+            size = zoom * side
+            if self.whole_pixels:
+                size = max(int(size), 1)
+                start = -below(rng, size - side + 1) if size > side else (side - size) // 2
+                shift = round(shift) + start + (size - side) / 2
+            zooms.append(size / side)
+            shifts.append(shift)
+        return Affine(
+            tuple(zooms), uniform(rng, self.rotation), uniform(rng, self.shear), tuple(shifts)
+        )
+
+    def plan(self, parameters: Affine, shape: Shape, spacing: Array | None) -> Plan:
+        y, x = plane = plane_in(self.plane, shape)
+        linear = rotation((math.radians(parameters.angle),), plane, len(shape))
+        shift = np.zeros(len(shape))
+        linear[:, y] -= math.tan(math.radians(parameters.shear)) * linear[:, x]
+        if spacing is not None:
+            linear *= spacing / spacing[:, None]
+        linear[y] /= parameters.zoom[0]
+        linear[x] /= parameters.zoom[1]
+        shift[y], shift[x] = parameters.shift
+        centre = [(side - 1) / 2 for side in shape] - linear @ shift
+        return Plan.about(
+            centre.tolist(), linear, shape, planar_sampling(self.mode, self.labels_follow_mode)
+        )
+
+
+@dataclass(repr=False)
+class ThinPlateSplineTransform(GeometricTransform[int]):
+    """Move a `grid` × `grid` of points by up to `strength` of each side, and the plane with them.
+
+    `mode` and `plane` are as in `AffineTransform`.
+    """
+
+    strength: NonNegative = 0.05
+    grid: Annotated[int, Bounds(ge=2, le=12)] = 4
+    mode: PadMode = "reflect"
+    plane: Plane | None = None
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> int | None:
+        return new_seed(rng) if rng.random() < self.p_per_sample else None
+
+    def plan(self, parameters: int, shape: Shape, spacing: Array | None) -> Plan:
+        plane = sorted(plane_in(self.plane, shape))
+        shares = np.random.default_rng(parameters).uniform(-1, 1, (2, self.grid, self.grid))
+        field = Field.thin_plate(
+            shares * self.strength * np.take(shape, plane)[:, None, None], shape, plane
+        )
+        centre = [(side - 1) / 2 for side in shape]
+        return Plan.about(centre, np.eye(len(shape)), shape, planar_sampling(self.mode), field)

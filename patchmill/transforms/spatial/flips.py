@@ -1,0 +1,145 @@
+"""Transforms that only reorder voxels."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of, require
+from patchmill.engine.plan import Plan
+from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.targets.boxes import replace_labels
+from patchmill.utils.seeds import below
+from patchmill.utils.settings import Axes, Axis, Count, Plain, Probability
+from patchmill.utils.types import Array, Shape
+
+
+class Reorientation(NamedTuple):
+    """The axes that are flipped, and then the order that the axes are put in."""
+
+    flips: Shape
+    axes: Shape
+
+
+class _Reorienting(GeometricTransform[Reorientation]):
+    changes_spacing = True
+
+    def plan(self, parameters: Reorientation, shape: Shape, spacing: Array | None) -> Plan:
+        return Plan.reorient(shape, parameters.axes, parameters.flips)
+
+
+@dataclass(repr=False)
+class MirrorTransform(GeometricTransform[Shape]):
+    """Flip a sample along each of the spatial `axes` with probability 0.5. Planes ignore axis 2.
+
+    Parameters
+    ----------
+    p_per_axis
+        The probability of each flip.
+    swap_labels
+        Pairs of positive labels that change places when `swap_axis` flips, such as left and right
+        kidney. In a store, axis 1 runs from right to left.
+    swap_keys
+        Where to swap: label maps or ROI items. By default `class_targets` if the batch has them,
+        since `seg` then holds ids, and else `label_key`.
+    """
+
+    axes: Axes = (0, 1, 2)
+    data_key: str = "data"
+    label_key: str | None = "seg"
+    p_per_sample: Probability = 1
+    _: KW_ONLY
+    p_per_axis: Probability = 0.5
+    swap_labels: tuple[tuple[Count, Count], ...] = ()
+    swap_axis: Axis | None = None
+    swap_keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.swap_labels and self.swap_axis not in self.axes:
+            raise ValueError(f"MirrorTransform: swap_labels needs a swap_axis from {self.axes}")
+        if len({label for pair in self.swap_labels for label in pair}) < 2 * len(self.swap_labels):
+            raise ValueError(f"MirrorTransform: swap_labels={self.swap_labels} repeats a label")
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
+        if rng.random() >= self.p_per_sample:
+            return None
+        flips = [a for a in self.axes if a < len(shape) and rng.random() < self.p_per_axis]
+        return tuple(flips) or None
+
+    def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
+        return Plan.reorient(shape, range(len(shape)), parameters)
+
+    def apply(self, draft: Draft, drawn: Sequence[Shape | None]) -> None:
+        super().apply(draft, drawn)
+        if self.swap_labels:
+            usual = "class_targets" if "class_targets" in draft.batch else str(self.label_key)
+            for key in self.swap_keys or (usual,):
+                self._swap(draft, key, [self.swap_axis in (flips or ()) for flips in drawn])
+
+    def _swap(self, draft: Draft, key: str, is_flipped: list[bool]) -> None:
+        partners = dict(sorted([*self.swap_labels, *((b, a) for a, b in self.swap_labels)]))
+        if kinds_of(draft.batch, self.data_key, self.label_key).get(key) == "label":
+            old, new = np.array([*partners]), np.array([*partners.values()])
+            replace_labels(
+                draft, key, [old] * len(is_flipped), [new if f else old for f in is_flipped]
+            )
+            return
+        draft.batch[key] = [
+            np.array(
+                [partners.get(v, v) if flipped else v for v in np.asarray(values).tolist()], int
+            )
+            for values, flipped in zip(require(draft.batch, key), is_flipped, strict=True)
+        ]
+
+
+@dataclass(repr=False)
+class Rot90Transform(_Reorienting):
+    """Turn a sample by one of `num_rot` quarter turns, in the plane of two of the `axes`.
+
+    Where those two differ in length, only the half turns among `num_rot` are drawn.
+    """
+
+    num_rot: Annotated[tuple[int, ...], Field(min_length=1), Plain] = (1, 2, 3)
+    axes: Annotated[Axes, Field(min_length=2)] = (0, 1, 2)
+    data_key: str = "data"
+    label_key: str | None = "seg"
+    p_per_sample: Probability = 0.3
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
+        if rng.random() >= self.p_per_sample:
+            return None
+        first, second = sorted(rng.permutation(_present(self.axes, shape))[:2].tolist())
+        allowed = [n % 4 for n in self.num_rot if n % 2 == 0 or shape[first] == shape[second]]
+        if not allowed:
+            raise ValueError(f"num_rot={self.num_rot} would change the shape {shape}")
+        turns, axes = allowed[below(rng, len(allowed))], list(range(len(shape)))
+        if turns % 2:
+            axes[first], axes[second] = second, first
+        return Reorientation([(), (second,), (first, second), (first,)][turns], tuple(axes))
+
+
+@dataclass(repr=False)
+class TransposeAxesTransform(_Reorienting):
+    """Shuffle some of a sample's spatial axes, which must be of equal length."""
+
+    transpose_any_of_these: Annotated[Axes, Field(min_length=2)] = (0, 1, 2)
+    data_key: str = "data"
+    label_key: str | None = "seg"
+    p_per_sample: Probability = 1
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
+        movable, axes = _present(self.transpose_any_of_these, shape), np.arange(len(shape))
+        if len({shape[axis] for axis in movable}) > 1:
+            raise ValueError(f"transpose_any_of_these={movable} differ in length in shape {shape}")
+        axes[movable] = rng.permutation(movable)
+        return Reorientation((), tuple(axes.tolist())) if rng.random() < self.p_per_sample else None
+
+
+def _present(axes: Shape, shape: Shape) -> list[int]:
+    if len(present := [axis for axis in axes if axis < len(shape)]) < 2:
+        raise ValueError(f"axes {axes} do not name two axes of shape {shape}")
+    return present

@@ -1,0 +1,90 @@
+"""The faults of serial sections that were stacked badly."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan
+from patchmill.transforms.base import RandomTransform
+from patchmill.transforms.occlusion.regions import editable_kinds, scaled
+from patchmill.transforms.spatial.affine import planar_sampling
+from patchmill.transforms.spatial.warps import rotation
+from patchmill.utils.regions import Region, whole
+from patchmill.utils.seeds import below, between, uniform
+from patchmill.utils.settings import Count, Probability
+from patchmill.utils.types import Shape
+
+
+class Slip(NamedTuple):
+    """The part that moves: by an angle in radians, or else by whole pixels along (y, x)."""
+
+    part: Region
+    angle: float
+    shift: tuple[int, int]
+
+
+@dataclass(repr=False)
+class MisalignmentTransform(RandomTransform[Slip]):
+    """Move an inner slice along a volume's first axis, alone or with all later ones.
+
+    With probability `rotate_ratio` it turns; otherwise it shifts by under `displacement` pixels
+    along each axis. In a plane, the rows below a random one move, and shifts are along x only.
+    Exposed pixels are zero.
+    """
+
+    displacement: Count = 16
+    rotate_ratio: Probability = 0.5
+    p_per_sample: Probability = 1
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Slip | None]:
+        shapes = draft.shapes(self.data_key)
+        return [
+            self._draw(rng, shape) if rng.random() < self.p_per_sample else None for shape in shapes
+        ]
+
+    def apply(self, draft: Draft, drawn: Sequence[Slip | None]) -> None:
+        shape = draft.read(self.data_key).shape[2:]
+        kinds = editable_kinds(draft, self.data_key, self.label_key)
+        arrays = {
+            key: draft.writable(key, np.float32 if kinds[key] == "image" else None) for key in kinds
+        }
+        for sample, slip in enumerate(drawn):
+            if slip is not None:
+                parts = {
+                    key: a[sample : sample + 1, :, *scaled(slip.part, shape, a)]
+                    for key, a in arrays.items()
+                }
+                moving = Draft(parts)
+                moving.move(kinds, [_plan(slip, parts[self.data_key].shape[2:])])
+                for key, moved in moving.resolve().items():
+                    parts[key][...] = moved
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Slip:
+        most, height = self.displacement, shape[-2]
+        if shape[0] < 3 or height * 1.42 <= most * 2.42:
+            raise ValueError(f"shape {shape} is too small for displacement={most}")
+        first = between(rng, (1, shape[0] - 2))
+        is_alone = len(shape) == 3 and rng.random() < 0.5
+        part = slice(first, first + 1 if is_alone else shape[0]), *whole(shape[1:])
+        if rng.random() < self.rotate_ratio:
+            largest = 2 * math.asin(most / (1.42 * (height - most)))
+            return Slip(part, uniform(rng, (-largest, largest)), (0, 0))
+        # A slip always moves: along x it is never 0.
+        along_x = between(rng, (min(1, most - 1), most - 1)) * (1 - 2 * below(rng, 2))
+        return Slip(part, 0.0, (between(rng, (1 - most, most - 1)) * (len(shape) == 3), along_x))
+
+
+def _plan(slip: Slip, shape: Shape) -> Plan:
+    dim = len(shape)
+    if not slip.angle:
+        return Plan.crop([-by for by in (0, *slip.shift)[-dim:]], shape)
+    linear = rotation((slip.angle,), (dim - 2, dim - 1), dim)
+    return Plan.about(
+        [(side - 1) / 2 for side in shape], linear, shape, planar_sampling("constant")
+    )

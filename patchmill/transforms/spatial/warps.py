@@ -1,0 +1,206 @@
+"""Elastic deformation, rotation, scaling and cropping in one pass."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from patchmill.engine.field import Field
+from patchmill.engine.plan import (
+    BorderMode,
+    Order,
+    Plan,
+    Resampling,
+    Sampling,
+    Tiebreak,
+)
+from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.spatial.crops import central_corner, random_corner
+from patchmill.utils.seeds import around_one, new_seed, uniform
+from patchmill.utils.settings import (
+    NonNegativeRange,
+    Plain,
+    Plane,
+    PositiveRange,
+    Probability,
+    Range,
+    Size,
+    per_axis,
+)
+from patchmill.utils.types import Array, Shape
+
+FULL_TURN = (0, 2 * math.pi)
+
+
+class Elastic(NamedTuple):
+    """The parameters of an elastic deformation."""
+
+    alpha: float
+    sigma: float
+    seed: int
+
+
+class Warp(NamedTuple):
+    """What `SpatialTransform` drew for a sample. A part that was not drawn is None."""
+
+    centre: tuple[float, ...]
+    elastic: Elastic | None
+    angles: tuple[float, ...] | None
+    scales: tuple[float, ...] | None
+
+
+@dataclass(repr=False)
+class SpatialTransform(GeometricTransform[Warp]):
+    """Deform, rotate and scale each sample, and cut a patch from it.
+
+    The arguments are those of batchgenerators' class, plus `plane`. If the batch has a `spacing`,
+    rotations are rigid in its units. Behind a generator or a crop, the patch shows what lies
+    beyond that crop; the border modes apply where the scan itself ends.
+
+    Parameters
+    ----------
+    patch_size
+        The output's spatial shape. None keeps the input's.
+    patch_center_dist_from_border
+        With `random_crop`, the least distance of the patch's centre from the input's edges.
+    alpha, sigma
+        The elastic field is `alpha` times noise from (−1, 1), Gaussian-filtered with `sigma`.
+    angle_x, angle_y, angle_z
+        Radians about the first, second and third spatial axis. A plane turns by `angle_x`.
+    scale
+        Factors under 1 magnify. If the range spans 1, each side of 1 is equally likely.
+    order_data, order_seg
+        0 is nearest neighbour, 1 linear and 3 a cubic B-spline. Above 0, the label whose
+        interpolated indicator is largest wins, with `seg_tiebreak` deciding ties.
+    border_mode_data, border_mode_seg
+        Any mode of `scipy.ndimage`.
+    plane
+        Two axes. A volume is then warped as a stack of such planes, all alike.
+    """
+
+    patch_size: Size | None
+    patch_center_dist_from_border: Annotated[
+        FiniteFloat | tuple[FiniteFloat, ...] | None, Plain
+    ] = 30
+    do_elastic_deform: bool = True
+    alpha: Range = (0.0, 1000.0)
+    sigma: NonNegativeRange = (10.0, 13.0)
+    do_rotation: bool = True
+    angle_x: Range = FULL_TURN
+    angle_y: Range = FULL_TURN
+    angle_z: Range = FULL_TURN
+    do_scale: bool = True
+    scale: PositiveRange = (0.75, 1.25)
+    border_mode_data: BorderMode = "nearest"
+    border_cval_data: float = 0
+    order_data: Order = 3
+    border_mode_seg: BorderMode = "constant"
+    border_cval_seg: FiniteFloat = 0
+    order_seg: Order = 0
+    random_crop: bool = True
+    data_key: str = "data"
+    label_key: str | None = "seg"
+    p_el_per_sample: Probability = 1
+    p_scale_per_sample: Probability = 1
+    p_rot_per_sample: Probability = 1
+    independent_scale_for_each_axis: bool = False
+    p_rot_per_axis: Probability = 1
+    p_independent_scale_per_axis: Probability = 1
+    _: KW_ONLY
+    seg_tiebreak: Tiebreak = "nearest"
+    plane: Plane | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.random_crop and self.patch_center_dist_from_border is None:
+            raise ValueError("SpatialTransform: random_crop needs patch_center_dist_from_border")
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Warp:
+        size, axes = self._size(shape), self._axes(shape)
+        elastic = angles = scales = None
+        if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
+            elastic = Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
+        if self.do_rotation and rng.random() < self.p_rot_per_sample:
+            ranges = (self.angle_x, self.angle_y, self.angle_z)[: 3 if len(axes) == 3 else 1]
+            angles = tuple(
+                [uniform(rng, r) if rng.random() < self.p_rot_per_axis else 0.0 for r in ranges]
+            )
+        if self.do_scale and rng.random() < self.p_scale_per_sample:
+            scales = (around_one(rng, self.scale),) * len(axes)
+            if (
+                self.independent_scale_for_each_axis
+                and rng.random() < self.p_independent_scale_per_axis
+            ):
+                scales = tuple([around_one(rng, self.scale) for _ in axes])
+        warped = axes if elastic or angles or scales else ()
+        return Warp(self._draw_centre(rng, shape, size, warped), elastic, angles, scales)
+
+    def plan(self, parameters: Warp, shape: Shape, spacing: Array | None) -> Plan:
+        centre, elastic, angles, scales = parameters
+        size, axes = self._size(shape), self._axes(shape)
+        if not (elastic or angles or scales):
+            corner = [round(at - (part - 1) / 2) for at, part in zip(centre, size, strict=True)]
+            return Plan.crop(corner, size, self._resampling(is_crop=True))
+
+        linear = rotation(angles or (0.0,), axes, len(shape))
+        if spacing is not None:
+            linear *= spacing / spacing[:, None]
+        for axis, scale in zip(axes, scales or (), strict=False):
+            linear[axis] *= scale
+        field = None
+        if elastic and elastic.alpha:
+            rng = np.random.default_rng(elastic.seed)
+            field = Field.elastic(rng, size, elastic.alpha, elastic.sigma, axes)
+        return Plan.about(centre, linear, size, self._resampling(is_crop=False), field)
+
+    def _size(self, shape: Shape) -> Shape:
+        return per_axis(self.patch_size or shape, len(shape), "patch_size")
+
+    def _axes(self, shape: Shape) -> tuple[int, ...]:
+        if self.plane is not None and max(self.plane) >= len(shape):
+            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
+        return self.plane or tuple(range(len(shape)))
+
+    def _draw_centre(
+        self, rng: np.random.Generator, shape: Shape, size: Shape, warped: tuple[int, ...]
+    ) -> tuple[float, ...]:
+        """Along axes that are not warped, the patch keeps to whole voxels."""
+        if self.random_crop:
+            name = "patch_center_dist_from_border"
+            distances = per_axis(self.patch_center_dist_from_border, len(shape), name)
+            margins = [int(far) - part // 2 for far, part in zip(distances, size, strict=True)]
+            corner = random_corner(rng, shape, size, margins)
+            # With no room for the distance, the middle is as far from the edges as it gets.
+            free = [
+                uniform(rng, (far, whole - far)) if 2 * far <= whole else (whole - 1) / 2
+                for far, whole in zip(distances, shape, strict=True)
+            ]
+        else:
+            corner, free = central_corner(shape, size), [(whole - 1) / 2 for whole in shape]
+        return tuple(
+            [free[a] if a in warped else corner[a] + (size[a] - 1) / 2 for a in range(len(shape))]
+        )
+
+    def _resampling(self, is_crop: bool) -> Resampling:
+        image = Sampling(self.order_data, self.border_mode_data, self.border_cval_data)
+        label = Sampling(
+            self.order_seg, self.border_mode_seg, self.border_cval_seg, self.seg_tiebreak
+        )
+        if is_crop:
+            # As in batchgenerators, a sample that is only cropped is padded with a constant.
+            image, label = image._replace(mode="constant"), label._replace(mode="constant")
+        return Resampling(image, label, as_float=True)
+
+
+def rotation(angles: tuple[float, ...], axes: tuple[int, ...], dim: int) -> Array:
+    """The output-to-input matrix of one turn in the plane of `axes`, or of three in space."""
+    planes = [axes] if len(angles) == 1 else [(1, 2), (2, 0), (0, 1)]
+    rows = [[float(row == column) for column in range(dim)] for row in range(dim)]
+    for angle, (first, second, *_) in zip(angles, planes, strict=True):
+        cos, sin = math.cos(angle), math.sin(angle)
+        pairs = list(zip(rows[first], rows[second], strict=True))
+        rows[first] = [cos * a + sin * b for a, b in pairs]
+        rows[second] = [cos * b - sin * a for a, b in pairs]
+    return np.array(rows)

@@ -1,0 +1,1 @@
+"""Transforms that make what a network is trained against."""

@@ -1,0 +1,68 @@
+"""Derive what a loss needs from a binary mask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchmill.engine.draft import Draft
+from patchmill.transforms.base import Transform
+from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import NonNegative, Probability
+
+
+@dataclass(repr=False)
+class LossWeightTransform(Transform):
+    """Set `weight` to `foreground` where `seg` exceeds 0.5, and else to `background`.
+
+    Where the batch has a weight of 0 already, as on padding, it becomes `padding`.
+    """
+
+    foreground: NonNegative = 1
+    background: NonNegative = 1
+    padding: NonNegative = 0
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        is_foreground = draft.read("seg") > 0.5
+        weight = draft.allocate(is_foreground.shape, np.dtype(np.float32))
+        weight[...] = self.background
+        if self.foreground != self.background:
+            np.copyto(weight, self.foreground, where=is_foreground)
+        if "weight" in draft.batch:
+            np.copyto(weight, self.padding, where=draft.read("weight") == 0)
+        draft.put("weight", weight)
+        draft.batch["kinds"] = draft.batch.get("kinds", {}) | {"weight": "weight"}
+
+
+@dataclass(repr=False)
+class IgnoreTinyMasksTransform(Transform):
+    """Multiply `weight` by 1 − `seg` in samples whose mask covers at most `coverage`."""
+
+    coverage: Probability = 0.01
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        for mask, weight in zip(
+            draft.read("seg"), draft.writable("weight", np.float32), strict=True
+        ):
+            if mask.mean() <= self.coverage:
+                weight *= 1 - mask
+
+
+@dataclass(repr=False)
+class BinaryTargetsTransform(Transform):
+    """Add `label`, whether a mask has any foreground, and `target`, mask and weight as channels.
+
+    With both, `output_final` and `output_pixel` are that target, and `output_image` the label.
+    """
+
+    label: bool = True
+    pack: bool = False
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        seg, batch = draft.read("seg"), draft.batch
+        if self.label:
+            batch["label"] = (seg.reshape(len(seg), -1) > 0).any(axis=1).astype(np.int64)
+        if self.pack:
+            batch["target"] = np.concatenate([seg, draft.read("weight")], axis=1, dtype=np.float32)
+        if self.label and self.pack:
+            batch |= dict.fromkeys(("output_final", "output_pixel"), batch["target"])
+            batch["output_image"] = batch["label"]
