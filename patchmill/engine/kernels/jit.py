@@ -1,7 +1,6 @@
 """Compile kernels on first use, once per combination of dtypes, and cache them on disk."""
 
 import functools
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -12,6 +11,8 @@ import numpy as np
 from filelock import FileLock
 from numba.core import event
 from numba.extending import overload
+
+from patchmill.engine.kernels.cache import KernelCache, announce_compilation
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,7 +50,7 @@ class kernel(Generic[P, R]):
         self._dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
         # Containers often have no folder that numba may write to. Then each process compiles.
         with suppress(RuntimeError):
-            self._dispatcher.enable_caching()
+            self._dispatcher._cache = KernelCache(function)
         self._compiled: dict[tuple[Any, ...], Callable[..., R]] = {}
         functools.update_wrapper(self, function)
 
@@ -87,14 +88,7 @@ def _numba_type(argument: Any) -> Any:
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
-        _announce_compilation()
+        announce_compilation()
 
     def on_end(self, _: object) -> None:
         pass
-
-
-@functools.cache
-def _announce_compilation() -> None:
-    logging.getLogger("patchmill").warning(
-        "patchmill is compiling kernels for this machine: about a second each, and only once."
-    )

@@ -1,0 +1,123 @@
+"""Kernels check no bounds, so each one runs here between pages that may not be touched."""
+
+import itertools
+import signal
+import sys
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from patchmill import transforms as t
+from patchmill.engine.cpu.render import render
+from patchmill.engine.kernels.copy import copy
+from patchmill.engine.kernels.jit import kernel
+from patchmill.engine.kernels.labels import find_objects, relabel
+from patchmill.engine.plan import BorderMode, Sampling
+from patchmill.transforms.camera.base import CameraStage
+from patchmill.transforms.intensity.base import IntensityTransform
+from patchmill.utils.volume import Volume
+from patchmill.validation.blending import Blender
+from tests.engine.guard_pages import guarded_kernels
+from tests.engine.test_render import MAPS, positions_of, random_case, scrambled
+from tests.support import finish, start_script
+from tests.transforms.examples import EXAMPLES, example_batch
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
+
+SIDES = [1, 2, 3, 15, 16, 17, 33, 67]
+
+
+def random_shape(rng, dim):
+    return tuple(rng.choice(SIDES, dim).tolist())
+
+
+def run_warps(rng):
+    for kind, order, mode in itertools.product(MAPS, (0, 1, 3), get_args(BorderMode)):
+        source, plan = random_case(rng, kind)
+        image = rng.random((2, *source), np.float32)
+        positions_of(plan)
+        for values in (image, scrambled(rng, image)):
+            out = np.empty((2, *plan.shape), np.float32)
+            render(Volume(values), plan, Sampling(order, mode), out)
+        if order < 3:
+            labels = rng.integers(0, 3, (1, *source), np.uint8)
+            out = np.empty((1, *plan.shape), np.uint8)
+            render(Volume(labels), plan, Sampling(order, mode, 0, "nearest"), out)
+
+
+def run_copies(rng):
+    for dtype in ("f4", "i2", "f2") * 40:
+        source = rng.integers(0, 99, (2, *rng.choice([16, 17, 33], 3))).astype(dtype)
+        copy(scrambled(rng, source), np.empty(source.shape, np.float32))
+
+
+def run_labels_and_tiles(rng):
+    for _ in range(30):
+        shape = random_shape(rng, 3)
+        labels = rng.integers(0, rng.choice([1, 3]), shape, np.uint8)
+        find_objects(labels)
+        relabel(labels.ravel(), np.array([1, 2]), np.array([2, 1]))
+        tiles = np.array([[end for side in shape for end in (0, side)]])
+        Blender(tiles, shape, "gaussian", 1).add(np.ones((2, *shape), np.float32), tiles[0])
+
+
+def run_transforms(rng):
+    for transform, dim in EXAMPLES:
+        batch = example_batch(transform, dim)
+        transform.run(batch, 0)
+        if isinstance(transform, IntensityTransform | CameraStage):
+            for seed in range(4):
+                shape = random_shape(rng, dim)
+                if isinstance(transform, t.DemosaicTransform):
+                    shape = tuple(side + 1 for side in shape)
+                data = rng.random((1, batch["data"].shape[1], *shape), np.float32)
+                transform.run({"data": data}, seed)
+
+
+def run_all(at_end):
+    """Print the kernels that did not run."""
+    rng = np.random.default_rng(at_end)
+    with guarded_kernels(at_end) as called:
+        for run in (run_warps, run_copies, run_labels_and_tiles, run_transforms):
+            run(rng)
+    for name, module in sys.modules.items():
+        if name.startswith(("patchmill.engine", "patchmill.transforms")):
+            for value in vars(module).values():
+                if isinstance(value, kernel) and value not in called:
+                    print(value.__module__, value.__name__)
+
+
+def test_no_kernel_reaches_beyond_its_arrays(tmp_path):
+    script = """
+        from tests.engine.test_guard_pages import run_all
+        run_all(at_end=True)
+        run_all(at_end=False)
+    """
+    # In development mode, Python also finds writes beyond the kernels' own scratch arrays.
+    code, not_run, errors = finish(start_script(tmp_path, script, "-X", "dev"), timeout=280)
+    assert code == 0, errors
+    assert not not_run
+
+
+@pytest.mark.parametrize(("at_end", "offset"), [(True, 1), (False, -1)])
+def test_the_guards_catch_a_load_that_is_one_off(tmp_path, at_end, offset):
+    script = f"""
+        import resource
+        import numpy as np
+        from patchmill.engine.kernels.jit import kernel
+        from patchmill.engine.kernels.memory import load, store
+        from tests.engine.guard_pages import guarded_kernels
+
+        @kernel
+        def shift(values, offset):
+            store(values, 0, load(values, offset) + 1, 16)
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with guarded_kernels({at_end}):
+            for offset in (0, {offset}):
+                shift(np.zeros(16, np.float32), offset)
+                print(offset, flush=True)
+    """
+    code, survived, _ = finish(start_script(tmp_path, script))
+    assert (code, survived) == (-signal.SIGSEGV, "0\n")
