@@ -56,6 +56,10 @@ class Draft:
             return [p.shape for p in _plans_for(key, self._sources, self._plans, self._kinds[key])]
         return [volume.shape for volume in self._volumes(key)]
 
+    def dim(self, key: str) -> int:
+        """The number of spatial axes."""
+        return len((self._sources.get(key) or self._volumes(key))[0].shape)
+
     def channel_count(self, key: str) -> int:
         """The number of channels."""
         return (self._sources.get(key) or self._volumes(key))[0].channel_count

@@ -1,7 +1,7 @@
 """Plans: where each output voxel comes from, and how plans chain into one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -131,6 +131,14 @@ class Plan:
         return Plan(
             np.rint(matrix) if self.exact else matrix, shape, self.exact, self.resampling, field
         )
+
+    def transposed(self, axes: Sequence[int]) -> "Plan":
+        """The same plan for an input and an output that are both transposed to the order `axes`."""
+        permutation = _IDENTITY[len(axes)][[*axes, -1]]
+        field = self.field and self.field.mapped(permutation[:-1, :-1]).seen_through(permutation.T)
+        matrix = permutation @ self.matrix @ permutation.T
+        shape = tuple([self.shape[axis] for axis in axes])
+        return replace(self, matrix=matrix, shape=shape, field=field)
 
     def inverse(self, shape: Shape) -> "Plan":
         """The plan from the output back to an input of `shape`, with zeros for what is lost."""

@@ -1,11 +1,12 @@
 """The base classes of all transforms."""
 
+import copy
 import dataclasses
 import functools
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
@@ -15,6 +16,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.engine.record import Drawn
+from patchmill.transforms.transposition import Transposition
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import explain
 from patchmill.utils.types import Array, Batch, Shape
@@ -67,9 +69,21 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
 class RandomTransform(Transform, Generic[Parameters]):
     """A transform that first draws small, printable parameters, and then applies them."""
 
+    data_key: str
+    axis_order: str | None = None
+    """The order of axes that the step is written for, such as "zyx". None takes any as it comes.
+
+    If a batch's `axes` differ, the step sees shapes and arrays transposed to this order.
+    """
+    per_axis_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that may hold a value for each axis of the array, and are transposed with it."""
+    transposition = Transposition()
+    """From the axes of the batch in hand to `axis_order`."""
+
     def process(self, draft: Draft, seed: Seed) -> None:
+        step = self._aligned_with(draft)
         if draft.replayed is None:
-            drawn = self.draw_all(draft, seed.rng())
+            drawn = step.draw_all(draft, seed.rng())
         else:
             name, drawn = next(draft.replayed, ("no further step", ()))
             if name != type(self).__name__:
@@ -80,7 +94,29 @@ class RandomTransform(Transform, Generic[Parameters]):
             ]
         if draft.record is not None:
             draft.record.steps.append(Drawn(type(self).__name__, drawn))
-        self.apply(draft, drawn)
+        step.apply(draft, drawn)
+
+    def shapes(self, draft: Draft) -> list[Shape]:
+        """The spatial shape of each sample, as the step sees it."""
+        shapes = draft.shapes(self.data_key)
+        return list(map(self.transposition.permute, shapes)) if self.transposition.order else shapes
+
+    def _aligned_with(self, draft: Draft) -> Self:
+        """This step, or a copy that knows how the batch's axes lie."""
+        axes = draft.batch.get("axes")
+        if self.axis_order is None or axes is None:
+            return self
+        dim = draft.dim(self.data_key)
+        transposition = Transposition.between(axes, self.axis_order, dim)
+        if not transposition.order:
+            return self
+        aligned = copy.copy(self)
+        aligned.transposition = transposition
+        for name in self.per_axis_settings:
+            values = getattr(self, name)
+            if isinstance(values, tuple) and len(values) == dim:
+                setattr(aligned, name, transposition.permute(values))
+        return aligned
 
     @abstractmethod
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
@@ -97,19 +133,18 @@ class GeometricTransform(RandomTransform[Parameters]):
     Neighbouring ones are fused, and every spatial key of the batch follows.
     """
 
-    data_key: str
     label_key: str | None
     changes_spacing: ClassVar[bool] = False
     """Whether the step changes the grid, as opposed to what is shown on it."""
 
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
-        return [self.draw(rng, shape) for shape in draft.shapes(self.data_key)]
+        return [self.draw(rng, shape) for shape in self.shapes(draft)]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
         shapes = draft.shapes(self.data_key)
         spacings = _spacings(draft.batch, len(shapes), len(shapes[0]))
         steps = [
-            None if parameters is None else self.plan(parameters, shape, spacing)
+            None if parameters is None else self._plan_for_array(parameters, shape, spacing)
             for parameters, shape, spacing in zip(drawn, shapes, spacings, strict=True)
         ]
         draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
@@ -123,6 +158,14 @@ class GeometricTransform(RandomTransform[Parameters]):
     @abstractmethod
     def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
         """The map that these parameters stand for."""
+
+    def _plan_for_array(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
+        order = self.transposition.order
+        if not order:
+            return self.plan(parameters, shape, spacing)
+        spacing = None if spacing is None else spacing[list(order)]
+        plan = self.plan(parameters, self.transposition.permute(shape), spacing)
+        return plan.transposed(self.transposition.inverse().order)
 
 
 def step_name(step: Any) -> str:

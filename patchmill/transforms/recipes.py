@@ -23,6 +23,7 @@ from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
 from patchmill.transforms.spatial.warps import FULL_TURN, SpatialTransform
 
 _THICK = 3
+_ORDER_BY_SLICE_AXIS = ("zyx", "yzx", "yxz")
 
 
 def nnunet(
@@ -39,6 +40,7 @@ def nnunet(
         order_upsample=1,
         p_per_sample=0.25,
         ignore_axes=None if thin is None else (thin,),
+        axis_order=None if thin is None else _ORDER_BY_SLICE_AXIS[thin],
     )
     steps = [MirrorTransform(mirror_axes), _warp(patch_size, order_data=1, order_seg=1)]
     pyramid = (
@@ -54,8 +56,8 @@ def nndetection(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1,
 
 
 def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
-    """RegRCNN's for LIDC, on patches of (y, x) or (y, x, z)."""
-    warp = SpatialTransform(tuple(patch_size), **regrcnn_warp(len(patch_size)))
+    """RegRCNN's for LIDC, which rotates in-plane. A batch without `axes` is taken for (y, x, z)."""
+    warp = SpatialTransform(tuple(patch_size), axis_order="yxz", **regrcnn_warp(len(patch_size)))
     return Compose([MirrorTransform(mirror_axes), warp])
 
 
@@ -99,6 +101,7 @@ def _warp(patch_size: Sequence[int], **orders: Any) -> SpatialTransform:
         p_rot_per_sample=0.2,
         p_scale_per_sample=0.2,
         plane=None if thin is None else tuple(axis for axis in range(3) if axis != thin),
+        axis_order=None if thin is None else _ORDER_BY_SLICE_AXIS[thin],
         **orders,
     )
 

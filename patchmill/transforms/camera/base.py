@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 
 from patchmill.engine.draft import Draft
 from patchmill.transforms.base import Parameters, RandomTransform
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import log_uniform, uniform
 from patchmill.utils.settings import NonNegativeRange, PositiveRange, Range
 from patchmill.utils.types import Array
@@ -28,6 +29,7 @@ class CameraStage(RandomTransform[Parameters]):
 
     data_key: str = "data"
 
+    axis_order = SLICES_FIRST
     channels: ClassVar[tuple[int, ...]] = (3,)
     """The numbers of channels that the stage can take. Empty for any."""
     log_ranges: ClassVar[tuple[str, ...]] = ()
@@ -50,16 +52,16 @@ class CameraStage(RandomTransform[Parameters]):
         if self.channels and data.shape[1] not in self.channels:
             counts = " or ".join(map(str, self.channels))
             raise ValueError(f"{type(self).__name__} needs {counts} channels, not {data.shape[1]}")
-        bursts = data.reshape(*data.shape[:2], -1, *data.shape[-2:])
+        view = self.transposition.view(data)
+        bursts = np.ascontiguousarray(view).reshape(*view.shape[:2], -1, *view.shape[-2:])
         results = [
-            b if p is None else self.develop(b, p) for b, p in zip(bursts, drawn, strict=True)
+            burst if parameters is None else self.develop(burst, parameters)
+            for burst, parameters in zip(bursts, drawn, strict=True)
         ]
         if len(results[0]) != data.shape[1]:
-            draft.put(
-                self.data_key,
-                data := draft.allocate((len(data), len(results[0]), *data.shape[2:]), data.dtype),
-            )
-        for out, result in zip(data, results, strict=True):
+            data = draft.allocate((len(data), len(results[0]), *data.shape[2:]), data.dtype)
+            draft.put(self.data_key, data)
+        for out, result in zip(self.transposition.view(data), results, strict=True):
             out[...] = result.reshape(out.shape)
 
     def from_range(self, rng: np.random.Generator, name: str) -> float:

@@ -9,7 +9,9 @@ import numpy as np
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import require
 from patchmill.transforms.base import RandomTransform
+from patchmill.transforms.transposition import SLICES_FIRST, Transposition
 from patchmill.utils.seeds import below
+from patchmill.utils.types import Array
 
 
 @dataclass(repr=False)
@@ -32,11 +34,17 @@ class BurstTargetsTransform(RandomTransform[int]):
     append_noise_map: bool = False
     phase: Literal[0, 1, 2, 3] | None = None
 
+    data_key = "data"
+    axis_order = SLICES_FIRST
+
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[int | None]:
         return [below(rng, 4) if self.phase is None else self.phase for _ in draft.shapes("data")]
 
     def apply(self, draft: Draft, drawn: Sequence[int | None]) -> None:
-        data, target, batch = draft.read("data"), draft.read("target"), draft.batch
+        batch = draft.resolve()
+        in_plane = Transposition.between(batch.get("axes") or SLICES_FIRST, SLICES_FIRST, 2)
+        data = self.transposition.view(draft.read("data"))
+        target = in_plane.view(draft.read("target"))
         if data.ndim != 5 or target.shape != data[:, :, 0].shape:
             raise ValueError(
                 f"'data' {data.shape} must be bursts of the images in 'target' {target.shape}"
@@ -53,13 +61,21 @@ class BurstTargetsTransform(RandomTransform[int]):
         if self.append_noise_map:
             data = np.concatenate([data, noise_map[:, :, None]], axis=2)
 
-        height, width = (side - 2 for side in target.shape[2:])
-        for key, array in (
-            {"data": data, "target": target} | ({} if self.blind else {"noise_map": noise_map})
-        ).items():
-            cropped = draft.allocate((*array.shape[:-2], height, width), np.dtype(np.float32))
-            for out, sample, phase in zip(cropped, array, drawn, strict=True):
-                row, column = divmod(phase or 0, 2)
-                out[...] = sample[..., row : row + height, column : column + width]
-            draft.put(key, cropped)
+        draft.put("data", _crop(draft, data, drawn, self.transposition))
+        draft.put("target", _crop(draft, target, drawn, in_plane))
+        if not self.blind:
+            draft.put("noise_map", _crop(draft, noise_map, drawn, in_plane))
         batch["vis_exposure"] = (0 * stops if self.correct_exposure else -stops)[:, None]
+
+
+def _crop(
+    draft: Draft, array: Array, phases: Sequence[int | None], transposition: Transposition
+) -> Array:
+    """Take two rows and two columns off, and return to the batch's order of axes."""
+    height, width = array.shape[-2] - 2, array.shape[-1] - 2
+    shape = transposition.inverse().permute((*array.shape[2:-2], height, width))
+    cropped = draft.allocate((*array.shape[:2], *shape), np.dtype(np.float32))
+    for out, sample, phase in zip(transposition.view(cropped), array, phases, strict=True):
+        row, column = divmod(phase or 0, 2)
+        out[...] = sample[..., row : row + height, column : column + width]
+    return cropped

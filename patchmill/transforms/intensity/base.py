@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.pointwise import UNBOUNDED, rescale, statistics
 from patchmill.engine.kinds import kinds_of, require
 from patchmill.transforms.base import Parameters, RandomTransform
@@ -21,14 +22,13 @@ class IntensityTransform(RandomTransform[Parameters]):
     In a pipeline it works in place, and samples that it did not draw cost nothing.
     """
 
-    data_key: str
     p_per_sample: float
 
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         channels = sum(map(draft.channel_count, self._keys(draft)))
         return [
             self.draw(rng, channels, shape) if rng.random() < self.p_per_sample else None
-            for shape in draft.shapes(self.data_key)
+            for shape in self.shapes(draft)
         ]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
@@ -39,7 +39,7 @@ class IntensityTransform(RandomTransform[Parameters]):
                 for sample, (source, parameters) in enumerate(zip(sources, drawn, strict=True)):
                     out = source if sources is outs else outs[sample]
                     if parameters is not None:
-                        self.change(source, out, parameters, first_channel)
+                        self._change_array(source, out, parameters, first_channel)
                     elif out is not source:
                         out[...] = source
             first_channel += draft.channel_count(key)
@@ -51,6 +51,18 @@ class IntensityTransform(RandomTransform[Parameters]):
     @abstractmethod
     def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
         """Fill `out` from `source`. Both are contiguous float32 `(c, *spatial)`, or are one."""
+
+    def _change_array(
+        self, source: Array, out: Array, parameters: Parameters, first_channel: int
+    ) -> None:
+        if not self.transposition.order:
+            self.change(source, out, parameters, first_channel)
+            return
+        view = self.transposition.view(source)
+        values = np.empty(view.shape, np.float32)
+        copy(view, values)
+        self.change(values, values, parameters, first_channel)
+        copy(values, self.transposition.view(out))
 
     def _keys(self, draft: Draft) -> list[str]:
         require(draft.batch, self.data_key)

@@ -14,6 +14,7 @@ from patchmill.engine.kernels.pointwise import rescale, statistics
 from patchmill.engine.kernels.separable import apply_stencils
 from patchmill.engine.plan import Order, Plan, Resampling, Sampling
 from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
+from patchmill.transforms.transposition import SLICES_FIRST, AxisOrder
 from patchmill.utils.seeds import between, uniform
 from patchmill.utils.settings import Axes, Natural, Ordered, Plain, Probability, per_axis
 from patchmill.utils.types import Array, Shape
@@ -64,7 +65,8 @@ class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
 class SimulateLowResolutionTransform(ChannelTransform[Shape]):
     """Shrink by a factor from `zoom_range`, or from a range per axis, and enlarge again.
 
-    The arguments are those of batchgenerators' class. `ignore_axes` keep their resolution.
+    The arguments are those of batchgenerators' class. `ignore_axes` keep their resolution. With
+    an `axis_order` such as "zyx", they and the ranges count in it, whatever a batch's `axes` are.
     """
 
     zoom_range: Annotated[_ZoomRange | tuple[_ZoomRange, ...], Plain] = (0.5, 1)
@@ -76,6 +78,8 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
     data_key: str = "data"
     p_per_sample: Probability = 1
     ignore_axes: Axes | None = None
+    _: KW_ONLY
+    axis_order: AxisOrder | None = None
 
     def draw(
         self, rng: np.random.Generator, channels: int, shape: Shape
@@ -109,11 +113,13 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
 
 @dataclass(repr=False)
 class MedianBlurTransform(IntensityTransform[int]):
-    """The median over a square of odd side from `kernel`, in the plane of the last two axes."""
+    """The median over a square of odd side from `kernel`, within each slice."""
 
     kernel: Annotated[tuple[_Side, _Side], Ordered] = (3, 7)
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
         low, high = self.kernel
@@ -133,7 +139,7 @@ class Streak(NamedTuple):
 
 @dataclass(repr=False)
 class MotionBlurTransform(IntensityTransform[Streak]):
-    """Blur along a centred line of any angle, in the plane of the last two axes.
+    """Blur along a centred line of any angle, within each slice.
 
     Its length comes from `kernel`, raised to an odd number.
     """
@@ -141,6 +147,8 @@ class MotionBlurTransform(IntensityTransform[Streak]):
     kernel: Annotated[tuple[_Length, _Length], Ordered] = (8, 12)
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Streak:
         return Streak(between(rng, self.kernel) | 1, uniform(rng, (0, 2 * math.pi)), rng.random())

@@ -11,6 +11,7 @@ from pydantic import Field
 from patchmill.engine.kernels.pointwise import multiply_by_power_of_two
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.transforms.intensity.base import ChannelTransform, InPlaceTransform
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import uniform
 from patchmill.utils.settings import Natural, NonNegative, Probability, Range
 from patchmill.utils.types import Array, Shape
@@ -64,6 +65,8 @@ class GradationTransform(InPlaceTransform[tuple[float, ...]]):
     channels: tuple[Natural, ...] | None = None
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[float, ...]:
         return tuple([uniform(rng, (1 - self.strength, 1 + self.strength)) for _ in range(4)])

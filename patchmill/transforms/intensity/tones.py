@@ -13,6 +13,7 @@ from patchmill.transforms.intensity.base import (
     IntensityTransform,
     UnitRangeTransform,
 )
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import Seed, around_one, log_uniform, new_seed, uniform
 from patchmill.utils.settings import (
     Natural,
@@ -144,7 +145,7 @@ class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
     clip
         Clip to [0, 1] before the power.
     per_slice
-        Draw anew for each index along a volume's first axis.
+        Draw anew for each slice of a volume.
     channels
         The channels to change. All by default.
     """
@@ -160,6 +161,10 @@ class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
     by_extremes: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axis_order = SLICES_FIRST if self.per_slice else None
 
     def draw(
         self, rng: np.random.Generator, channels: int, shape: Shape

@@ -13,6 +13,7 @@ from patchmill.engine.kernels.separable import apply_stencils
 from patchmill.transforms.intensity.base import InPlaceTransform
 from patchmill.transforms.intensity.noise import Noise
 from patchmill.transforms.occlusion.regions import random_box
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.regions import Region
 from patchmill.utils.seeds import between, new_seed, uniform
 from patchmill.utils.settings import CountRange, NonNegativeRange, Probability, ShareRange
@@ -39,6 +40,8 @@ class CutBlurTransform(InPlaceTransform[Smudge]):
     inside: bool = True
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Smudge:
         box = random_box(rng, shape, np.multiply(shape, uniform(rng, self.size)).tolist())
@@ -93,13 +96,15 @@ class Tear(NamedTuple):
 class MissingSectionsTransform(InPlaceTransform[tuple[Tear, ...]]):
     """Give a line between opposite edges, dilated `iterations` times, the mean of its slice.
 
-    A plane is always hit. Slices along a volume's first axis are with probability 0.5, but never
-    the two after a hit.
+    A plane is always hit. A volume's slices are with probability 0.5, but never the two
+    after a hit.
     """
 
     iterations: CountRange = (10, 30)
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Tear, ...]:
         tears: list[Tear] = []
@@ -139,8 +144,8 @@ class GridMaskTransform(InPlaceTransform[Lattice]):
     """Keep a grid of stripes, `ratio` of a period wide, and zero the squares between them.
 
     The period is a fraction `d_range` of the shorter side, and the grid turns by up to `rotate`
-    full turns. `invert` zeroes the stripes instead. In a volume, it covers a run of slices along
-    the first axis, a fraction `d_range` of them.
+    full turns. `invert` zeroes the stripes instead. In a volume, it covers a run of slices, a
+    fraction `d_range` of them.
     """
 
     ratio: Probability = 0.6
@@ -149,6 +154,8 @@ class GridMaskTransform(InPlaceTransform[Lattice]):
     invert: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+
+    axis_order = SLICES_FIRST
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Lattice:
         period = max(round(uniform(rng, self.d_range) * min(shape[-2:])), 1)

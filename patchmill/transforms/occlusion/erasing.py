@@ -12,6 +12,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.transforms.base import RandomTransform
 from patchmill.transforms.occlusion.regions import random_box, scaled
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.regions import Region
 from patchmill.utils.seeds import between, log_uniform, new_seed, uniform
 from patchmill.utils.settings import (
@@ -39,7 +40,7 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
     Parameters
     ----------
     size
-        One fraction of all sides. With `aspect`, the fraction of the last two axes' area.
+        One fraction of all sides. With `aspect`, the fraction of the plane's area.
     aspect
         The range of height over width, drawn log-uniformly.
     fill
@@ -47,7 +48,7 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
     erase_targets
         Also zero labels and weights there.
     resolution
-        The spacing. Sides are then multiplied by the last axis's spacing over their own.
+        The spacing. Sides are then multiplied by the spacing along x over their own.
     """
 
     count: CountRange = (1, 3)
@@ -60,6 +61,9 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
+    axis_order = SLICES_FIRST
+    per_axis_settings = ("resolution",)
+
     def draw_all(
         self, draft: Draft, rng: np.random.Generator
     ) -> Sequence[tuple[Erasure, ...] | None]:
@@ -67,14 +71,15 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
             tuple(self._draw_one(rng, shape) for _ in range(between(rng, self.count)))
             if rng.random() < self.p_per_sample
             else None
-            for shape in draft.shapes(self.data_key)
+            for shape in self.shapes(draft)
         ]
 
     def apply(self, draft: Draft, drawn: Sequence[tuple[Erasure, ...] | None]) -> None:
-        shape = draft.read(self.data_key).shape[2:]
+        shape = self.transposition.permute(draft.read(self.data_key).shape[2:])
         for key, kind in kinds_of(draft.batch, self.data_key, self.label_key).items():
             if kind == "image" or (self.erase_targets and kind in ("label", "weight")):
                 array = draft.writable(key, np.float32 if kind == "image" else None)
+                array = self.transposition.view(array)
                 for sample, erasures in zip(array, drawn, strict=True):
                     for box, seed in erasures or ():
                         inside = sample[:, *scaled(box, shape, array)]

@@ -9,8 +9,9 @@ from pydantic import Field as Bounds
 
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
-from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.base import GeometricTransform, Parameters
 from patchmill.transforms.spatial.warps import rotation
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below, new_seed, uniform
 from patchmill.utils.settings import (
     NonNegative,
@@ -42,15 +43,21 @@ def planar_sampling(mode: PadMode, labels_follow_mode: bool = True) -> Resamplin
     return Resampling(Sampling(1, border), label, True, Sampling(0, zeros))
 
 
-def plane_in(plane: Shape | None, shape: Shape) -> Shape:
-    """The given axes, or else the last two."""
-    if plane and max(plane) >= len(shape):
-        raise ValueError(f"plane={plane} names an axis that shape {shape} lacks")
-    return plane or (len(shape) - 2, len(shape) - 1)
+class _InPlane(GeometricTransform[Parameters]):
+    plane: Plane | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axis_order = None if self.plane else SLICES_FIRST
+
+    def _plane_in(self, shape: Shape) -> Shape:
+        if self.plane and max(self.plane) >= len(shape):
+            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
+        return self.plane or (len(shape) - 2, len(shape) - 1)
 
 
 @dataclass(repr=False)
-class AffineTransform(GeometricTransform[Affine]):
+class AffineTransform(_InPlane[Affine]):
     """Zoom, turn, shear and shift about the centre, keeping the shape.
 
     Parameters
@@ -66,7 +73,7 @@ class AffineTransform(GeometricTransform[Affine]):
     mode
         How new pixels are filled, as in `numpy.pad`. Labels get 0 unless they follow the mode.
     plane
-        The axes of y and x. By default the last two.
+        The axes of y and x. By default those that the batch's `axes` name, or else the last two.
     """
 
     zoom: PositiveRange = (1, 1)
@@ -85,7 +92,7 @@ class AffineTransform(GeometricTransform[Affine]):
         if rng.random() >= self.p_per_sample:
             return None
         zoom, zooms, shifts = uniform(rng, self.zoom), [], []
-        for side in (shape[axis] for axis in plane_in(self.plane, shape)):
+        for side in (shape[axis] for axis in self._plane_in(shape)):
             shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
             size = zoom * side
             if self.whole_pixels:
@@ -99,7 +106,7 @@ class AffineTransform(GeometricTransform[Affine]):
         )
 
     def plan(self, parameters: Affine, shape: Shape, spacing: Array | None) -> Plan:
-        y, x = plane = plane_in(self.plane, shape)
+        y, x = plane = self._plane_in(shape)
         linear = rotation((math.radians(parameters.angle),), plane, len(shape))
         shift = np.zeros(len(shape))
         linear[:, y] -= math.tan(math.radians(parameters.shear)) * linear[:, x]
@@ -115,7 +122,7 @@ class AffineTransform(GeometricTransform[Affine]):
 
 
 @dataclass(repr=False)
-class ThinPlateSplineTransform(GeometricTransform[int]):
+class ThinPlateSplineTransform(_InPlane[int]):
     """Move a `grid` × `grid` of points by up to `strength` of each side, and the plane with them.
 
     `mode` and `plane` are as in `AffineTransform`.
@@ -133,7 +140,7 @@ class ThinPlateSplineTransform(GeometricTransform[int]):
         return new_seed(rng) if rng.random() < self.p_per_sample else None
 
     def plan(self, parameters: int, shape: Shape, spacing: Array | None) -> Plan:
-        plane = sorted(plane_in(self.plane, shape))
+        plane = sorted(self._plane_in(shape))
         shares = np.random.default_rng(parameters).uniform(-1, 1, (2, self.grid, self.grid))
         field = Field.thin_plate(
             shares * self.strength * np.take(shape, plane)[:, None, None], shape, plane

@@ -8,6 +8,7 @@ import numpy as np
 
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
 from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below
 from patchmill.utils.settings import Count, Natural, NonNegative, Plain, Size, per_axis
 from patchmill.utils.types import Array, Shape
@@ -109,7 +110,8 @@ class PadTransform(GeometricTransform[Shape]):
 class ShiftTransform(GeometricTransform[Corner]):
     """Shift by whole voxels: pad each side by a share `room` of it, and crop back at random.
 
-    Images are padded by `mode`, as in `numpy.pad`, and labels and weights with zeros.
+    `room` is one share for all axes, two for y and x alone, or three for the array's axes. Images
+    are padded by `mode`, as in `numpy.pad`, and labels and weights with zeros.
     """
 
     room: NonNegative | tuple[NonNegative, ...] = 0.1
@@ -117,8 +119,16 @@ class ShiftTransform(GeometricTransform[Corner]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names_every_axis = isinstance(self.room, tuple) and len(self.room) == 3
+        self.axis_order = None if names_every_axis else SLICES_FIRST
+
     def draw(self, rng: np.random.Generator, shape: Shape) -> Corner:
-        shares = per_axis(self.room, len(shape), "room")
+        room = self.room
+        if isinstance(room, tuple) and (len(room), len(shape)) == (2, 3):
+            room = (0, *room)
+        shares = per_axis(room, len(shape), "room")
         extra = [int(side * (1 + share)) - side for side, share in zip(shape, shares, strict=True)]
         return tuple(below(rng, voxels + 1) - voxels // 2 for voxels in extra)
 

@@ -13,6 +13,7 @@ from patchmill.transforms.base import RandomTransform
 from patchmill.transforms.occlusion.regions import editable_kinds, scaled
 from patchmill.transforms.spatial.affine import planar_sampling
 from patchmill.transforms.spatial.warps import rotation
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.seeds import below, between, uniform
 from patchmill.utils.settings import Count, Probability
@@ -29,7 +30,7 @@ class Slip(NamedTuple):
 
 @dataclass(repr=False)
 class MisalignmentTransform(RandomTransform[Slip]):
-    """Move an inner slice along a volume's first axis, alone or with all later ones.
+    """Move an inner slice of a volume, alone or with all later ones.
 
     With probability `rotate_ratio` it turns; otherwise it shifts by under `displacement` pixels
     along each axis. In a plane, the rows below a random one move, and shifts are along x only.
@@ -42,18 +43,21 @@ class MisalignmentTransform(RandomTransform[Slip]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
+    axis_order = SLICES_FIRST
+
     def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Slip | None]:
-        shapes = draft.shapes(self.data_key)
+        shapes = self.shapes(draft)
         return [
             self._draw(rng, shape) if rng.random() < self.p_per_sample else None for shape in shapes
         ]
 
     def apply(self, draft: Draft, drawn: Sequence[Slip | None]) -> None:
-        shape = draft.read(self.data_key).shape[2:]
+        shape = self.transposition.permute(draft.read(self.data_key).shape[2:])
         kinds = editable_kinds(draft, self.data_key, self.label_key)
-        arrays = {
-            key: draft.writable(key, np.float32 if kinds[key] == "image" else None) for key in kinds
-        }
+        arrays = {}
+        for key, kind in kinds.items():
+            array = draft.writable(key, np.float32 if kind == "image" else None)
+            arrays[key] = self.transposition.view(array)
         for sample, slip in enumerate(drawn):
             if slip is not None:
                 parts = {

@@ -18,6 +18,7 @@ from patchmill.engine.plan import (
 )
 from patchmill.transforms.base import GeometricTransform
 from patchmill.transforms.spatial.crops import central_corner, random_corner
+from patchmill.transforms.transposition import AxisOrder
 from patchmill.utils.seeds import around_one, new_seed, uniform
 from patchmill.utils.settings import (
     NonNegativeRange,
@@ -55,7 +56,7 @@ class Warp(NamedTuple):
 class SpatialTransform(GeometricTransform[Warp]):
     """Deform, rotate and scale each sample, and cut a patch from it.
 
-    The arguments are those of batchgenerators' class, plus `plane`. If the batch has a `spacing`,
+    The arguments are those of batchgenerators' class, and three more. If the batch has a `spacing`,
     rotations are rigid in its units. Behind a generator or a crop, the patch shows what lies
     beyond that crop; the border modes apply where the scan itself ends.
 
@@ -78,6 +79,9 @@ class SpatialTransform(GeometricTransform[Warp]):
         Any mode of `scipy.ndimage`.
     plane
         Two axes. A volume is then warped as a stack of such planes, all alike.
+    axis_order
+        The order, such as "zyx", in which `plane` and the angles count axes. They then follow the
+        names in a batch's `axes`. By default they count the array's axes.
     """
 
     patch_size: Size | None
@@ -111,6 +115,9 @@ class SpatialTransform(GeometricTransform[Warp]):
     _: KW_ONLY
     seg_tiebreak: Tiebreak = "nearest"
     plane: Plane | None = None
+    axis_order: AxisOrder | None = None
+
+    per_axis_settings = ("patch_size", "patch_center_dist_from_border")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.transforms.base import RandomTransform
+from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import new_seed
 from patchmill.utils.types import Array
 
@@ -50,6 +51,8 @@ class Noise2VoidTransform(RandomTransform[int]):
     structured: bool = False
     data_key: str = "data"
 
+    axis_order = SLICES_FIRST
+
     def cell_size(self, dim: int) -> int:
         """The side of the grid's cells."""
         return round(float((100 / self.percent) ** (1 / dim)))
@@ -60,18 +63,19 @@ class Noise2VoidTransform(RandomTransform[int]):
     def apply(self, draft: Draft, drawn: Sequence[int | None]) -> None:
         data = draft.writable(self.data_key, np.float32)
         target, weight = (draft.allocate(data.shape, data.dtype) for _ in range(2))
-        target[...], weight[...] = data, 0
-        for sample, seed in enumerate(drawn):
+        target[...] = data
+        weight[...] = 0
+        views = map(self.transposition.view, (data, target, weight))
+        for seed, images, originals, masks in zip(drawn, *views, strict=True):
+            if seed is None:
+                continue
             rng = np.random.default_rng(seed)
-            for image, original, marks in (
-                zip(data[sample], target[sample], weight[sample], strict=True)
-                if seed is not None
-                else ()
-            ):
+            for image, original, mask in zip(images, originals, masks, strict=True):
                 picks = self._pick(rng, image.shape)
-                image[*picks.T], marks[*picks.T] = self._replacements(rng, original, picks), 1
+                image[*picks.T] = self._replacements(rng, original, picks)
+                mask[*picks.T] = 1
                 if self.structured:
-                    _overwrite_neighbours(rng, image, picks, marks)
+                    _overwrite_neighbours(rng, image, picks, mask)
         draft.put("target", target)
         draft.put("weight", weight)
         draft.batch["kinds"] = draft.batch.get("kinds", {}) | {

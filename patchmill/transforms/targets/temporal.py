@@ -6,8 +6,9 @@ import numpy as np
 
 from patchmill.engine import stencils
 from patchmill.engine.draft import Draft
-from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.transforms.base import Transform
+from patchmill.transforms.transposition import SLICES_FIRST, Transposition
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Axis, Count
 
@@ -17,26 +18,33 @@ class ReduceFrameRateTransform(Transform):
     """Put `input_key` with `factor` times fewer frames under `output_key`.
 
     Under `full_exposure` each group of frames is averaged, and otherwise its first is kept. An
-    incomplete last group is dropped.
+    incomplete last group is dropped. Frames lie along `axis`: by default where the batch's `axes`
+    say, or else first.
     """
 
     factor: Count = 2
     full_exposure: bool = True
-    axis: Axis = 0
+    axis: Axis | None = None
     input_key: str = "target"
     output_key: str = "data"
 
     def process(self, draft: Draft, seed: Seed) -> None:
         frames = np.ascontiguousarray(draft.read(self.input_key), np.float32)
-        shape = list(frames.shape)
-        if self.axis + 2 >= len(shape) or shape[self.axis + 2] < self.factor:
+        shape = list(frames.shape[2:])
+        axis = self._frame_axis(draft.batch.get("axes"), len(shape))
+        if axis >= len(shape) or shape[axis] < self.factor:
             raise ValueError(
-                f"shape {frames.shape} has no {self.factor} frames along spatial axis {self.axis}"
+                f"shape {frames.shape} has no {self.factor} frames along spatial axis {axis}"
             )
-        reduction = stencils.grouping(shape[self.axis + 2], self.factor, self.full_exposure)
-        shape[self.axis + 2] //= self.factor
-        out = draft.allocate(tuple(shape), frames.dtype)
-        draft.put(
-            self.output_key,
-            apply_stencils(frames, [reduction, *[None] * (len(shape) - 3 - self.axis)], out),
-        )
+        per_axis: list[Stencil | None] = [None] * len(shape)
+        per_axis[axis] = stencils.grouping(shape[axis], self.factor, self.full_exposure)
+        shape[axis] //= self.factor
+        out = draft.allocate((*frames.shape[:2], *shape), frames.dtype)
+        draft.put(self.output_key, apply_stencils(frames, per_axis, out))
+
+    def _frame_axis(self, axes: str | None, dim: int) -> int:
+        if self.axis is not None:
+            return self.axis
+        if axes is None:
+            return 0
+        return Transposition.between(axes, SLICES_FIRST, dim).permute(range(dim))[0]
