@@ -1,15 +1,20 @@
-"""Pair the files of images and masks by their names."""
+"""What the names of files and classes say."""
 
 import re
+import unicodedata
 
-_IMAGE_WORDS, _MASK_WORDS = "image|img|volume|scan", "labels?|masks?|segmentation|seg|gt|roi"
+_IMAGE_WORDS = "images?|imaging|img|volume|scan"
+# The first three are the Cell Tracking Challenge's and Cellpose's.
+_MASK_WORDS = "man_seg|man_track|cp_masks|labels?|masks?|segmentations?|seg|gt|roi"
 
 
 def _role(words: str) -> re.Pattern[str]:
-    return re.compile(rf"^({words})([-_ ]|(?=\d))|[-_ .]({words})$", re.IGNORECASE)
+    return re.compile(rf"^({words})([-_ ]|(?=\d)|$)|[-_ .]({words})$", re.IGNORECASE)
 
 
-_MASK_ROLE, _ANY_ROLE = _role(_MASK_WORDS), _role(f"{_IMAGE_WORDS}|{_MASK_WORDS}")
+_MASK_ROLE = _role(_MASK_WORDS)
+_ANY_ROLE = _role(f"{_IMAGE_WORDS}|{_MASK_WORDS}")
+_TIME_POINT = re.compile(r"^t(?=\d{3,}$)")
 
 
 def is_mask_name(name: str) -> bool:
@@ -17,14 +22,33 @@ def is_mask_name(name: str) -> bool:
     return bool(_MASK_ROLE.search(name))
 
 
+def without_role(name: str) -> str:
+    """`a_img` and `mask_a` both give `a`."""
+    return _ANY_ROLE.sub("", name)
+
+
 def common_part(name: str) -> str:
-    """What an image's and its mask's names share: `a_img` and `A_mask` both give `a`."""
-    return _ANY_ROLE.sub("", name).casefold()
+    """What an image's and its mask's names share.
+
+    >>> common_part("a_img"), common_part("A_mask"), common_part("t007"), common_part("man_seg007")
+    ('a', 'a', '007', '007')
+    """
+    return _TIME_POINT.sub("", without_role(unicodedata.normalize("NFC", name)).casefold())
 
 
 def without_image_suffix(name: str) -> str:
     """`a_image` gives `a`."""
     return re.sub(rf"(?i)[-_ .]({_IMAGE_WORDS})$", "", name)
+
+
+def class_key(name: str) -> str:
+    """What the spellings of one class share. A sign at the end counts, as in `HER2-`.
+
+    >>> class_key("Lung_L") == class_key("lung l") == class_key("LUNG-L")
+    True
+    """
+    plain = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"(?<=[^\s_.-])[\s_.-]+(?=[^\s_.-])", " ", plain)
 
 
 def natural_order(name: str) -> list[str | int]:

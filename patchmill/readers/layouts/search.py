@@ -1,0 +1,235 @@
+"""Find a source's cases, by the user's patterns or by the well-known ones."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from patchmill.readers.layouts.pairing import Entry, Layout, pair
+from patchmill.readers.layouts.patterns import FileTypes, Pattern, split_pattern
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.names import common_part, is_mask_name, natural_order, without_role
+
+# Of the layouts that give most cases a mask, the first is taken.
+IMAGE_PATTERNS = (
+    "{id}_{channel}",  # nnU-Net, and BraTS in one folder
+    "{id}-{channel}",
+    "{id}",
+    "subset*/{id}",  # LUNA16
+    "{id}/{id}_{channel}",  # BraTS
+    "{id}/{id}-{channel}",
+    "{id}/{channel}",  # KiTS, TotalSegmentator
+    "*/{id}",  # ACDC
+    "*/{id}/{id}_{channel}",  # BraTS, sorted by grade
+)
+MASK_PATTERNS = (
+    "{id}",
+    "{id}/{class}",
+    "{id}/segmentations/{class}",  # TotalSegmentator
+    "{id}/*/{class}",
+    "*/{id}",
+    "*/{id}/{class}",
+)
+MODALITY = re.compile(
+    r"000\d|t[12](w|c|n|f|ce|gd)?|flair|pd|dwi|adc|hbv|swi|ct|ctres|cta|mri?|pe?t|suv",
+    re.IGNORECASE,
+)
+
+_DEEPEST = 3
+
+Names = Mapping[Path, str]
+
+
+class _Side(NamedTuple):
+    """The files that may be images, or masks, and the patterns to try on them."""
+
+    root: Path
+    names: Names
+    patterns: list[Pattern]
+    is_given: bool
+
+
+def find_layout(
+    images: Path,
+    labels: Path | None,
+    types: FileTypes,
+    channels: Sequence[str] = (),
+    known_ids: Collection[str] = (),
+) -> Layout:
+    """Find the images and masks of all cases. There may be no case.
+
+    Parameters
+    ----------
+    images, labels
+        Folders, or paths with placeholders such as `data/{id}/{id}_{channel}.nii.gz` and
+        `data/{id}/segmentations/{class}.nii.gz`. Among images, masks are told by their names.
+    types
+        The files to look for.
+    channels
+        The channels to take, in order, where they are files. All by default.
+    known_ids
+        Ids from elsewhere, such as a table, which help to tell layouts apart.
+    """
+    image_side = _side(images, types, IMAGE_PATTERNS, "channel")
+    mask_side = _side(
+        labels or image_side.root, FileTypes(types.extensions), MASK_PATTERNS, "class"
+    )
+    listed = {*image_side.names, *mask_side.names}
+    image_side, mask_side = _separate(image_side, mask_side)
+
+    known = {*known_ids}
+    layouts = _layouts(image_side, mask_side, known)
+    layout = max(layouts, key=lambda layout: _fit(layout, known), default=Layout([]))
+    used = {
+        path for case in layout.cases for path in (*case.channels.values(), *case.masks.values())
+    }
+    used |= {entry.path for entry in layout.unpaired}
+    layout.skipped = sorted(listed - used)
+    _choose_channels(layout, channels)
+    return layout
+
+
+def _side(source: Path, types: FileTypes, usual: Sequence[str], part: str) -> _Side:
+    root, text = split_pattern(source)
+    if text is None:
+        patterns = [Pattern(text, part) for text in usual]
+        return _Side(root, types.list_below(root, _DEEPEST), patterns, is_given=False)
+    # An extension in the pattern says which files are meant, be it a usual one or not.
+    if stem := types.stem(text):
+        types, text = FileTypes((text[len(stem) :].lower(),)), stem
+    elif extension := re.search(r"\.[A-Za-z]+$", text):
+        types, text = FileTypes((extension[0].lower(),)), text[: extension.start()]
+    pattern = Pattern(text, part)
+    names = types.list_below(root, pattern.depth, pattern.depth)
+    if not any(map(pattern.match, names.values())):
+        example = f", where there is {next(iter(names))}" if names else ""
+        raise InputError(f"nothing fits the pattern {source} in {root}{example}")
+    return _Side(root, names, [pattern], is_given=True)
+
+
+def _separate(images: _Side, masks: _Side) -> tuple[_Side, _Side]:
+    """Decide for each file that both sides list whether it is an image or a mask."""
+    mask_names = masks.names
+    if masks.is_given:
+        mask_names = {path: n for path, n in mask_names.items() if masks.patterns[0].match(n)}
+    elif masks.root.resolve() == images.root.resolve():
+        mask_names = {path: n for path, n in mask_names.items() if _is_mask(n)}
+    elif images.root.resolve().is_relative_to(masks.root.resolve()):
+        inner = masks.root / images.root.resolve().relative_to(masks.root.resolve())
+        mask_names = {path: n for path, n in mask_names.items() if not path.is_relative_to(inner)}
+
+    taken = {_place(masks.root, path) for path in mask_names}
+    image_names = {p: n for p, n in images.names.items() if _place(images.root, p) not in taken}
+    if images.names and not image_names and not masks.is_given:
+        # Scans may well be called roi_1 and roi_2.
+        return images, masks._replace(names={})
+    return images._replace(names=image_names), masks._replace(names=mask_names)
+
+
+def _place(root: Path, path: Path) -> Path:
+    return root.absolute() / path.relative_to(root)
+
+
+def _is_mask(name: str) -> bool:
+    *folders, file = name.split("/")
+    return is_mask_name(file) or any(is_mask_name(f) and not without_role(f) for f in folders)
+
+
+def _layouts(images: _Side, masks: _Side, known: set[str]) -> Iterator[Layout]:
+    """The layouts that the files could have."""
+    for image_pattern in images.patterns:
+        entries = _image_entries(images, image_pattern)
+        if not entries:
+            continue
+        keys = {common_part(entry.id) for entry in entries}
+        for mask_pattern in masks.patterns:
+            mask_entries = _mask_entries(masks, mask_pattern, keys)
+            layout = pair(entries, mask_entries)
+            layout.patterns = (str(images.root / image_pattern.text),)
+            if mask_entries:
+                layout.patterns += (str(masks.root / mask_pattern.text),)
+            if images.is_given or _is_plausible(layout, image_pattern, images.names, known):
+                yield layout
+
+
+def _image_entries(images: _Side, pattern: Pattern) -> list[Entry]:
+    entries = []
+    for path, name in images.names.items():
+        found = pattern.match(name)
+        # A mask that lies among the channels must never become one.
+        if found and not (found[1] and is_mask_name(found[1])):
+            entries.append(Entry(path, *found))
+    return entries
+
+
+def _mask_entries(masks: _Side, pattern: Pattern, keys: set[str]) -> list[Entry]:
+    entries = []
+    for path, name in masks.names.items():
+        if found := pattern.match(name, keys):
+            case_id, part = found
+            if not masks.is_given:
+                # In the folder `a`, `a_liver_mask` shows a class, and `a_seg` all classes.
+                part = without_role(re.sub(rf"^{re.escape(case_id)}([-_ .]|$)", "", part))
+                part = "" if part == case_id else part
+            entries.append(Entry(path, case_id, part))
+    return entries
+
+
+def _is_plausible(layout: Layout, pattern: Pattern, names: Names, known: set[str]) -> bool:
+    """Whether the files bear a well-known pattern out. `case_1` and `case_2` are no channels."""
+    if pattern.text.startswith("*/") and layout.problems:
+        return False
+    if pattern.depth > 1 or "{channel}" not in pattern.text:
+        return True
+    loose = [name for name in names.values() if "/" not in name]
+    if not all(map(pattern.match, loose)):
+        return False
+    if any(case.masks or case.id in known for case in layout.cases):
+        return True
+    channels = {name for case in layout.cases for name in case.channels}
+    if not all(map(MODALITY.fullmatch, channels)):
+        return False
+    if not any(name.isdecimal() for name in channels):
+        return any(len(case.channels) > 1 for case in layout.cases)
+    is_one_series = len(layout.cases) == 1 and not layout.cases[0].id[-1].isdecimal()
+    return not is_one_series and all("0000" in case.channels for case in layout.cases)
+
+
+def _fit(layout: Layout, known: set[str]) -> tuple[int, bool, bool]:
+    """Prefer cases that are accounted for, then masks that pair, and then masks at all."""
+    return (
+        sum(bool(case.masks) or case.id in known for case in layout.cases),
+        any(case.masks for case in layout.cases),
+        bool(layout.unpaired),
+    )
+
+
+def _choose_channels(layout: Layout, wanted: Sequence[str]) -> None:
+    """Put the channels of all cases in one order, and report those that are missing."""
+    spellings = defaultdict(list)
+    for case in layout.cases:
+        for name in filter(None, case.channels):
+            spellings[name.casefold()].append(name)
+    if not spellings:
+        return
+    is_single = all(len(case.channels) == 1 for case in layout.cases)
+    if is_single and not wanted and not any(map(MODALITY.fullmatch, spellings)):
+        # One file a case may be called anything.
+        for case in layout.cases:
+            case.channels[""] = case.channels.popitem()[1]
+        return
+    if unknown := [name for name in wanted if name.casefold() not in spellings]:
+        raise InputError(f"there is no channel {some(unknown)}, only {some(spellings)}")
+    chosen = [name.casefold() for name in wanted] or sorted(spellings, key=natural_order)
+    for case in layout.cases:
+        files = {name.casefold(): path for name, path in case.channels.items()}
+        if missing := [name for name in chosen if name not in files]:
+            layout.problems.setdefault(
+                case.id,
+                f"the file of channel {some(missing)} is missing: add it, or choose the channels "
+                "that all cases have with --channel",
+            )
+        layout.skipped += [path for name, path in files.items() if name not in chosen]
+        case.channels.clear()
+        case.channels.update({spellings[name][0]: files[name] for name in chosen if name in files})
