@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from benchmarks.harness import Race, Reading, check_pair, median_seconds, phantom
+from benchmarks.harness import Race, Reading, check_pair, median_seconds, phantom, take_turns
 from benchmarks.peers import Geometry, peers_for, with_albumentations
 from patchmill import transforms
 
@@ -26,20 +26,21 @@ def race(name, text, work, source_shape, required, aim, batch_size=1):
     pipeline, turns = transforms.Compose(work.steps(transforms)), itertools.cycle(batches)
     result = pipeline(**batches[0])
     check_pair(result["data"], result["seg"], work.patch)
-    ours = median_seconds(lambda: pipeline(**next(turns))) / batch_size
 
-    peers, samples = {}, itertools.cycle(pairs)
-    for peer, run in peers_for(work).items():
-        check_pair(*run(*pairs[0]), work.patch)
-        peers[peer] = median_seconds(lambda run=run: run(*next(samples)))
-    yield Race(name, text, ours, peers, required, aim)
-
+    warps = peers_for(work)
     if work is FLAT_ELASTIC:
-        rough = with_albumentations(work, approximate=True)
-        seconds = median_seconds(lambda: rough(*next(samples)))
-        yield Reading(
-            f"{name} against albumentations' approximate field", f"{seconds / ours:.1f}× faster"
-        )
+        warps["albumentations' approximate field"] = with_albumentations(work, approximate=True)
+    for warp in warps.values():
+        check_pair(*warp(*pairs[0]), work.patch)
+
+    samples = itertools.cycle(pairs)
+    ours, peers = take_turns(
+        lambda: pipeline(**next(turns)),
+        {peer: lambda warp=warp: warp(*next(samples)) for peer, warp in warps.items()},
+        seconds=2,
+    )
+    ours /= batch_size
+    yield Race(name, text, ours, peers, required, aim)
 
     def plain_copy():
         for key, source in next(turns).items():
@@ -51,28 +52,28 @@ def race(name, text, work, source_shape, required, aim, batch_size=1):
 
 def w1():
     return race(
-        "W1", "160×160×96, mirrored, turned in-plane, scaled", IN_PLANE, IN_PLANE.patch, 15, 30
+        "W1", "160×160×96, mirrored, rotated in-plane, scaled", IN_PLANE, IN_PLANE.patch, 35, 60
     )
 
 
 def w2():
-    return race("W2", "128³ from 205³, turned on all axes, scaled", ALL_AXES, (205,) * 3, 10, 20)
+    return race("W2", "128³ from 205³, rotated on all axes, scaled", ALL_AXES, (205,) * 3, 20, 40)
 
 
 def w3():
     work = ALL_AXES._replace(elastic=((0, 900), (9, 13)))
-    return race("W3", "W2 with elastic deformation", work, (205,) * 3, 15, 30)
+    return race("W3", "W2 with elastic deformation", work, (205,) * 3, 30, 60)
 
 
 def w4():
-    return race("W4", "W1 with cubic splines", IN_PLANE._replace(order=3), IN_PLANE.patch, 8, 20)
+    return race("W4", "W1 with cubic splines", IN_PLANE._replace(order=3), IN_PLANE.patch, 45, 80)
 
 
 def w5():
     return race(
-        "W5", "320², elastic, turned, scaled; a sample of 20", FLAT_ELASTIC, FLAT.patch, 5, 10, 20
+        "W5", "320², elastic, rotated, scaled; a sample of 20", FLAT_ELASTIC, FLAT.patch, 7, 12, 20
     )
 
 
 def w6():
-    return race("W6", "W5 without elastic", FLAT, FLAT.patch, 1, 2, 20)
+    return race("W6", "W5 without elastic", FLAT, FLAT.patch, 2.2, 3, 20)

@@ -11,6 +11,9 @@ from scipy import ndimage
 
 SECONDS_EACH = 3
 LEAST_RUNS = 5
+ROUNDS = 5
+# A peer that takes this many times as long as another needs no second round.
+OUT_OF_THE_RACE = 2.5
 
 
 class Race(NamedTuple):
@@ -53,6 +56,37 @@ def median_seconds(
     return statistics.median(times)
 
 
+def take_turns(
+    ours: Callable[[], object],
+    peers: dict[str, Callable[[], object]],
+    seconds: float = 1,
+    least_calls: int = 1,
+) -> tuple[float, dict[str, float]]:
+    """The CPU time of a call on one thread, ours and each peer's. Warm them up by checking them.
+
+    They take turns, so that a change in the machine's pace hits all alike. A result is the median
+    over the rounds of a round's mean, since random steps cost more in some calls than in others.
+    """
+    our_rounds, peer_rounds = [], {peer: [] for peer in peers}
+    contenders = list(peers)
+    for _ in range(ROUNDS):
+        our_rounds.append(_mean_seconds(ours, seconds / ROUNDS, least_calls))
+        for peer in contenders:
+            peer_rounds[peer].append(_mean_seconds(peers[peer], seconds / ROUNDS, least_calls))
+        medians = {peer: statistics.median(times) for peer, times in peer_rounds.items()}
+        limit = OUT_OF_THE_RACE * min(medians.values(), default=0)
+        contenders = [peer for peer in peers if medians[peer] <= limit]
+    return statistics.median(our_rounds), medians
+
+
+def _mean_seconds(run: Callable[[], object], seconds: float, least_calls: int) -> float:
+    started, calls = time.process_time(), 0
+    while calls < least_calls or time.process_time() - started < seconds:
+        run()
+        calls += 1
+    return (time.process_time() - started) / calls
+
+
 def seconds_per_batch(batches: Iterator, warm_up: int = 12, group: int = 4) -> float:
     """Workers deliver in bursts, so the median is taken over groups of batches."""
 
@@ -69,6 +103,10 @@ def phantom(shape: tuple[int, ...], seed: int = 0) -> tuple[np.ndarray, np.ndarr
     coarse = np.random.default_rng(seed).normal(size=[size // 24 + 2 for size in shape])
     image = ndimage.zoom(coarse.astype("f4"), np.divide(shape, coarse.shape), order=1)
     return image, (image > 0.3).astype(np.uint8)
+
+
+def correlation(first, second) -> float:
+    return np.corrcoef(np.ravel(first), np.ravel(second))[0, 1]
 
 
 def check_pair(image, mask, shape: tuple[int, ...]) -> None:

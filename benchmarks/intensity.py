@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from functools import partial
 
 import numpy as np
 import torch
 from batchgenerators.transforms import color_transforms, noise_transforms, resample_transforms
+from batchgeneratorsv2.transforms.base.basic_transform import ImageOnlyTransform
 from batchgeneratorsv2.transforms.intensity.brightness import MultiplicativeBrightnessTransform
 from batchgeneratorsv2.transforms.intensity.contrast import BGContrast, ContrastTransform
 from batchgeneratorsv2.transforms.intensity.gamma import GammaTransform
@@ -18,7 +18,7 @@ from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
 from batchgeneratorsv2.transforms.utils.random import RandomTransform
 
-from benchmarks.harness import Race, Reading, median_seconds, phantom
+from benchmarks.harness import Race, Reading, correlation, median_seconds, phantom, take_turns
 from patchmill import transforms
 
 PATCH = (128, 128, 128)
@@ -45,6 +45,13 @@ def version_2(p_per_channel=1.0, tune_blur=True):
     }
 
 
+class OwnCopy(ImageOnlyTransform):
+    """Without a warp, the crop is a view of the input, which the next steps would change."""
+
+    def _apply_to_image(self, img, **_):
+        return img.contiguous()
+
+
 def nnunet_in_version_2(patch=PATCH):
     turn = (-math.pi / 6, math.pi / 6)
     warp = SpatialTransform(
@@ -58,80 +65,65 @@ def nnunet_in_version_2(patch=PATCH):
         p_synchronize_scaling_across_axes=1,
     )
     steps = [RandomTransform(*step) for step in version_2(0.5).values()]
-    return ComposeTransforms([warp, *steps, MirrorTransform((0, 1, 2))])
+    return ComposeTransforms([warp, OwnCopy(), *steps, MirrorTransform((0, 1, 2))])
+
+
+def race_step(text, name, settings):
+    # Several inputs in turn, so that none of them waits in the cache.
+    images = [phantom(PATCH, seed)[0][None] for seed in range(4)]
+    ours, first = getattr(transforms, name)(**settings), VERSION_1[name](**settings)
+    second, untuned = version_2()[text][0], version_2(tune_blur=False)[text][0]
+    # The peers work in place, and ours returns a copy.
+    steps = {
+        "patchmill": lambda image: ours(data=image[None])["data"],
+        "batchgenerators": lambda image: first(data=image[None].copy())["data"],
+        "batchgeneratorsv2": lambda image: second(image=torch.from_numpy(image.copy()))["image"],
+    }
+    if text == "blur":
+        steps["batchgeneratorsv2 without FFT"] = lambda image: untuned(
+            image=torch.from_numpy(image.copy())
+        )["image"]
+    for step in steps.values():
+        results = [np.asarray(step(image)).reshape(image.shape) for image in images[:2]]
+        assert min(map(correlation, results, images)) > 0.9
+        assert not all(map(np.array_equal, results, images))
+    turns = itertools.cycle(images)
+    runs = {who: lambda step=step: step(next(turns)) for who, step in steps.items()}
+    return Race("W7", f"128³, {text}", *take_turns(runs.pop("patchmill"), runs, 1.5), 5, 10)
 
 
 def w7():
-    steps = {
-        "noise": ("GaussianNoiseTransform", {}),
-        "blur": (
-            "GaussianBlurTransform",
-            {"blur_sigma": (0.5, 1.0), "different_sigma_per_axis": True},
-        ),
-        "gamma": ("GammaTransform", {"gamma_range": (0.7, 1.5), "retain_stats": True}),
-        "contrast": ("ContrastAugmentationTransform", {}),
-        "low resolution": (
-            "SimulateLowResolutionTransform",
-            {"order_downsample": 0, "order_upsample": 1},
-        ),
-    }
-    image = phantom(PATCH)[0][None, None]
-    for text, (name, settings) in steps.items():
-        ours, first = getattr(transforms, name)(**settings), VERSION_1[name](**settings)
-        result = ours.run({"data": image}, 0)["data"]
-        assert np.corrcoef(result.ravel(), image.ravel())[0, 1] > 0.9
-        assert (result != image).any()
-        # The peers work in place, and are not charged for the copy that ours makes.
-        second = version_2()[text][0]
-        peers = {
-            "batchgenerators": median_seconds(partial(first, data=image.copy()), 1),
-            "batchgeneratorsv2": median_seconds(partial(second, image=torch.tensor(image[0])), 2),
-        }
-        if text == "blur":
-            untuned = partial(version_2(tune_blur=False)[text][0], image=torch.tensor(image[0]))
-            peers["batchgeneratorsv2"] = min(peers["batchgeneratorsv2"], median_seconds(untuned, 2))
-        yield Race(
-            "W7",
-            f"128³, {text}",
-            median_seconds(partial(ours, data=image), 2),
-            peers,
-            2,
-            4,
-        )
+    blur = {"blur_sigma": (0.5, 1.0), "different_sigma_per_axis": True}
+    orders = {"order_downsample": 0, "order_upsample": 1}
+    yield race_step("noise", "GaussianNoiseTransform", {})
+    yield race_step("blur", "GaussianBlurTransform", blur)
+    yield race_step("gamma", "GammaTransform", {"gamma_range": (0.7, 1.5), "retain_stats": True})
+    yield race_step("contrast", "ContrastAugmentationTransform", {})
+    yield race_step("low resolution", "SimulateLowResolutionTransform", orders)
 
 
 def w8():
     pairs = [phantom((205,) * 3, seed) for seed in range(4)]
     ours, theirs = transforms.recipes.nnunet(PATCH), nnunet_in_version_2()
+    turns = itertools.cycle(pairs)
 
-    def run_ours(image, mask):
-        return ours(data=image[None, None], seg=mask[None, None])["data"][0]
+    def run_ours():
+        image, mask = next(turns)
+        batch = ours(data=image[None, None], seg=mask[None, None])
+        return batch["data"][0], batch["seg"][0]
 
-    def run_theirs(image, mask):
-        return theirs(
-            image=torch.from_numpy(image[None]), segmentation=torch.from_numpy(mask[None])
-        )["image"]
+    def run_theirs():
+        image, mask = (torch.from_numpy(array[None]) for array in next(turns))
+        sample = theirs(image=image, segmentation=mask)
+        return sample["image"], sample["segmentation"]
 
-    def seconds(run):
-        # Most samples draw no warp, so a median of single ones would miss most of the work.
-        assert np.isfinite(result := np.asarray(run(*pairs[0]))).all()
-        assert result.shape == (1, *PATCH)
-        return (
-            median_seconds(
-                lambda: [run(*pair).shape for pair in itertools.islice(itertools.cycle(pairs), 40)]
-            )
-            / 40
-        )
-
-    mine = seconds(run_ours)
-    yield Race(
-        "W8",
-        "nnU-Net's whole recipe, 128³ from 205³",
-        mine,
-        {"batchgeneratorsv2": seconds(run_theirs)},
-        5,
-        10,
-    )
+    for run in [run_ours, run_theirs] * 12:
+        image, mask = run()
+        assert image.shape == mask.shape == (1, *PATCH)
+        assert correlation(image, mask) > 0.6
+    # Most samples draw no warp, so a round needs many to meet its share of those that do.
+    mine, peers = take_turns(run_ours, {"batchgeneratorsv2": run_theirs}, 5, least_calls=40)
+    yield Race("W8", "nnU-Net's whole recipe, 128³ from 205³", mine, peers, 14, 25)
     source, out = pairs[0][0].view(np.uint8).ravel(), np.empty(5 * math.prod(PATCH), np.uint8)
     copying = median_seconds(lambda: np.copyto(out, source[: len(out)]), 0.5)
     yield Reading("W8 against a plain copy of its output", f"{mine / copying:.1f}× as long")

@@ -58,7 +58,7 @@ def w9():
     theirs = multi_threaded_augmenter.MultiThreadedAugmenter(Ready(ready_batch(), 8), None, 2)
     peers["batchgenerators"] = checked_seconds(theirs)
     theirs._finish()
-    yield Race("W9", "a ready batch of 98 MB from 2 workers", ours, peers, 4, 10)
+    yield Race("W9", "a ready batch of 98 MB from 2 workers", ours, peers, 8, 15)
     yield Reading("W9, the trainer's CPU per batch", f"{1000 * trainer:.2f} ms", "under 2 ms")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from monai.inferers import sliding_window_inference
 
-from benchmarks.harness import Race, Reading, median_seconds, phantom
+from benchmarks.harness import Race, Reading, median_seconds, phantom, take_turns
 from patchmill.datasets import volumes
 from patchmill.loaders.tiling import tile_coordinates
 from patchmill.utils.boxes import from_corners
@@ -39,7 +39,7 @@ def w12():
         for run in (ours, theirs):
             np.testing.assert_allclose(run(), image, atol=1e-4)
         text = "tiling and blending 512×512×300; ours reads it from the store"
-        yield Race("W12", text, median_seconds(ours), {"MONAI": median_seconds(theirs)}, 2, 4)
+        yield Race("W12", text, *take_turns(ours, {"MONAI": theirs}), 3, 5)
 
 
 def clustering():

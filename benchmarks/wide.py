@@ -1,23 +1,22 @@
-"""Every transform on inputs that nothing was tuned to, beside the peers that have its like."""
+"""W18: every transform on inputs that nothing was tuned to, beside the peers that have its like."""
 
 import dataclasses
 import importlib
 import inspect
 import math
 import pkgutil
-from contextlib import suppress
-from functools import partial
+import statistics
 
 import albumentations as alb
 import batchgenerators.transforms
 import numpy as np
 
-from benchmarks.harness import Reading, median_seconds
+from benchmarks.harness import Reading, take_turns
 from patchmill import transforms as t
 from patchmill.transforms.camera.base import CameraStage
 from tests.transforms.examples import EXAMPLES
 
-SECONDS = 0.05
+SECONDS = 0.1
 # The batch's shape, its dtype, and the step along its last axis.
 INPUTS = {
     "32 of 32²": ((32, 3, 32, 32), "float32", 1),
@@ -40,16 +39,16 @@ ALBUMENTATIONS = {
     t.ClippedNoiseTransform: alb.GaussNoise(p=1),
     t.EraseTransform: alb.CoarseDropout((1, 3), (0.05, 0.3), (0.05, 0.3), "random", p=1),
     t.GammaTransform: alb.RandomGamma(p=1),
-    t.GaussianBlurTransform: alb.GaussianBlur(sigma_limit=(1, 5), p=1),
+    t.GaussianBlurTransform: alb.GaussianBlur(sigma_limit=(3, 3), p=1),
     t.GrayscaleTransform: alb.ToGray(method="average", p=1),
     t.GridMaskTransform: alb.GridDropout(p=1),
-    t.MedianBlurTransform: alb.MedianBlur(p=1),
     t.MotionBlurTransform: alb.MotionBlur((9, 13), p=1),
     t.PixelDropoutTransform: alb.PixelDropout(0.1, p=1),
     t.PoissonNoiseTransform: alb.ShotNoise(p=1),
     t.SaltAndPepperTransform: alb.SaltAndPepper(p=1),
     t.ThinPlateSplineTransform: alb.ThinPlateSpline(p=1),
 }
+LEFT_OUT = t.Compose | t.OneOf | t.BurstTargetsTransform | t.DemosaicTransform
 
 
 def make_batch(shape, dtype, step):
@@ -77,46 +76,96 @@ def fitted(transform, shape):
     return dataclasses.replace(transform, **sizes)
 
 
-def peer_seconds(transform, batch):
-    """The time of each peer that has this transform and accepts the batch, which it may change."""
-    kind, times = type(transform), {}
-    if theirs := VERSION_1.get(kind.__name__):
-        settings = transform.settings()
-        if settings.keys() <= inspect.signature(theirs).parameters.keys():
-            with suppress(Exception):
-                step = theirs(**settings)
-                times["batchgenerators"] = seconds_of(
-                    lambda: step(data=batch["data"], seg=batch["seg"])
-                )
-    if kind in ALBUMENTATIONS and batch["data"].ndim == 4:
-        images, masks = np.moveaxis(batch["data"], 1, -1).copy(), batch["seg"][:, 0]
-        step = ALBUMENTATIONS[kind]
-        with suppress(Exception):
-            times["albumentations"] = seconds_of(
-                lambda: np.stack(
-                    [step(image=i, mask=m)["image"] for i, m in zip(images, masks, strict=True)]
-                )
-            )
-    return times
+def cases(shape):
+    """Each transform that suits a batch of this shape, with a label and albumentations' like."""
+    for example, dim in EXAMPLES:
+        kind = type(example)
+        is_unfit = kind is t.TransposeAxesTransform and shape[2] != shape[3]
+        needs_colour = isinstance(example, CameraStage) and shape[1] != 3
+        if dim != len(shape) - 2 or isinstance(example, LEFT_OUT) or needs_colour or is_unfit:
+            continue
+        # Where the cost depends much on a drawn size, both sides get the same one.
+        if kind is t.MedianBlurTransform:
+            for side in (3, 5, 7):
+                sides = side, side
+                yield f"{kind.__name__} {side}", kind(sides), alb.MedianBlur(sides, p=1)
+        elif kind is t.GaussianBlurTransform:
+            yield kind.__name__, kind((3, 3)), ALBUMENTATIONS[kind]
+        else:
+            yield kind.__name__, fitted(example, shape[2:]), ALBUMENTATIONS.get(kind)
 
 
-def seconds_of(run):
-    np.random.seed(0)
-    return median_seconds(run, SECONDS, least_runs=3)
+def with_batchgenerators(transform, batch, expected):
+    kind, settings = VERSION_1.get(type(transform).__name__), transform.settings()
+    if kind is None or not settings.keys() <= inspect.signature(kind).parameters.keys():
+        return None
+    step = kind(**settings)
+    given = {key: batch[key] for key in ("data", "seg")}
+    # What it changes in place, or returns a view of, it copies first if ours is a new array.
+    trial = {key: array.copy() for key, array in given.items()}
+    result = step(**trial)
+    copied = {
+        key: expected[key].dtype
+        for key, array in trial.items()
+        if expected[key] is not given[key]
+        and isinstance(result[key], np.ndarray)
+        and np.may_share_memory(result[key], array)
+    }
+
+    def run():
+        copies = {key: given[key].astype(dtype) for key, dtype in copied.items()}
+        return step(**given | copies)["data"]
+
+    return run
+
+
+def with_albumentations(step, batch):
+    if step is None or batch["data"].ndim != 4:
+        return None
+    images, masks = np.moveaxis(batch["data"], 1, -1).copy(), batch["seg"][:, 0]
+
+    def run():
+        pairs = zip(images, masks, strict=True)
+        results = [step(image=i.astype(np.float32, copy=False), mask=m) for i, m in pairs]
+        return np.moveaxis(np.stack([result["image"] for result in results]), -1, 1)
+
+    return run
+
+
+def peers_for(transform, like, batch):
+    """The peers that have this step, and that give a finite result of our shape for the batch."""
+    expected, peers = transform(**batch), {}
+    builders = {
+        "batchgenerators": lambda: with_batchgenerators(transform, batch, expected),
+        "albumentations": lambda: with_albumentations(like, batch),
+    }
+    for peer, build in builders.items():
+        try:
+            run = build()
+            result = run and run()
+        except Exception:
+            continue
+        if run and result.shape == expected["data"].shape and np.isfinite(result).all():
+            peers[peer] = run
+    return peers
 
 
 def wide():
+    ratios = []
     for name, (shape, dtype, step) in INPUTS.items():
         batch = make_batch(shape, dtype, step)
-        for example, dim in EXAMPLES:
-            skipped = t.Compose | t.OneOf | t.BurstTargetsTransform | t.DemosaicTransform
-            is_unfit = isinstance(example, t.TransposeAxesTransform) and shape[2] != shape[3]
-            needs_colour = isinstance(example, CameraStage) and shape[1] != 3
-            if dim != len(shape) - 2 or isinstance(example, skipped) or needs_colour or is_unfit:
-                continue
-            transform = fitted(example, shape[2:])
-            ours = seconds_of(partial(transform, **batch))
+        for label, transform, like in cases(shape):
+            runs = peers_for(transform, like, batch)
+            ours, peers = take_turns(lambda t=transform, b=batch: t(**b), runs, SECONDS)
             result = f"{1e9 * ours / math.prod(shape):.2f} ns a value"
-            for peer, seconds in peer_seconds(transform, make_batch(shape, dtype, step)).items():
+            for peer, seconds in peers.items():
                 result += f", {seconds / ours:.2f}× {peer}"
-            yield Reading(f"{type(transform).__name__}, {name}", result)
+            if peers:
+                ratios.append(min(peers.values()) / ours)
+            yield Reading(f"{label}, {name}", result)
+    slower = sum(ratio < 1 for ratio in ratios)
+    yield Reading(
+        "W18, the cases that a peer has too",
+        f"median {statistics.median(ratios):.1f}×; slower in {slower} of {len(ratios)}",
+        "none slower; aim: median 4×",
+    )
