@@ -13,7 +13,7 @@ from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kinds import ARRAY_KINDS, kinds_of, require
 from patchmill.engine.objects import move_objects
 from patchmill.engine.plan import Plan, Resampling
-from patchmill.engine.record import Drawn, Pass, Record
+from patchmill.engine.record import Pass, Recorder
 from patchmill.utils.types import Array, Batch, Shape
 from patchmill.utils.volume import Volume
 
@@ -34,12 +34,7 @@ class Draft:
         self.batch = dict(batch)
         self.allocate = allocate
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self.record: Record | None = None
-        """Where to note what is drawn and carried out."""
-        self.replayed: Iterator[Drawn] | None = None
-        """What to use instead of drawing."""
-        self.chosen: Sequence[bool] | None = None
-        """The samples that steps may change, if not all."""
+        self.recorder = Recorder()
         self._kinds: dict[str, str] = {}
         self._sources: dict[str, Sequence[Volume]] = {}
         self._plans: Sequence[Plan] = ()
@@ -85,8 +80,8 @@ class Draft:
         if self._sources:
             kinds, sources, plans = self._kinds, self._sources, self._plans
             self._kinds, self._sources, self._plans = {}, {}, ()
-            if self.record is not None:
-                self.record.passes.append(
+            if self.recorder.record is not None:
+                self.recorder.record.passes.append(
                     Pass(plans, [v.shape for v in next(iter(sources.values()))])
                 )
             with self.timing("resampling"):

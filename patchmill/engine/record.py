@@ -1,6 +1,6 @@
 """What a pipeline drew for a batch, and the geometry that came of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +14,16 @@ class Drawn(NamedTuple):
 
     step: str
     parameters: Sequence[Any]
+    shared: Any = None
+    """What the step drew for the batch as a whole."""
+
+    def of_sample(self, sample: int) -> "Drawn":
+        """The part that one sample needs."""
+        return self._replace(parameters=[self.parameters[sample]] if self.parameters else [])
+
+    def __repr__(self) -> str:
+        shared = "" if self.shared is None else f", shared={self.shared!r}"
+        return f"Drawn(step={self.step!r}, parameters={self.parameters!r}{shared})"
 
 
 class Pass(NamedTuple):
@@ -35,6 +45,34 @@ class Record:
         """The record of one sample alone."""
         return Record(
             self.seed,
-            [Drawn(step, [parameters[sample]]) for step, parameters in self.steps],
+            [drawn.of_sample(sample) for drawn in self.steps],
             [Pass([plans[sample]], [shapes[sample]]) for plans, shapes in self.passes],
         )
+
+
+class Recorder:
+    """Decides where the parameters of a batch's steps come from, and notes them if asked to."""
+
+    def __init__(self) -> None:
+        self.record: Record | None = None
+        """Where to note what is drawn and carried out."""
+        self.replayed: Iterator[Drawn] | None = None
+        """What to use instead of drawing."""
+        self.chosen: Sequence[bool] | None = None
+        """The samples that steps may change, if not all."""
+
+    def take(self, step: str, draw: Callable[[], Drawn]) -> Drawn:
+        """A step's parameters, replayed or else drawn, with None for samples that must stay."""
+        if self.replayed is None:
+            drawn = draw()
+        else:
+            drawn = next(self.replayed, Drawn("no further step", []))
+            if drawn.step != step:
+                raise ValueError(f"the record has {drawn.step} here: it is of another pipeline")
+        if self.chosen is not None and drawn.parameters:
+            pairs = zip(drawn.parameters, self.chosen, strict=True)
+            parameters = [own if is_chosen else None for own, is_chosen in pairs]
+            drawn = drawn._replace(parameters=parameters)
+        if self.record is not None:
+            self.record.steps.append(drawn)
+        return drawn

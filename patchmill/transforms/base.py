@@ -81,20 +81,9 @@ class RandomTransform(Transform, Generic[Parameters]):
     """From the axes of the batch in hand to `axis_order`."""
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        step = self._aligned_with(draft)
-        if draft.replayed is None:
-            drawn = step.draw_all(draft, seed.rng())
-        else:
-            name, drawn = next(draft.replayed, ("no further step", ()))
-            if name != type(self).__name__:
-                raise ValueError(f"the record has {name} here: it is of another pipeline")
-        if draft.chosen is not None:
-            drawn = [
-                p if is_chosen else None for p, is_chosen in zip(drawn, draft.chosen, strict=True)
-            ]
-        if draft.record is not None:
-            draft.record.steps.append(Drawn(type(self).__name__, drawn))
-        step.apply(draft, drawn)
+        step, name = self._aligned_with(draft), type(self).__name__
+        drawn = draft.recorder.take(name, lambda: Drawn(name, step.draw_all(draft, seed.rng())))
+        step.apply(draft, drawn.parameters)
 
     def shapes(self, draft: Draft) -> list[Shape]:
         """The spatial shape of each sample, as the step sees it."""

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import require
-from patchmill.engine.record import Record
+from patchmill.engine.record import Drawn, Record
 from patchmill.transforms.base import (
     GeometricTransform,
     RandomTransform,
@@ -41,13 +41,15 @@ class Compose(Transform):
     record: bool = False
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        is_recording = self.record and draft.record is None
+        recorder = draft.recorder
+        is_recording = self.record and recorder.record is None
         if is_recording:
-            draft.record = Record(seed)
+            recorder.record = Record(seed)
         for index, step in enumerate(self.transforms):
             run_step(step, draft, seed.child(index))
         if is_recording:
-            draft.resolve()["record"], draft.record = draft.record, None
+            draft.resolve()["record"] = recorder.record
+            recorder.record = None
 
     def __repr__(self) -> str:
         """One step a line. Steps that can share a pass over the voxels are bracketed."""
@@ -87,25 +89,30 @@ class OneOf(Transform):
                 )
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        outer, choices = draft.chosen, self._choose(draft, seed.rng())
-        for option in sorted({*choices} - {-1}):
+        recorder = draft.recorder
+        drawn = recorder.take("OneOf", lambda: self._draw(draft, seed))
+        outer = recorder.chosen
+        for option in drawn.shared:
             if self.per_sample:
-                eligible = outer or [True] * len(choices)
-                draft.chosen = [
-                    c == option and may for c, may in zip(choices, eligible, strict=True)
-                ]
+                recorder.chosen = [choice == option for choice in drawn.parameters]
             run_step(self.transforms[option], draft, seed.child(option))
-        draft.chosen = outer
+        recorder.chosen = outer
 
-    def _choose(self, draft: Draft, rng: np.random.Generator) -> Sequence[int]:
-        """Each sample's option, or -1. A replay has the same seed, and so chooses alike."""
+    def _draw(self, draft: Draft, seed: Seed) -> Drawn:
+        """Each sample's option, and all that run: one sample's replay passes through those too."""
+        choices = self._choose(draft, seed)
+        options = sorted({choice for choice in choices if choice is not None})
+        return Drawn("OneOf", choices if self.per_sample else [], options)
+
+    def _choose(self, draft: Draft, seed: Seed) -> list[int | None]:
         if self.choice_key is not None:
-            return [int(choice) for choice in require(draft.batch, self.choice_key)]
+            given = require(draft.batch, self.choice_key)
+            return [None if choice == -1 else int(choice) for choice in given]
+        rng = seed.rng()
         count = len(draft.shapes(self.data_key)) if self.per_sample else 1
         bounds = np.cumsum(self.weights or np.ones(len(self.transforms)))
-        options = np.searchsorted(bounds, rng.random(count) * bounds[-1], "right")
-        choices: list[int] = np.where(rng.random(count) < self.p_per_sample, options, -1).tolist()
-        return choices
+        options = bounds.searchsorted(rng.random(count) * bounds[-1], "right").tolist()
+        return [option if rng.random() < self.p_per_sample else None for option in options]
 
 
 def leaves(step: Any) -> Iterator[Any]:

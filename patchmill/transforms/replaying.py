@@ -13,9 +13,9 @@ from patchmill.utils.types import Batch
 def replay(pipeline: Transform, record: Record, batch: Batch) -> Batch:
     """Run a pipeline on another batch of the same shape, with the parameters of the record."""
     draft = Draft(batch)
-    draft.replayed = iter(record.steps)
+    draft.recorder.replayed = iter(record.steps)
     run_step(pipeline, draft, record.seed)
-    if left := next(draft.replayed, None):
+    if left := next(draft.recorder.replayed, None):
         raise ValueError(f"the record goes on with {left.step}: it is of another pipeline")
     return draft.resolve()
 

@@ -45,7 +45,7 @@ def _examples(dim):
     yield from (
         t.MosaicTransform(),
         t.SensorNoiseTransform(),
-        t.QuantiseTransform(),
+        t.QuantiseTransform(6),
         t.RepairPixelsTransform(),
     )
     yield from (

@@ -99,6 +99,26 @@ def test_one_of_chooses_for_each_sample_by_weight():
         t.OneOf([lambda **batch: batch])
 
 
+@pytest.mark.parametrize("per_sample", [True, False])
+def test_each_sample_replays_alone_behind_one_of(per_sample):
+    inner = t.OneOf([t.GaussianNoiseTransform(), t.BrightnessTransform(0, 1)])
+    options = [TURN, t.Compose([t.GammaTransform(), inner]), t.MirrorTransform()]
+    choice = t.OneOf(options, p_per_sample=0.8, per_sample=per_sample)
+    pipeline = t.Compose([choice, t.ContrastAugmentationTransform()], record=True)
+    data = np.random.default_rng(0).random((12, 2, 10, 14), np.float32)
+    for seed in range(4):
+        result = pipeline.run({"data": data}, seed)
+        for sample in range(len(data)):
+            again = t.replay(pipeline, result["record"][sample], {"data": data[[sample]]})
+            np.testing.assert_array_equal(again["data"][0], result["data"][sample])
+
+
+def test_a_replay_takes_its_parameters_from_the_record():
+    batch = {"data": np.zeros((2, 1, 3, 3))}
+    record = t.Compose([t.BrightnessTransform(5, 0)], record=True)(**batch)["record"]
+    assert (t.replay(t.BrightnessTransform(-1, 0), record, batch)["data"] == 5).all()
+
+
 def test_affine_geometry_inverts():
     image = ndimage.gaussian_filter(
         np.random.default_rng(0).normal(size=(3, 1, 60, 60)), (0, 0, 5, 5)

@@ -1,6 +1,7 @@
 """What holds for every transform."""
 
 import copy
+import dataclasses
 import inspect
 import pickle
 import random
@@ -12,8 +13,18 @@ from scipy import ndimage
 
 from patchmill import transforms as t
 from patchmill.utils.boxes import corners
+from patchmill.utils.seeds import Seed
 from tests.support import assert_same
 from tests.transforms.examples import EXAMPLES, example_batch
+
+TARGET_MAKERS = (
+    t.BinaryTargetsTransform,
+    t.ConvertSegToBoundingBoxCoordinates,
+    t.DownsampleSegForDSTransform,
+    t.IgnoreTinyMasksTransform,
+    t.LossWeightTransform,
+    t.ReduceFrameRateTransform,
+)
 
 each_example = pytest.mark.parametrize(
     ("transform", "dim"), EXAMPLES, ids=[f"{type(step).__name__}-{dim}d" for step, dim in EXAMPLES]
@@ -28,6 +39,20 @@ def test_every_public_transform_has_an_example():
         if inspect.isclass(c) and issubclass(c, t.Transform) and not inspect.isabstract(c)
     }
     assert concrete == {type(transform) for transform, _ in EXAMPLES}
+
+
+@each_example
+def test_it_changes_its_input(transform, dim):
+    batch = example_batch(transform, dim)
+    result = transform.run(batch, 1)
+    changed = [
+        key
+        for key, value in result.items()
+        if key not in batch
+        or np.shape(value) != np.shape(batch[key])
+        or (isinstance(value, np.ndarray) and np.abs(value - batch[key]).max() > 1e-3)
+    ]
+    assert changed if isinstance(transform, TARGET_MAKERS) else "data" in changed
 
 
 @each_example
@@ -115,8 +140,9 @@ def test_it_comes_back_from_a_file(transform, dim, extension, tmp_path):
 
 
 @each_example
-def test_a_record_replays(transform, dim):
+def test_a_record_replays_without_its_seed(transform, dim):
     batch, pipeline = example_batch(transform, dim), t.Compose([transform], record=True)
-    first = pipeline(**batch)
-    again = t.replay(pipeline, pickle.loads(pickle.dumps(first.pop("record"))), batch)
+    first = pipeline.run(batch, 0)
+    record = pickle.loads(pickle.dumps(first.pop("record")))
+    again = t.replay(pipeline, dataclasses.replace(record, seed=Seed(1)), batch)
     assert_same(first, {key: again[key] for key in first})

@@ -1,0 +1,69 @@
+"""Recipes against the probabilities and ranges that their frameworks publish."""
+
+import numpy as np
+import pytest
+
+from patchmill import transforms as t
+
+SAMPLES = 1500
+# A step, the chance that it changes a channel, a number from its parameters, and that one's range.
+NOISE_TO_CONTRAST = [
+    ("GaussianNoiseTransform", 0.1, lambda noise: noise.sigma, (0, 0.1)),
+    ("GaussianBlurTransform", 0.2 * 0.5, lambda sigmas: sigmas[0], (0.5, 1)),
+    ("BrightnessMultiplicativeTransform", 0.15, float, (0.75, 1.25)),
+    ("ContrastAugmentationTransform", 0.15, float, (0.75, 1.25)),
+]
+LOW_RESOLUTION = [("SimulateLowResolutionTransform", 0.25 * 0.5, lambda size: size[0], (6, 12))]
+GAMMAS = [
+    ("GammaTransform", 0.1, lambda drawn: drawn.gamma, (0.7, 1.5)),
+    ("GammaTransform", 0.3, lambda drawn: drawn.gamma, (0.7, 1.5)),
+]
+
+
+def run(recipe, shape):
+    data = np.random.default_rng(0).random((SAMPLES, 1, *shape), np.float32)
+    return data, t.Compose([recipe], record=True).run({"data": data}, 0)
+
+
+def assert_spread(values, chance, bounds):
+    """The values came up as often as they should, and fill their range."""
+    error = np.sqrt(chance * (1 - chance) / SAMPLES)
+    assert len(values) / SAMPLES == pytest.approx(chance, abs=4 * error)
+    assert (np.min(values), np.max(values)) == pytest.approx(bounds, abs=0.06 * np.ptp(bounds))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "published"),
+    [
+        (t.recipes.nnunet, NOISE_TO_CONTRAST + LOW_RESOLUTION + GAMMAS),
+        (t.recipes.nndetection, NOISE_TO_CONTRAST + GAMMAS),
+    ],
+)
+def test_intensity_steps_fire_as_published(recipe, published):
+    data, result = run(recipe((12, 12)), (12, 12))
+    steps = result["record"].steps[2:]
+    assert [drawn.step for drawn in steps] == [row[0] for row in published]
+    for drawn, (_, chance, number, bounds) in zip(steps, published):
+        assert_spread([number(p[0]) for p in drawn.parameters if p], chance, bounds)
+
+    geometry_alone = t.warp(result["record"], {"data": data})["data"]
+    unchanged = (result["data"] == geometry_alone).all(axis=(1, 2, 3)).mean()
+    assert unchanged == pytest.approx(np.prod([1 - row[1] for row in published]), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "shape", "chance", "degrees", "scales"),
+    [
+        (t.recipes.nnunet, (4, 4, 4), 0.2, (-30, 30), (0.7, 1.4)),
+        (t.recipes.nnunet, (8, 4), 0.2, (-15, 15), (0.7, 1.4)),
+        (t.recipes.nndetection, (4, 4), 0.2, (-180, 180), (0.7, 1.4)),
+        (t.recipes.regrcnn, (4, 4, 2), 1, (0, 360), (0.8, 1.1)),
+    ],
+)
+def test_geometry_is_as_published(recipe, shape, chance, degrees, scales):
+    _, result = run(t.Compose(recipe(shape).transforms[:2]), shape)
+    flips, warps = (drawn.parameters for drawn in result["record"].steps)
+    for axis in range(len(shape)):
+        assert np.mean([axis in (axes or ()) for axes in flips]) == pytest.approx(0.5, abs=0.05)
+    assert_spread([np.degrees(w.angles[-1]) for w in warps if w.angles], chance, degrees)
+    assert_spread([w.scales[0] for w in warps if w.scales], chance, scales)
