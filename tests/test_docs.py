@@ -5,6 +5,8 @@ import importlib
 import importlib.util
 import re
 import shlex
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from tests.datasets.files import write_image, write_picture
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = ROOT / "tests/released/manual"
 BLOCK = re.compile(r"(?:<!-- needs (\w+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 
 
@@ -51,6 +54,19 @@ def users_folder(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
 def test_examples_run(page):
+    run_examples(page)
+
+
+@pytest.mark.usefixtures("users_folder")
+@pytest.mark.parametrize("page", sorted(RELEASED.glob("[!_]*.txt")), ids=lambda page: page.stem)
+def test_the_first_releases_examples_run(page, monkeypatch):
+    spheroids = types.ModuleType("spheroids")
+    exec(read(RELEASED / "_spheroids.txt"), vars(spheroids))
+    monkeypatch.setitem(sys.modules, "spheroids", spheroids)
+    run_examples(page)
+
+
+def run_examples(page):
     names = {"__name__": "__main__"}
     for needs, language, code in BLOCK.findall(read(page)):
         if language == "sh":

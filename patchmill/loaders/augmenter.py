@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.jobs import IndexedJob
 from patchmill.loaders.options import Options, StartMethod
 from patchmill.loaders.schedule import Schedule
-from patchmill.loaders.state import identify, position_in
+from patchmill.loaders.state import Identity
 from patchmill.loaders.stats import Stats
 from patchmill.utils.types import Batch
 
@@ -80,13 +81,13 @@ class MultiThreadedAugmenter:
             raise TypeError(f"transform is a {type(transform).__name__}: wrap steps in Compose")
         self.generator, self.transform, self.num_processes = data_loader, transform, num_processes
         self.job = options.job_for(data_loader, transform)
-        self._identity = identify(self.job) if isinstance(self.job, IndexedJob) else None
+        self._identity = Identity(self.job) if isinstance(self.job, IndexedJob) else None
         start = functools.partial(options.executor_for, self.job)
         self.pass_length = options.pass_length(self.job)
-        self._schedule = Schedule(start, self.pass_length, self.job.is_pure)
+        self._cursor = Cursor(self.pass_length)
+        self._schedule = Schedule(start, self._cursor, self.job.is_pure)
         self._stats = Stats()
         self._last_delivery: float | None = None
-        self._is_resuming = False
 
     def __enter__(self) -> Self:
         return self
@@ -96,14 +97,22 @@ class MultiThreadedAugmenter:
 
     def __iter__(self) -> Iterator[Batch]:
         """Iterate a whole pass, or the rest of the one that `load_state_dict` resumed."""
-        if not self._is_resuming:
-            self._schedule.start_pass()
-        return iter(self.__next__, None)
+        if self.job.is_pure:
+            self._cursor.start_pass()
+        else:
+            # Skipping ahead would lose items that only the foreign loader knows of.
+            self._cursor.take_end()
+        return iter(self._next_in_pass, None)
 
     def __next__(self) -> Batch:
         """The next batch. A finite stream raises StopIteration after each pass."""
-        asked, self._is_resuming = time.perf_counter(), False
-        outcome = self._schedule.next()
+        if isinstance(self.job, IndexedJob) and self.job.loader.wraps_around:
+            self._cursor.take_end()
+        return self._next_in_pass()
+
+    def _next_in_pass(self) -> Batch:
+        asked = time.perf_counter()
+        outcome = None if self._cursor.take_end() else self._schedule.next()
         if outcome is None:
             raise StopIteration
         if outcome.batch is None:
@@ -126,6 +135,11 @@ class MultiThreadedAugmenter:
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def position(self) -> int:
+        """The number of the next batch, counted across passes."""
+        return self._cursor.position
+
     def batch(self, position: int) -> Batch:
         """Make any batch of the stream again, as arrays and in this process, for debugging."""
         job = self._indexed_job("rebuild a batch")
@@ -136,13 +150,14 @@ class MultiThreadedAugmenter:
     def state_dict(self) -> dict[str, Any]:
         """A few JSON-safe values from which the stream goes on after the last delivered batch."""
         self._indexed_job("save the state")
-        return {**(self._identity or {}), "position": self._schedule.position}
+        assert self._identity is not None
+        return self._identity.state_at(self.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state. One from other data, settings or transforms is refused."""
         self._indexed_job("load a state")
-        self._schedule.seek(position_in(state, self._identity or {}))
-        self._is_resuming = True
+        assert self._identity is not None
+        self._cursor.resume(self._identity.position_in(state))
 
     def stats(self) -> Stats:
         """Time per stage, the share of time that the trainer waited, and worker restarts."""

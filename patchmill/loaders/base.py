@@ -8,6 +8,7 @@ import numpy as np
 from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 
 from patchmill.engine.draft import Allocator, Draft
+from patchmill.loaders.cursor import Cursor
 from patchmill.transforms.base import run_step
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
@@ -47,6 +48,9 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         anew, and cut so that all ranks get the same number of batches.
     """
 
+    wraps_around = False
+    """Whether an augmenter's `next` goes on into the next pass. A `for` loop still ends."""
+
     def __init__(
         self,
         batch_size: int,
@@ -57,7 +61,7 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
     ) -> None:
         super().__init__(None, batch_size)
         self.seed, self.stream, self.length, self.repeatable = seed, stream, length, repeatable
-        self._position, self._ended = 0, False
+        self._cursor = Cursor()
 
     @abstractmethod
     def fill(self, draft: Draft, ticket: Ticket) -> None:
@@ -75,11 +79,7 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
 
     def pass_length(self, shard: Shard) -> int | None:
         """The number of batches that one rank gets in a pass."""
-        if self.length is None:
-            return None
-        if self.repeatable:
-            return len(range(shard.rank, self.length, shard.world_size))
-        return self.length // shard.world_size
+        return None if self.length is None else shard.share(self.length, self.repeatable)
 
     def make(
         self,
@@ -106,13 +106,11 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
     def generate_train_batch(self) -> Batch:
         """The next batch. A finite loader raises StopIteration after each pass."""
         shard = self._shard()
-        length = self.pass_length(shard)
-        if self._ended or length == 0:
-            self._ended = False
+        self._cursor.length = self.pass_length(shard)
+        if self._cursor.take_end():
             raise StopIteration
-        batch = self.make(self._position, shard, Seed.of(self.seed)).batch
-        self._position += 1
-        self._ended = length is not None and self._position % length == 0
+        batch = self.make(self._cursor.position, shard, Seed.of(self.seed)).batch
+        self._cursor.advance()
         self.observe(batch)
         return batch
 
@@ -129,8 +127,8 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
             )
 
     def __iter__(self) -> Iterator[Batch]:
-        if length := self.pass_length(self._shard()):
-            self._position, self._ended = self._position + -self._position % length, False
+        self._cursor.length = self.pass_length(self._shard())
+        self._cursor.start_pass()
         return iter(self.generate_train_batch, None)
 
     def __len__(self) -> int:

@@ -113,7 +113,7 @@ class TorchDataset(IterableDataset[Batch]):
             return map(as_tensors, self._augmenter)
         number = int(self._passes[worker.id])
         self._passes[worker.id] += 1
-        start = self._augmenter.state_dict()["position"]
+        start = self._augmenter.position
         length = self._augmenter.pass_length or _ENDLESS_PASS
         end = (start // length + number + 1) * length
         positions = range(end - length if number else start, end)[worker.id :: worker.num_workers]

@@ -1,23 +1,24 @@
-"""The order of batches: what to ask an executor for, and where a pass ends."""
+"""What to ask an executor for, so that batches are ready when their turn comes."""
 
 import weakref
 from collections.abc import Callable
 
+from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.executor import Executor
 from patchmill.loaders.jobs import Outcome, Task
 
 
 class Schedule:
-    """Keeps an executor busy with the tasks that follow `position`.
+    """Keeps an executor busy with the tasks that follow the cursor, wherever that is moved.
 
-    Passes have `length` batches. Without one, a pass ends when every worker's loader has.
+    If the cursor has no length, a pass ends when every worker's loader has.
     """
 
-    def __init__(self, start: Callable[[], Executor], length: int | None, is_pure: bool) -> None:
-        self.length, self.position = length, 0
-        self._start, self._is_pure = start, is_pure
-        self._epoch = self._submitted = self._earlier_restarts = 0
-        self._is_at_end = False
+    def __init__(self, start: Callable[[], Executor], cursor: Cursor, is_pure: bool) -> None:
+        self._start, self._cursor, self._is_pure = start, cursor, is_pure
+        self._epoch = self._earlier_restarts = 0
+        self._pending = range(0)
+        """The positions that have been submitted and not yet taken."""
         self._executor: Executor | None = None
 
     @property
@@ -26,10 +27,7 @@ class Schedule:
         return self._earlier_restarts + (self._executor.restarts if self._executor else 0)
 
     def next(self) -> Outcome | None:
-        """The next batch or error, or None once after each pass."""
-        if self._is_at_end or self.length == 0:
-            self._is_at_end = False
-            return None
+        """The next batch or error, or None if the workers' loaders have ended their pass."""
         try:
             return self._advance(self._executor or self._open())
         except BaseException:
@@ -37,53 +35,51 @@ class Schedule:
             self.close()
             raise
 
-    def start_pass(self) -> None:
-        """Skip what is left of a pass that was broken off."""
-        self._is_at_end = False
-        if self._is_pure and self.length and self.position % self.length:
-            self.seek(self.position + -self.position % self.length)
-
-    def seek(self, position: int) -> None:
-        """Go on from another position, with the same workers."""
-        try:
-            while self._executor and self._submitted > self.position != position:
-                self._executor.take()
-                self.position += 1
-        except BaseException:
-            self.close()
-            raise
-        if self.position != position:
-            self.position = self._submitted = position
-        self._is_at_end = False
-
     def close(self) -> None:
         """Stop the workers. They start again if another batch is asked for."""
         if self._executor is not None:
             self._earlier_restarts, self._executor = self.restarts, None
+            self._pending = range(0)
             self._finalizer()
             if not self._is_pure:
-                self._epoch, self.position = self._epoch + 1, 0
+                self._start_epoch()
+
+    def _advance(self, executor: Executor) -> Outcome | None:
+        self._skip_to_cursor(executor)
+        for _ in range(executor.workers):
+            self._top_up(executor)
+            outcome = self._take(executor)
+            self._cursor.advance()
+            if outcome.batch is not None or outcome.error is not None:
+                self._top_up(executor)
+                return outcome
+        while self._pending:
+            self._take(executor)
+        self._start_epoch()
+        return None
 
     def _open(self) -> Executor:
         executor = self._executor = self._start()
         self._finalizer = weakref.finalize(self, executor.close)
-        self._submitted = self.position
         return executor
 
-    def _advance(self, executor: Executor) -> Outcome | None:
-        for _ in range(executor.workers):
-            self._top_up(executor)
-            outcome = executor.take()
-            self.position += 1
-            if outcome.batch is not None or outcome.error is not None:
-                self._top_up(executor)
-                self._is_at_end = self.length is not None and self.position % self.length == 0
-                return outcome
-        self.seek(0)
+    def _start_epoch(self) -> None:
         self._epoch += 1
-        return None
+        self._cursor.resume(0)
+
+    def _skip_to_cursor(self, executor: Executor) -> None:
+        position = self._cursor.position
+        while self._pending and self._pending.start != position:
+            self._take(executor)
+        if not self._pending:
+            self._pending = range(position, position)
+
+    def _take(self, executor: Executor) -> Outcome:
+        self._pending = self._pending[1:]
+        return executor.take()
 
     def _top_up(self, executor: Executor) -> None:
-        while self._submitted < self.position + executor.depth:
-            executor.submit(Task(self._submitted, self._epoch))
-            self._submitted += 1
+        start = self._pending.start
+        for position in range(self._pending.stop, start + executor.depth):
+            executor.submit(Task(position, self._epoch))
+        self._pending = range(start, start + executor.depth)

@@ -12,7 +12,7 @@ from patchmill.transforms import Transform
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import digest
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 _DEPTH = 16
 _WHAT_DIFFERS = {
@@ -24,32 +24,51 @@ _WHAT_DIFFERS = {
 }
 
 
-def identify(job: IndexedJob) -> dict[str, Any]:
+class Identity:
     """All that decides a stream's batches, in short."""
-    hashes = {name: digest(value) for name, value in job.loader.identity().items()}
-    return hashes | {
-        "version": STATE_VERSION,
-        "transform": digest(_outline(job.transform, _DEPTH)),
-        "seed": str(job.seed.entropy),
-        "world_size": job.shard.world_size,
-    }
 
+    def __init__(self, job: IndexedJob) -> None:
+        self._job = job
+        # Foreign steps may change their own attributes as they run.
+        self._transform = digest(_outline(job.transform, _DEPTH))
 
-def position_in(state: Mapping[str, Any], identity: Mapping[str, Any]) -> int:
-    """Check that a saved state belongs to this stream, and return its position."""
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise InputError("this is not what an augmenter's state_dict() returns")
-    if state["version"] != STATE_VERSION:
-        raise InputError(f"the state has version {state['version']}: upgrade patchmill to read it")
-    if other := [text for key, text in _WHAT_DIFFERS.items() if state.get(key) != identity[key]]:
-        raise InputError(
-            f"the state was saved with {' and '.join(other)}: go back to that setup, or start the "
-            "stream anew without the state"
-        )
-    position = state.get("position")
-    if not isinstance(position, int) or position < 0:
-        raise InputError(f"the state's position is {position!r}, not a number of batches")
-    return position
+    def state_at(self, position: int) -> dict[str, Any]:
+        """The state from which the stream goes on at a position."""
+        return {"version": STATE_VERSION, **self._fingerprints, **self._run(), "position": position}
+
+    def position_in(self, state: Mapping[str, Any]) -> int:
+        """Check that a saved state belongs to this stream, and return its position."""
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise InputError("this is not what an augmenter's state_dict() returns")
+        if state["version"] not in (1, STATE_VERSION):
+            raise InputError(
+                f"the state has version {state['version']}: upgrade patchmill to read it"
+            )
+        # The fingerprints of version 1 are of other things, and cannot be compared.
+        expected = self._run() if state["version"] == 1 else self.state_at(0)
+        differences = [
+            text
+            for key, text in _WHAT_DIFFERS.items()
+            if key in expected and state.get(key) != expected[key]
+        ]
+        if differences:
+            raise InputError(
+                f"the state was saved with {' and '.join(differences)}: go back to that setup, or "
+                "start the stream anew without the state"
+            )
+        position = state.get("position")
+        if not isinstance(position, int) or position < 0:
+            raise InputError(f"the state's position is {position!r}, not a number of batches")
+        return position
+
+    @functools.cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        """They may take a pass over the pixels, so they wait until a state is saved or loaded."""
+        hashes = {name: digest(value) for name, value in self._job.loader.identity().items()}
+        return hashes | {"transform": self._transform}
+
+    def _run(self) -> dict[str, Any]:
+        return {"seed": str(self._job.seed.entropy), "world_size": self._job.shard.world_size}
 
 
 def _outline(value: Any, depth: int) -> Any:

@@ -18,6 +18,12 @@ class Shard(NamedTuple):
     rank: int = 0
     world_size: int = 1
 
+    def share(self, count: int, completely: bool) -> int:
+        """This rank's share of some batches: so that none is left, or else the same for all."""
+        if completely:
+            return len(range(self.rank, count, self.world_size))
+        return count // self.world_size
+
     @classmethod
     def detect(cls) -> "Shard":
         """Ask `torch.distributed` if it is running, or else read what `torchrun` sets."""
