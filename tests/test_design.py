@@ -1,6 +1,7 @@
 """The rules of the package as a whole."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import subprocess
@@ -15,7 +16,7 @@ PACKAGE = Path(patchmill.__file__).parent
 LAYERS = ["utils", "engine", "transforms", "readers", "loaders", "plots", "validation", "datasets"]
 LAYERS += ["commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
-PUBLIC = ["loaders", "plots", "transforms", "utils.store", "validation"]
+PUBLIC = ["engine", "loaders", "plots", "transforms", "utils.store", "validation"]
 
 
 def imports_of(path):
@@ -36,6 +37,21 @@ def test_imports_point_one_way():
     }
     assert edges
     assert not [edge for edge in edges if LAYERS.index(edge[2]) > LAYERS.index(edge[1])]
+
+
+@pytest.mark.parametrize("package", ["engine", "transforms"])
+def test_there_is_no_import_circle(package):
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in (PACKAGE / package).rglob("*.py")
+    }
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+
+    def module_of(name):
+        return ".".join(name if ".".join(name) in paths else name[:-1])
+
+    graph = {name: {*map(module_of, imports_of(path))} for name, path in paths.items()}
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize(

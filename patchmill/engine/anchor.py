@@ -1,38 +1,54 @@
 """A voxel that a patch must keep in view, whatever geometry follows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from patchmill.engine.plan import Plan
 from patchmill.utils.types import Array, Shape
 
 
 class Anchor(NamedTuple):
-    """An object's voxel, and where in the patch it should land."""
+    """An object's voxel, and where in a patch it should land. See `Draft.defer`.
+
+    >>> anchor = Anchor((50, 60), (0.5, 0.5), (0, 0), (8, 8), (100, 100))
+    >>> anchor.place(Plan.crop((0, 0), (8, 8))).to_output(np.array([[50, 60]])).tolist()
+    [[4.0, 4.0]]
+    """
 
     voxel: Sequence[int]
     spot: Sequence[float]
     """Per axis, from 0 to 1 across the places that the margin allows."""
     margin: Sequence[int]
+    """How far from the patch's edges the voxel stays."""
     patch_size: Shape
     """A larger output keeps the anchor within a central patch of this size."""
     scan_shape: Shape
 
-    def is_inside(self, matrix: Array, shape: Shape) -> bool:
-        """Whether a plan with this matrix shows the anchor within its central patch."""
-        position = np.linalg.solve(matrix[:-1, :-1], self.voxel - matrix[:-1, -1])
+    def is_shown_by(self, plan: Plan) -> bool:
+        """Whether a plan's matrix puts the anchor within the central patch."""
+        position = np.linalg.solve(plan.matrix[:-1, :-1], self.voxel - plan.matrix[:-1, -1])
         return all(
             first - 0.5 < at < first + size - 0.5
-            for at, (first, size) in zip(position.tolist(), self._patch(shape), strict=True)
+            for at, (first, size) in zip(position.tolist(), self._patch(plan.shape), strict=True)
         )
 
-    def off_the_edge(self) -> list[float]:
+    def place(self, plan: Plan) -> Plan:
+        """The plan, shifted so that it shows the anchor on a voxel centre."""
+        landing = self._landing(plan.matrix[:-1, :-1], plan.shape)
+        target = self.voxel if plan.exact else self._off_the_edge()
+        matrix = plan.matrix.copy()
+        matrix[:-1, -1] += target - plan.to_input(landing[None])[0]
+        return replace(plan, matrix=matrix)
+
+    def _off_the_edge(self) -> list[float]:
         """The voxel's position, moved a little so that rounding cannot put it outside the scan."""
         pairs = zip(self.voxel, self.scan_shape, strict=True)
         return [at + 0.1 * ((at == 0) - (at == size - 1)) for at, size in pairs]
 
-    def landing(self, linear: Array, shape: Shape) -> Array:
+    def _landing(self, linear: Array, shape: Shape) -> Array:
         """The output voxel that should show the anchor under a linear map.
 
         That is its spot, unless the patch would then stick out of the scan. The margin gives way

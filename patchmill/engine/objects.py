@@ -1,7 +1,7 @@
 """Carry boxes and points through plans."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
 
 
-def move_objects(batch: Batch, kinds: dict[str, str], plans: Sequence[Plan]) -> None:
+def move_objects(batch: Batch, kinds: Mapping[str, str], plans: Sequence[Plan]) -> None:
     """Replace the batch's boxes and points, and drop those that leave, with their items."""
     for key, kind in kinds.items():
         if kind not in OBJECT_KINDS:

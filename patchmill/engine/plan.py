@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from patchmill.engine.anchor import Anchor
 from patchmill.engine.field import Field
 from patchmill.utils.types import Array, Shape
 
@@ -31,53 +30,97 @@ _INVERSION_ROUNDS = 40
 
 
 class Sampling(NamedTuple):
-    """How to read between and beyond the voxels of one array, in the terms of `scipy.ndimage`."""
+    """How to read between and beyond the voxels of one array, in the terms of `scipy.ndimage`.
+
+    Parameters
+    ----------
+    order
+        0 is nearest neighbour, 1 linear and 3 a cubic B-spline.
+    mode, fill
+        How the array goes on beyond its edges, and the value there if that is a constant.
+    tiebreak
+        Set for labels, which are voted on instead of blended.
+    clips
+        Whether a spline's overshoot is cut back to the range of the values that it read.
+    """
 
     order: Order = 0
     mode: BorderMode = "constant"
     fill: float = 0.0
     tiebreak: Tiebreak | None = None
-    """Set for labels, which are voted on instead of blended."""
     clips: bool = False
-    """Whether a spline's overshoot is cut back to the range of the values that it read."""
 
 
 class Resampling(NamedTuple):
-    """The sampling of images, labels and weights."""
+    """The sampling of each kind of array.
+
+    Parameters
+    ----------
+    image, label
+        For images and continuous targets, and for labels.
+    as_float
+        Whether images become float32. Set it if they are interpolated.
+    weight
+        For weights. By default, invented voxels do not count in a loss.
+    """
 
     image: Sampling = Sampling()
     label: Sampling = Sampling(tiebreak="nearest")
     as_float: bool = False
-    """Whether images become float32."""
     weight: Sampling = Sampling()
-    """By default, invented voxels do not count in a loss."""
 
     def of(self, kind: str) -> Sampling:
         """The sampling for a kind of array."""
-        return self.label if kind == "label" else self.weight if kind == "weight" else self.image
+        if kind == "label":
+            return self.label
+        return self.weight if kind == "weight" else self.image
 
 
 @dataclass(slots=True)
 class Plan:
-    """Output voxel v of `shape` shows the input at `matrix @ (*v, 1) + field(v)`."""
+    """Output voxel v of `shape` shows the input at `matrix @ (*v, 1) + field(v)`.
+
+    Positions count voxels, and the centre of the first is 0. The class methods make the usual
+    plans. A plan may be shared, so never change one in place.
+
+    Parameters
+    ----------
+    matrix
+        float64 `(dim + 1, dim + 1)`, from the output to the input.
+    shape
+        The output's spatial shape.
+    exact
+        Whether the plan only moves whole voxels: it flips, exchanges axes and crops.
+    resampling
+        How to read between and beyond the voxels. None takes the nearest, and zeros beyond.
+    field
+        A smooth displacement.
+    pads
+        Whether the plan must show padding beyond its input, even if that input is a crop.
+    stays_inside
+        Whether the plan never reads beyond its input's edges, so that any border mode will do.
+
+    Examples
+    --------
+    >>> crop = Plan.crop((10, 20), (4, 6))
+    >>> both = crop.then(Plan.reorient((4, 6), (0, 1), flips=[1]))
+    >>> both.to_input(np.array([[0, 0]])).tolist()
+    [[10.0, 25.0]]
+    """
 
     matrix: Array
     shape: Shape
     exact: bool = False
-    """Whether the plan only moves whole voxels: it flips, exchanges axes and crops."""
     resampling: Resampling | None = None
     field: Field | None = None
     pads: bool = False
-    """Whether the plan must show padding beyond its input, even if that input is a crop."""
-    anchor: Anchor | None = None
     stays_inside: bool = False
-    """Whether the plan never reads beyond its input's edges, so that any border mode will do."""
 
     @classmethod
     def crop(
         cls, corner: Sequence[int], shape: Shape, resampling: Resampling | None = None
     ) -> "Plan":
-        """Cut out `shape` from a corner on."""
+        """Cut out `shape` from `corner` on. `resampling` says what lies beyond the input."""
         matrix = _IDENTITY[len(shape)].copy()
         matrix[:-1, -1] = corner
         return cls(matrix, shape, True, resampling)
@@ -106,7 +149,17 @@ class Plan:
         resampling: Resampling,
         field: Field | None = None,
     ) -> "Plan":
-        """Apply `field`, then `linear`, around the output's centre, which shows `centre`."""
+        """Warp around the centre of an output of `shape`.
+
+        Parameters
+        ----------
+        centre
+            The position in the input that the output's centre shows.
+        linear
+            `(dim, dim)`: takes an offset from the output's centre to one from `centre`.
+        field
+            Displaces the output's positions before `linear` applies.
+        """
         matrix = _IDENTITY[len(shape)].copy()
         matrix[:-1, :-1] = linear
         matrix[:-1, -1] = centre - linear @ [(size - 1) / 2 for size in shape]
@@ -124,13 +177,14 @@ class Plan:
         """The same plan for an input with `factors` times as many voxels along each axis."""
         # Exchanged axes take their factors along.
         own = np.abs(self.matrix[:-1, :-1]).T @ factors if self.exact else np.array(factors)
-        to_fine, to_coarse = _refinement(np.array(factors)), np.linalg.inv(_refinement(own))
+        to_fine = _refinement(np.array(factors))
+        to_coarse = np.linalg.inv(_refinement(own))
         matrix = to_fine @ self.matrix @ to_coarse
+        if self.exact:
+            matrix = np.rint(matrix)
         field = self.field and self.field.mapped(to_fine[:-1, :-1]).seen_through(to_coarse)
         shape = tuple((own * self.shape).astype(int).tolist())
-        return Plan(
-            np.rint(matrix) if self.exact else matrix, shape, self.exact, self.resampling, field
-        )
+        return Plan(matrix, shape, self.exact, self.resampling, field)
 
     def transposed(self, axes: Sequence[int]) -> "Plan":
         """The same plan for an input and an output that are both transposed to the order `axes`."""
@@ -159,34 +213,35 @@ class Plan:
             return None
         if not (self.exact or step.exact or self._samples_like(step)):
             return None
-        field = step.field and step.field.mapped(self.matrix[:-1, :-1])
+        field = None
         if self.field is not None:
-            field = None if field else self.field.seen_through(step.matrix)
+            field = None if step.field else self.field.seen_through(step.matrix)
             if field is None:
                 return None
-        keeps_own = step.resampling is None or (step.exact and (self.pads or not self.exact))
-        resampling = self.resampling if keeps_own else step.resampling
-        exact = self.exact and step.exact
-        plan = Plan(self.matrix @ step.matrix, step.shape, exact, resampling, field, self.pads)
-        plan.stays_inside = self.stays_inside and step.exact
-        if self.anchor is not None:
-            plan.anchor = self.anchor
-            if not (step.exact and self.anchor.is_inside(plan.matrix, plan.shape)):
-                plan.place_anchor()
-        return plan
+        elif step.field is not None:
+            field = step.field.mapped(self.matrix[:-1, :-1])
+        return Plan(
+            self.matrix @ step.matrix,
+            step.shape,
+            self.exact and step.exact,
+            self._resampling_with(step),
+            field,
+            self.pads,
+            self.stays_inside and step.exact,
+        )
+
+    def _resampling_with(self, step: "Plan") -> Resampling | None:
+        """Of two fused plans, the one that interpolates or pads says how."""
+        if step.resampling is None:
+            return self.resampling
+        makes_values = self.pads or not self.exact
+        return self.resampling if makes_values and step.exact else step.resampling
 
     def _samples_like(self, step: "Plan") -> bool:
         ours, theirs = self.resampling, step.resampling
         if self.stays_inside and ours and theirs:
             return (ours.image.order, ours.label.order) == (theirs.image.order, theirs.label.order)
         return ours == theirs
-
-    def place_anchor(self) -> None:
-        """Shift the plan so that it shows the anchor, on a voxel centre."""
-        assert self.anchor is not None
-        landing = self.anchor.landing(self.matrix[:-1, :-1], self.shape)
-        target = self.anchor.voxel if self.exact else self.anchor.off_the_edge()
-        self.matrix[:-1, -1] += target - self.to_input(landing[None])[0]
 
     def to_input(self, voxels: Array) -> Array:
         """Where output positions `(n, dim)` read from."""

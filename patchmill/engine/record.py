@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from patchmill.engine.pending import PendingGeometry
 from patchmill.engine.plan import Plan
 from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Shape
@@ -76,3 +77,8 @@ class Recorder:
         if self.record is not None:
             self.record.steps.append(drawn)
         return drawn
+
+    def note_pass(self, geometry: PendingGeometry) -> None:
+        """Note geometry that is about to be carried out."""
+        if self.record is not None:
+            self.record.passes.append(Pass(geometry.plans, geometry.input_shapes()))

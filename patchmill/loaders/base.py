@@ -9,6 +9,7 @@ from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 
 from patchmill.engine.draft import Allocator, Draft
 from patchmill.loaders.cursor import Cursor
+from patchmill.loaders.error_notes import describing_errors
 from patchmill.transforms.base import run_step
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
@@ -95,8 +96,8 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         pass_seed = seed.child(*self.stream, 0 if self.repeatable else number)
         ticket = Ticket(turn * shard.world_size + shard.rank, pass_seed)
         draft = Draft({}, allocate)
-        with draft.describing_errors(position):
-            with draft.timing("sampling"):
+        with describing_errors(draft, position):
+            with draft.stopwatch.timing("sampling"):
                 self.fill(draft, ticket)
             if transform is not None:
                 run_step(transform, draft, pass_seed.child(ticket.number, 1))

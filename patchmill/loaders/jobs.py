@@ -9,6 +9,7 @@ import numpy as np
 
 from patchmill.engine.draft import Allocator, Draft
 from patchmill.loaders.base import IndexedLoader
+from patchmill.loaders.error_notes import describing_errors
 from patchmill.transforms.base import run_step, step_name
 from patchmill.transforms.compose import leaves
 from patchmill.utils.machine import Shard
@@ -52,7 +53,11 @@ class Job(ABC):
             draft = self._make(task, allocate)
         except Exception as error:
             return Outcome(error=error)
-        return Outcome() if draft is None else Outcome(draft.batch, None, dict(draft.seconds))
+        return (
+            Outcome()
+            if draft is None
+            else Outcome(draft.batch, None, dict(draft.stopwatch.seconds))
+        )
 
     def pickled(self) -> bytes:
         """The job for a process that does not inherit it. Lambdas and notebook classes work."""
@@ -100,11 +105,11 @@ class ForeignJob(Job):
     def _make(self, task: Task, allocate: Allocator) -> Draft | None:
         draft, seed = Draft({}, allocate), self.seed.child(task.epoch)
         index = task.position * self.shard.world_size + self.shard.rank
-        with draft.describing_errors(task.position):
+        with describing_errors(draft, task.position):
             if task.epoch != self._epoch:
                 with seed.as_global_state():
                     self._epoch, self._items, self._consumed = task.epoch, self._new_pass(), 0
-            with draft.timing("loading"):
+            with draft.stopwatch.timing("loading"):
                 batch = self._advance_to(index, seed)
             if batch is _EXHAUSTED:
                 return None

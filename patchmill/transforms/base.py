@@ -166,7 +166,7 @@ def run_step(step: Any, draft: Draft, seed: Seed) -> None:
     """Run one of our transforms or a foreign one, time it, and name it in any error."""
     name = step_name(step)
     try:
-        with draft.timing(name):
+        with draft.stopwatch.timing(name):
             if isinstance(step, Transform):
                 step.process(draft, seed)
             else:

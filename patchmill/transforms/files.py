@@ -1,24 +1,31 @@
 """Pipelines as TOML or JSON. Loading builds patchmill's own transforms, and runs nothing else."""
 
 import dataclasses
+import functools
 import inspect
 import json
 import tomllib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
-import patchmill.transforms
 from patchmill.transforms.base import Transform, step_name
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import atomic
 
 PIPELINE_VERSION = 1
 
-_FORMATS: dict[str, Any] = {
-    ".toml": (tomllib.loads, tomli_w.dumps),
-    ".json": (json.loads, lambda content: json.dumps(content, indent=2) + "\n"),
+
+class _Format(NamedTuple):
+    loads: Callable[[str], Any]
+    dumps: Callable[[Any], str]
+
+
+_FORMATS = {
+    ".toml": _Format(tomllib.loads, tomli_w.dumps),
+    ".json": _Format(json.loads, lambda content: json.dumps(content, indent=2) + "\n"),
 }
 # TOML has no null, so an empty table stands for None.
 _NONE: dict[str, Any] = {}
@@ -26,7 +33,7 @@ _NONE: dict[str, Any] = {}
 
 def save_pipeline(transform: Transform, path: str | Path) -> None:
     """Write a pipeline. Foreign steps and functions as arguments are refused."""
-    text = _format(Path(path))[1]({"version": PIPELINE_VERSION, **_encode(transform)})
+    text = _format(Path(path)).dumps({"version": PIPELINE_VERSION, **_encode(transform)})
     with atomic(Path(path)) as partial:
         partial.write_text(text, encoding="utf-8")
 
@@ -34,7 +41,7 @@ def save_pipeline(transform: Transform, path: str | Path) -> None:
 def load_pipeline(path: str | Path) -> Transform:
     """Read what `save_pipeline` wrote, or what was typed in its form."""
     try:
-        content = dict(_format(Path(path))[0](Path(path).read_text(encoding="utf-8-sig")))
+        content = dict(_format(Path(path)).loads(Path(path).read_text(encoding="utf-8-sig")))
         if (version := content.pop("version", PIPELINE_VERSION)) != PIPELINE_VERSION:
             raise ValueError(f"it has version {version}: upgrade patchmill to read it")
         return _decode(content)
@@ -42,16 +49,28 @@ def load_pipeline(path: str | Path) -> Transform:
         raise InputError(f"{path}: {error}") from None
 
 
-def _format(path: Path) -> Any:
+def _format(path: Path) -> _Format:
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"a pipeline's file ends in .toml or .json, not {path.suffix!r}")
     return _FORMATS[path.suffix.lower()]
 
 
-def _known(name: Any) -> Any:
-    kind = getattr(patchmill.transforms, name) if name in patchmill.transforms.__all__ else None
-    is_transform = inspect.isclass(kind) and issubclass(kind, Transform)
-    return kind if is_transform and dataclasses.is_dataclass(kind) else None
+@functools.cache
+def _own_transforms() -> dict[str, type[Any]]:
+    """The package's transforms by name. Importing it has defined them all."""
+    return {
+        kind.__name__: kind
+        for kind in _subclasses(Transform)
+        if kind.__module__.startswith("patchmill.transforms.")
+        and dataclasses.is_dataclass(kind)
+        and not inspect.isabstract(kind)
+    }
+
+
+def _subclasses(base: type[Any]) -> Iterator[type[Any]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _subclasses(kind)
 
 
 def _encode(value: Any) -> Any:
@@ -59,7 +78,7 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if not callable(value):
         return _NONE if value is None else value
-    if _known(type(value).__name__) is not type(value):
+    if _own_transforms().get(type(value).__name__) is not type(value):
         raise InputError(
             f"{step_name(value)} cannot be saved: files hold only patchmill's transforms"
         )
@@ -69,7 +88,7 @@ def _encode(value: Any) -> Any:
 def _decode(content: Any) -> Transform:
     arguments = {name: None if value == _NONE else value for name, value in dict(content).items()}
     name = arguments.pop("type", "Compose")
-    if (kind := _known(name)) is None:
+    if (kind := _own_transforms().get(str(name))) is None:
         raise ValueError(f"{name!r} is not one of patchmill's transforms")
     if "transforms" in arguments:
         arguments["transforms"] = [_decode(step) for step in arguments["transforms"] or ()]

@@ -1,7 +1,6 @@
 """Use a batch's record on other arrays."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
@@ -22,11 +21,7 @@ def replay(pipeline: Transform, record: Record, batch: Batch) -> Batch:
 
 def warp(record: Record, batch: Batch) -> Batch:
     """Give a batch the recorded geometry alone. Behind a generator, that starts at whole scans."""
-    passes = [
-        Pass([replace(plan, anchor=None) for plan in plans], shapes)
-        for plans, shapes in record.passes
-    ]
-    return _move(batch, passes)
+    return _move(batch, record.passes)
 
 
 def invert(record: Record, batch: Batch) -> Batch:
@@ -35,13 +30,10 @@ def invert(record: Record, batch: Batch) -> Batch:
     Put dense ones under `data` or `seg`. What the patch did not show comes out as zeros. Behind a
     generator the results have the size of whole scans; if those differ, invert `record[sample]`.
     """
-    passes = [
-        Pass(
-            [plan.inverse(shape) for plan, shape in zip(plans, shapes, strict=True)],
-            [p.shape for p in plans],
-        )
-        for plans, shapes in reversed(record.passes)
-    ]
+    passes = []
+    for plans, shapes in reversed(record.passes):
+        inverses = [plan.inverse(shape) for plan, shape in zip(plans, shapes, strict=True)]
+        passes.append(Pass(inverses, [plan.shape for plan in plans]))
     return _move(batch, passes)
 
 

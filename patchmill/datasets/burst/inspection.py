@@ -36,7 +36,7 @@ def explain(generator: BatchGenerator) -> str:
     _, draft = (generator.make(0, Shard(), Seed.of(generator.seed), pipeline) for _ in range(2))
     steps = zip(pipeline.transforms, draft.batch["record"].steps, strict=True)
     return "\n".join(
-        f"{1000 * draft.seconds[drawn.step]:8.1f} ms  {step!r}: {drawn.parameters[0]}"
+        f"{1000 * draft.stopwatch.seconds[drawn.step]:8.1f} ms  {step!r}: {drawn.parameters[0]}"
         for step, drawn in steps
     )
 

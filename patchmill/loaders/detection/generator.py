@@ -168,11 +168,8 @@ class BatchGenerator(IndexedLoader):
         voxel = stored.anchors[index.first_anchor[row] + below(rng, index.anchors[row])].tolist()
         plan = Plan.crop([0] * cf.dim, cf.pre_crop_size)
         spot = rng.random(cf.dim).tolist()
-        plan.anchor = Anchor(
-            voxel[: cf.dim], spot, self._margin, cf.patch_size, stored.shape[: cf.dim]
-        )
-        plan.place_anchor()
-        return Patch(scan, voxel[2] if cf.dim == 2 else None, plan)
+        anchor = Anchor(voxel[: cf.dim], spot, self._margin, cf.patch_size, stored.shape[: cf.dim])
+        return Patch(scan, voxel[2] if cf.dim == 2 else None, plan, anchor)
 
     def _anywhere(
         self, rng: np.random.Generator, scan: int, stored: StoredScan, truth: str

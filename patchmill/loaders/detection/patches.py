@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchmill.engine.anchor import Anchor
 from patchmill.engine.draft import Draft
 from patchmill.engine.plan import Plan
 from patchmill.loaders.detection.dataset import DetectionDataset, ObjectIndex
@@ -17,6 +18,7 @@ class Patch(NamedTuple):
     scan: int
     depth: int | None
     plan: Plan
+    anchor: Anchor | None = None
 
 
 def add_patches(
@@ -51,4 +53,4 @@ def add_patches(
             volume if patch.depth is None else Slice(volume, patch.depth)
             for volume, patch in zip(volumes, patches, strict=True)
         ]
-    draft.defer(sources, [patch.plan for patch in patches])
+    draft.defer(sources, [patch.plan for patch in patches], [patch.anchor for patch in patches])

@@ -1,0 +1,39 @@
+"""Where the time of a batch goes."""
+
+import time
+from collections import defaultdict
+
+
+class Stopwatch:
+    """Adds up the `seconds` of each stage, less those of the stages within it.
+
+    >>> stopwatch = Stopwatch()
+    >>> with stopwatch.timing("loading"), stopwatch.timing("decoding"):
+    ...     pass
+    >>> sorted(stopwatch.seconds)
+    ['decoding', 'loading']
+    """
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._stages: list[str] = []
+        self._last_reading = 0.0
+
+    def timing(self, stage: str) -> "Stopwatch":
+        """Count the time of a `with` block towards a stage."""
+        self._charge_current_stage()
+        self._stages.append(stage)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._charge_current_stage()
+        self._stages.pop()
+
+    def _charge_current_stage(self) -> None:
+        now = time.perf_counter()
+        if self._stages:
+            self.seconds[self._stages[-1]] += now - self._last_reading
+        self._last_reading = now
