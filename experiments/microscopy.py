@@ -9,8 +9,8 @@ from training import parse_arguments, psnr, report, run, train
 from unet import UNet
 
 from patchmill.datasets import microscopy
-from patchmill.datasets.pictures.files import read_picture
 from patchmill.plots import save, view_frames
+from patchmill.readers.pictures import read_picture
 from patchmill.validation import predict_patient
 
 NOISE = 0.1

@@ -22,7 +22,7 @@ def weighted_loss(logits: Tensor, batch: dict) -> Tensor:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, steps=800)
-    cf = salt.Config(idx_kfold=arguments.fold, batch_size=12, **arguments.settings)
+    cf = salt.Config(fold=arguments.fold, batch_size=12, **arguments.settings)
     generators, out = salt.get_train_generators(cf), arguments.out
     model = UNet(2, generators["train"].batch(0)["data"].shape[1], 1, widths=(8, 16, 32, 64))
     train(model, generators["train"], weighted_loss, arguments.steps, out)
@@ -32,7 +32,7 @@ def main() -> None:
         chances = run(model, batch).sigmoid().cpu().numpy()
         for pid, chance, shape in zip(batch["pid"], chances, batch["original_shape"], strict=True):
             found = salt.restore(cf, chance, shape) > 0.5
-            wanted = evaluation.dataset.volumes(pid)["seg"].to_array() > 0
+            wanted = evaluation.dataset[pid]["seg"] > 0
             ious.append(
                 (found & wanted).sum() / (found | wanted).sum() if (found | wanted).any() else 1
             )

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
-from patchmill.loaders import SingleThreadedAugmenter
+from patchmill.datasets.previews import view_example
 from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError
 from patchmill.utils.store.reader import Store
@@ -46,12 +46,7 @@ def preview(name: str, data: Path, config: Path | None, out: Path, stages: bool)
         raise InputError(f"--stages shows the camera of burst, and {name} has none: leave it out")
     module, cf = _configure(name, data, config)
     generator = module.BatchGenerator(cf, module.Dataset(cf))
-    if stages:
-        save(module.view_example(generator, stages=True), out)
-    elif hasattr(module, "view_example"):
-        save(module.view_example(generator), out)
-    else:
-        view_batch(SingleThreadedAugmenter(generator, cf.pipeline(cf.do_aug)).batch(0), out=out)
+    save(module.view_example(generator, stages=True) if stages else view_example(generator), out)
     print(f"A batch is drawn in {out}")
 
 

@@ -7,22 +7,25 @@ import pandas as pd
 from tqdm import tqdm
 
 from patchmill.datasets import detection
+from patchmill.datasets.factory import training_and_validation
 from patchmill.loaders import BatchGenerator, DetectionDataset, MultiThreadedAugmenter
+from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.plots import plot_bars, plot_sizes, save
 from patchmill.utils.boxes import BOX_COLUMNS, corners
 from patchmill.utils.store.layout import SPACING_COLUMNS
 from patchmill.utils.tables import write_csv
 
 
-def subsets(dataset: DetectionDataset) -> dict[str, DetectionDataset]:
+def subsets(dataset: DetectionDataset) -> dict[str, ObjectCollection]:
     """The fold's subsets, or all scans as one if they are too few for folds."""
     cf = dataset.cf
-    if dataset.store.scans.loc[dataset.pids, "patient"].nunique() < cf.n_cv_splits:
+    if len(set(dataset.groups().values())) < cf.n_cv_splits:
         return {"all": dataset}
-    fold = detection.split(dataset)
-    found = {"train": dataset.subset(fold.train), "val": dataset.subset(fold.val)}
-    has_test = cf.test_data_dir or not cf.held_out_test_set
-    return found | ({"test": detection.held_out(dataset)} if has_test else {})
+    found: dict[str, ObjectCollection] = {}
+    found["train"], found["val"] = training_and_validation(dataset)
+    if cf.test_data_dir or detection.split(dataset).test:
+        found["test"] = detection.held_out(dataset)
+    return found
 
 
 def class_counts(dataset: DetectionDataset) -> pd.DataFrame:

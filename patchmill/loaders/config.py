@@ -1,19 +1,47 @@
-"""The settings that all data sets share."""
+"""The settings that data sets share. Each has one name and one meaning in all of them."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from patchmill.transforms import Compose, Transform
+from patchmill.transforms import Compose, Transform, load_pipeline
 from patchmill.transforms.compose import Step
-from patchmill.utils.config import Settings
+from patchmill.utils.config import Settings, refuse_any
+from patchmill.utils.errors import some
 from patchmill.utils.machine import usable_cpus
-from patchmill.utils.settings import Count, Natural
+from patchmill.utils.normalisation import Normalisation, Scaling
+from patchmill.utils.settings import Count, Natural, Ordered, Positive, Range, Size
 
 Switch = bool | dict[str, Any]
 """Off, on, or on with these arguments."""
+Cap = Count | Literal["all"]
+NormalisationName = Literal["none", "div", "zscore", "custom", "window", "percentile"]
+_Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def _load_steps(value: Any) -> Any:
+    if isinstance(value, str | Path):
+        return load_pipeline(value)
+    if isinstance(value, list | tuple):
+        return Compose(list(value))
+    if value is not None and not callable(value):
+        raise ValueError("give a Compose, a transform or the path of a pipeline file")
+    return value
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error})") from None
+    return pattern
+
+
+def _first_fold(values: dict[str, Any]) -> int | None:
+    return None if values["val_data_dir"] or values["val_fraction"] else 0
 
 
 class LoaderConfig(Settings):
@@ -23,15 +51,40 @@ class LoaderConfig(Settings):
     dim: Literal[2, 3] = 3
     batch_size: Count = 8
     do_aug: bool = True
+    augmentation: Annotated[Any, BeforeValidator(_load_steps)] = None
     seed: Natural = 0
     n_workers: Natural = Field(default_factory=usable_cpus)
+    pin_memory: bool = False
 
-    not_in_identity: ClassVar[set[str]] = {"data_dir", "n_workers"}
-    """The settings that may change between saving and resuming a stream."""
+    not_in_identity: ClassVar[set[str]] = {"data_dir", "n_workers", "pin_memory", "augmentation"}
+    """The settings that may change between saving and resuming, or are checked otherwise."""
+
+    @classmethod
+    def augmentation_settings(cls) -> set[str]:
+        """The settings that only `own_augmentation` reads."""
+        return set()
+
+    def own_augmentation(self) -> list[Step]:
+        """The data set's augmentation, which the setting `augmentation` replaces."""
+        return []
+
+    def augmentation_steps(self, augment: bool) -> list[Step]:
+        """The user's augmentation, or else the data set's own."""
+        if not augment:
+            return []
+        return self.own_augmentation() if self.augmentation is None else [self.augmentation]
 
     def pipeline(self, augment: bool) -> Compose:
         """The steps that follow the data set's `BatchGenerator`, for training or for validation."""
-        return Compose([])
+        return Compose(self.augmentation_steps(augment))
+
+    def normalisation_rule(self) -> Normalisation | None:
+        """How images are normalised, unless they stay as their reader gives them."""
+        return None
+
+    def pools_statistics(self) -> bool:
+        """Whether all cases are normalised by statistics of the training cases."""
+        return False
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the batches, without defaults: later releases may add some."""
@@ -41,14 +94,135 @@ class LoaderConfig(Settings):
     @classmethod
     def _infer_dim(cls, values: dict[str, Any]) -> dict[str, Any]:
         size = values.get("patch_size")
-        is_known = size is not None and hasattr(size, "__len__") and len(size) in (2, 3)
-        return {"dim": len(values["patch_size"])} | values if is_known else values
+        if size is not None and hasattr(size, "__len__") and len(size) in (2, 3):
+            return {"dim": len(size)} | values
+        return values
+
+    @model_validator(mode="after")
+    def _check_augmentation(self) -> Self:
+        replaced = self.augmentation_settings() & self.model_fields_set
+        if self.augmentation is not None and replaced:
+            raise ValueError(f"augmentation replaces {some(replaced)}: leave one of them out")
+        return self
+
+
+class SplitConfig(LoaderConfig):
+    """How cases are divided into training, validation and testing."""
+
+    n_cv_splits: Annotated[int, Field(ge=2)] = 5
+    val_data_dir: Path | None = None
+    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
+    fold: Natural | None = Field(default_factory=_first_fold)
+    test_part: bool = False
+    held_out_test_set: bool = False
+    test_data_dir: Path | None = None
+    exp_dir: Path | None = None
+    splits_file: Path | None = None
+    group_pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    group_table: Path | None = None
+
+    val_mode: Literal["val_sampling", "val_patient"] = "val_sampling"
+    num_val_batches: Cap = "all"
+    max_val_patients: Cap = "all"
+    max_test_patients: Cap = "all"
+
+    # What a split decides shows in the fingerprint of the cases.
+    not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {
+        *("n_cv_splits", "val_data_dir", "val_fraction", "test_part", "held_out_test_set"),
+        *("test_data_dir", "exp_dir", "splits_file", "group_pattern", "group_table"),
+        *("val_mode", "num_val_batches", "max_val_patients", "max_test_patients"),
+    }
+
+    @property
+    def tests_elsewhere(self) -> bool:
+        """Whether testing has data of its own, so that a fold's test part can train too."""
+        return self.held_out_test_set or self.test_data_dir is not None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_first_fold_of_file(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"fold": 0} | values if values.get("splits_file") else values
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        makes_parts = self.fold is not None and self.splits_file is None
+        spares_two_parts = self.test_part and not self.tests_elsewhere
+        refuse_any(
+            {
+                f"fold={self.fold} must be under n_cv_splits={self.n_cv_splits}": (
+                    makes_parts and (self.fold or 0) >= self.n_cv_splits
+                ),
+                "give fold or val_data_dir, not both": self.fold is not None and self.val_data_dir,
+                "splits_file needs a fold": self.splits_file and self.fold is None,
+                "n_cv_splits=2 leaves nothing to train on, unless test_part is false": (
+                    self.fold is not None and self.n_cv_splits == 2 and spares_two_parts
+                ),
+                "give group_pattern or group_table, not both": (
+                    self.group_pattern and self.group_table
+                ),
+            }
+        )
+        return self
+
+
+class PatchConfig(SplitConfig):
+    """The settings of data sets whose samples are patches of normalised images."""
+
+    patch_size: Size
+    min_overlap: Natural = 30
+
+    normalisation: NormalisationName | None = None
+    application_mode: Literal["image", "dataset"] = "image"
+    mean: FiniteFloat | None = None
+    std: Positive | None = None
+    window: Range | None = None
+    percentiles: Annotated[tuple[_Percent, _Percent], Ordered] | None = None
+
+    def normalisation_rule(self) -> Normalisation | None:
+        if self.normalisation is None:
+            return None
+        method = "zscore" if self.normalisation == "custom" else self.normalisation
+        given = None if self.mean is None or self.std is None else Scaling(self.mean, self.std)
+        return Normalisation(method, self.window or self.percentiles, given)
+
+    def pools_statistics(self) -> bool:
+        rule = self.normalisation_rule()
+        return rule is not None and rule.is_measured and self.application_mode == "dataset"
+
+    @model_validator(mode="after")
+    def _check_patches(self) -> Self:
+        check_length(self, "patch_size")
+        is_zscore = self.normalisation in ("zscore", "custom")
+        refuse_any(
+            {
+                "normalisation='percentile' and percentiles go together": (
+                    (self.normalisation == "percentile") != bool(self.percentiles)
+                ),
+                "normalisation='window' and window go together": (
+                    (self.normalisation == "window") != bool(self.window)
+                ),
+                "mean and std go together, with normalisation='zscore'": (
+                    (self.mean is None) != (self.std is None) or (self.std and not is_zscore)
+                ),
+            }
+        )
+        return self
+
+
+def check_length(cf: LoaderConfig, *names: str) -> None:
+    """Refuse a setting that has entries, but not one for each spatial axis."""
+    for name in names:
+        value = getattr(cf, name)
+        if isinstance(value, Sequence) and len(value) != cf.dim:
+            raise ValueError(f"{name}={value} needs {cf.dim} entries for dim={cf.dim}")
 
 
 def switched_on(cf: LoaderConfig, name: str, build: Callable[..., Transform]) -> list[Step]:
     """The step that a `Switch` stands for, or none. Its faults are reported under its name."""
     switch = getattr(cf, name)
+    if switch is False:
+        return []
     try:
-        return [] if switch is False else [build(**({} if switch is True else switch))]
+        return [build() if switch is True else build(**switch)]
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}={switch}: {str(error).rpartition('() ')[2]}") from None

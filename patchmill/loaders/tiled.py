@@ -2,108 +2,148 @@
 
 import bisect
 import itertools
-from abc import abstractmethod
-from collections.abc import Sequence
+import math
 from typing import Any
 
 from patchmill.engine.draft import Draft
+from patchmill.engine.plan import Plan
+from patchmill.loaders.annotations import whole_annotation
 from patchmill.loaders.base import PATIENTS, IndexedLoader, Ticket
+from patchmill.loaders.collection import Collection
+from patchmill.loaders.patches import add_patches
+from patchmill.loaders.samplers.base import Pick
 from patchmill.loaders.tiling import tile_coordinates
+from patchmill.readers.case import Case
+from patchmill.utils.axes import slice_axis
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.types import Array, Batch, Shape
 
 
 class TiledIterator(IndexedLoader):
-    """One batch for each patient, with all its tiles and its whole truth.
+    """One batch for each case, with all its tiles and, in keys that start with `patient_`, itself.
 
-    Where there are no patients, `pids` name images or clips. If `tile_size` has one axis fewer
-    than a scan, each slice along the scan's last axis is tiled.
+    If tiles have one axis fewer than the cases, each slice is tiled. For large cases, `in_chunks`
+    yields a few tiles at a time.
+
+    Parameters
+    ----------
+    cf, dataset
+        The settings, and the cases.
+    min_overlap
+        Of tiles, in voxels. By default that of the settings.
+    tile_size
+        By default the settings' `patch_size`.
     """
 
-    plane_axes = (0, 1)
-    """Which of a tile's spatial axes are y and x."""
-    merges_slices = False
+    merges_slices = True
     """Whether boxes found slice by slice stand for 3D objects."""
-    tiles_per_chunk = 8
 
-    def __init__(self, pids: Sequence[str], tile_size: Shape, min_overlap: int, seed: int) -> None:
-        super().__init__(1, seed, (PATIENTS,), len(pids), repeatable=True)
-        self.pids, self.tile_size, self.min_overlap = list(pids), tile_size, min_overlap
-        self._positions = {pid: position for position, pid in enumerate(pids)}
+    def __init__(
+        self,
+        cf: Any,
+        dataset: Collection,
+        min_overlap: int | None = None,
+        tile_size: Shape | None = None,
+    ) -> None:
+        super().__init__(1, cf.seed, (PATIENTS,), len(dataset), repeatable=True)
+        self.cf, self.dataset, self.pids = cf, dataset.under(cf), list(dataset.pids)
+        self.tile_size: Shape = tile_size or cf.patch_size
+        self.min_overlap: int = cf.min_overlap if min_overlap is None else min_overlap
+        self.tiles_per_chunk: int = cf.batch_size
 
-    @abstractmethod
-    def shape_of(self, pid: str) -> Shape:
-        """The spatial shape of a whole scan."""
+    def case(self, pid: str) -> Case:
+        """The case that an id names."""
+        self._check(pid)
+        return self.dataset[pid]
 
-    @abstractmethod
-    def add_tiles(self, draft: Draft, pid: str, tiles: Array) -> None:
-        """Put the per-tile keys into a draft. Small scans are padded at the far end."""
-
-    @abstractmethod
-    def patient_data(self, pid: str) -> Array:
-        """The whole scan, `(1, c, *spatial)`."""
-
-    def patient_truth(self, pid: str) -> Batch:
-        """The other `patient_` keys."""
-        return {}
+    def sliced_axis(self, pid: str) -> int | None:
+        """The axis of a case along which tiles are one slice thick, if they are flat."""
+        self._check(pid)
+        axes = self.dataset.axes_of(pid)
+        return slice_axis(axes) if len(self.tile_size) < len(axes) else None
 
     def tiles(self, pid: str) -> Array:
-        """The start and stop along each axis of each of a patient's tiles."""
-        shape = self.shape_of(pid)
-        return tile_coordinates(shape, (*self.tile_size, 1)[: len(shape)], self.min_overlap)
+        """The start and stop along each of a case's axes of each of its tiles."""
+        size = list(self.tile_size)
+        if (axis := self.sliced_axis(pid)) is not None:
+            size.insert(axis, 1)
+        return tile_coordinates(self.dataset.shape_of(pid), tuple(size), self.min_overlap)
+
+    def pick(self, case: Case, corner: list[int]) -> Pick:
+        """The tile that starts at a corner. Small cases are padded at the far end."""
+        axis = self.sliced_axis(case.id)
+        index = None if axis is None else corner.pop(axis)
+        return Pick(case, Plan.crop(corner, self.tile_size, self.dataset.padding), index)
+
+    def add_tiles(self, draft: Draft, pid: str, tiles: Array) -> None:
+        """Put the per-tile keys into a draft."""
+        case = self.case(pid)
+        picks = [self.pick(case, corner) for corner in tiles[:, ::2].tolist()]
+        add_patches(draft, self.dataset, picks)
+
+    def whole(self, pid: str) -> Batch:
+        """The whole case as a batch of one sample."""
+        case = self.case(pid)
+        arrays = {key: volume.to_array()[None] for key, volume in case.volumes.items()}
+        return arrays | {"axes": case.axes}
+
+    def annotation(self, pid: str) -> Batch:
+        """A whole case's `seg` as classes, and its objects' `bb_target` and items."""
+        return whole_annotation(self.case(pid))
 
     def chunk(self, pid: str, tiles: Array, draft: Draft | None = None) -> Batch:
-        """The batch of some of a patient's tiles."""
+        """The batch of some of a case's tiles."""
         draft = draft or Draft({})
         self.add_tiles(draft, pid, tiles)
-        shape = (1, draft.channel_count("data"), *self.shape_of(pid))
+        shape = (1, draft.channel_count("data"), *self.dataset.shape_of(pid))
         draft.batch |= {"patch_crop_coords": tiles, "original_img_shape": shape}
         return draft.resolve()
 
     def in_chunks(self, tiles_per_chunk: int | None = None) -> "TileChunks":
-        """A loader over all patients' tiles, a few at a time, so that large scans cost no more."""
-        return TileChunks(
-            self, self.tiles_per_chunk if tiles_per_chunk is None else tiles_per_chunk
-        )
+        """A loader over all cases' tiles, a few at a time, so that large ones cost no more."""
+        count = self.tiles_per_chunk if tiles_per_chunk is None else tiles_per_chunk
+        return TileChunks(self, count)
 
     def generate_train_batch(self, pid: str | None = None) -> Batch:
-        """The batch of the given patient, or else of the next one."""
-        return super().generate_train_batch() if pid is None else self._whole(Draft({}), pid)
+        """The batch of the given case, or else of the next one."""
+        return super().generate_train_batch() if pid is None else self._batch(Draft({}), pid)
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
-        self._whole(draft, self.pids[ticket.number])
+        self._batch(draft, self.pids[ticket.number])
 
-    def position_of(self, pid: str) -> int:
-        """A patient's place in `pids`."""
-        if pid not in self._positions:
+    def identity(self) -> dict[str, Any]:
+        settings = [self.cf.identity(), self.tile_size, self.min_overlap]
+        return {"data": self.dataset.fingerprint(), "settings": settings}
+
+    def _check(self, pid: str) -> None:
+        if pid not in self.dataset:
             raise InputError(f"this iterator has no patient {pid!r}; it has {some(self.pids)}")
-        return self._positions[pid]
 
-    def _whole(self, draft: Draft, pid: str) -> Batch:
+    def _batch(self, draft: Draft, pid: str) -> Batch:
         self.chunk(pid, self.tiles(pid), draft)
-        draft.batch |= {"patient_data": self.patient_data(pid)} | self.patient_truth(pid)
+        draft.batch |= {f"patient_{key}": value for key, value in self.whole(pid).items()}
         return draft.batch
 
 
 class TileChunks(IndexedLoader):
-    """The tiles of all patients in order, in batches that never mix patients.
+    """The tiles of all cases in order, in batches that never mix cases.
 
-    A chunk has the per-tile keys of a patient's batch, and `is_last_chunk` of its patient.
+    A chunk has the per-tile keys of a case's batch, and `is_last_chunk` of its case.
     """
 
     def __init__(self, patients: TiledIterator, tiles_per_chunk: int) -> None:
         if tiles_per_chunk < 1:
             raise InputError(f"tiles_per_chunk={tiles_per_chunk} must be 1 or more")
-        counts = (-(-len(patients.tiles(pid)) // tiles_per_chunk) for pid in patients.pids)
+        counts = (math.ceil(len(patients.tiles(pid)) / tiles_per_chunk) for pid in patients.pids)
         self._patients, self._starts = patients, [0, *itertools.accumulate(counts)]
         super().__init__(tiles_per_chunk, patients.seed, patients.stream, self._starts[-1], True)
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
-        scan = bisect.bisect_right(self._starts, ticket.number) - 1
-        pid = self._patients.pids[scan]
-        first = (ticket.number - self._starts[scan]) * self.batch_size
+        position = bisect.bisect_right(self._starts, ticket.number) - 1
+        pid = self._patients.pids[position]
+        first = (ticket.number - self._starts[position]) * self.batch_size
         self._patients.chunk(pid, self._patients.tiles(pid)[first:][: self.batch_size], draft)
-        draft.batch["is_last_chunk"] = ticket.number + 1 == self._starts[scan + 1]
+        draft.batch["is_last_chunk"] = ticket.number + 1 == self._starts[position + 1]
 
     def identity(self) -> dict[str, Any]:
         identity = self._patients.identity()

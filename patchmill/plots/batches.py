@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from patchmill.plots.frames import view_clips
 from patchmill.plots.style import PALETTE, add_panel, colour, literal, new_figure, save
 from patchmill.plots.views import Outlined, View, choose_views
 from patchmill.utils.labels import most_likely
@@ -39,6 +40,7 @@ def view_batch(
     """Draw each sample's channels, and below them its mask, boxes and targets.
 
     Volumes are shown by slices through their objects, and a patient's batch by its whole scan.
+    The batch's `axes` say which way slices lie. Clips with a target are shown frame by frame.
 
     Parameters
     ----------
@@ -56,13 +58,29 @@ def view_batch(
         whole = {
             k.removeprefix("patient_"): v for k, v in batch.items() if k.startswith("patient_")
         }
-        kept = {key: batch[key] for key in ("pid", "class_names", "slice_axis") if key in batch}
+        kept = {key: batch[key] for key in ("pid", "class_names") if key in batch}
         batch = kept | whole
     if getattr(batch.get("data"), "ndim", 0) not in (4, 5):
         raise ValueError(
             "view_batch needs 'data' of shape (batch, channel, and 2 or 3 spatial axes)"
         )
-    names = class_names or batch.get("class_names") or {}
+    if batch.get("axes") == "tyx" and "target" in batch and predictions is None:
+        figure = view_clips(batch)
+    else:
+        names = class_names or batch.get("class_names") or {}
+        figure = _view_planes(batch, predictions, names, rgb, max_views)
+    if out is not None:
+        save(figure, out)
+    return figure
+
+
+def _view_planes(
+    batch: Mapping[str, Any],
+    predictions: Mapping[str, Any] | None,
+    names: Mapping[int, str],
+    rgb: bool | None,
+    max_views: int,
+) -> Figure:
     views = choose_views(batch, max_views)
     stacks = [_panels(batch, predictions, view, rgb) for view in views]
     bands = math.ceil(len(views) / _COLUMNS)
@@ -79,8 +97,6 @@ def view_batch(
             _draw(axes, panel, names, _aspect(batch, view))
             axes.set_ylabel(literal(panel.name, 24) if column == 0 else "", fontsize=9)
             axes.set_title(_title(batch, view, names) if row == 0 else "", fontsize=8, pad=3)
-    if out is not None:
-        save(figure, out)
     return figure
 
 
@@ -159,7 +175,7 @@ def _aspect(batch: Mapping[str, Any], view: View) -> float:
         return 1.0
     spacing = to_numpy(batch["spacing"])
     spacing = spacing[view.sample] if spacing.ndim == 2 else spacing
-    rows, columns = spacing if view.axis is None else np.delete(spacing, view.axis)
+    rows, columns = spacing[list(view.plane_axes)]
     return float(rows / columns)
 
 
@@ -167,7 +183,8 @@ def _title(batch: Mapping[str, Any], view: View, names: Mapping[int, str]) -> st
     pids = batch.get("pid", range(len(batch["data"])))
     parts = [literal(pids if isinstance(pids, str) else pids[view.sample], 22)]
     if view.axis is not None:
-        parts.append(f"{batch.get('slice_name', 'z')}={view.depth}")
+        name = batch["axes"][view.axis] if "axes" in batch else "z"
+        parts.append(f"{name}={view.depth}")
     if batch.get("label") is not None:
         label = int(batch["label"][view.sample])
         parts.append(literal(names.get(label, label), 14))

@@ -1,16 +1,20 @@
 """Draw sequences of colour frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from patchmill.plots.style import add_panel, literal, new_figure
-from patchmill.utils.types import Array
+from patchmill.utils.colours import to_srgb
+from patchmill.utils.types import Array, to_numpy
 
 _WIDTH_INCHES, _LARGEST_PANEL_INCHES = 16, 1.8
+_MOST_CLIPS = 5
 
 
-def view_frames(rows: Sequence[tuple[str, Array]]) -> Figure:
+def view_frames(rows: Sequence[tuple[object, Array]]) -> Figure:
     """A named row for each `(c, frames, y, x)` of values from 0 to 1, in colour or grey."""
     columns = max(frames.shape[1] for _, frames in rows)
     pitch = min(_WIDTH_INCHES / columns, _LARGEST_PANEL_INCHES)
@@ -21,3 +25,25 @@ def view_frames(rows: Sequence[tuple[str, Array]]) -> Figure:
             axes.imshow(frame, "gray", vmin=0, vmax=1, interpolation="nearest")
             axes.set_ylabel(literal(name, 24) if column == 0 else "", fontsize=8)
     return figure
+
+
+def view_clips(batch: Mapping[str, Any]) -> Figure:
+    """Each sample's frames, above those of its target, or behind a target that is one picture."""
+    rows = []
+    for sample in range(min(len(batch["data"]), _MOST_CLIPS)):
+        data, target = to_numpy(batch["data"][sample]), to_numpy(batch["target"][sample])
+        name = batch["pid"][sample] if "pid" in batch else sample
+        if "kind_names" in batch:
+            name = batch["kind_names"][int(batch["kind"][sample])]
+        if target.ndim == data.ndim:
+            rows += [(name, held_frames(data, target.shape[1])), ("target", target)]
+        else:
+            rows.append((f"target | {name}", np.concatenate([target[:, None], data], axis=1)))
+    if batch.get("colour_space") == "linear":
+        rows = [(name, to_srgb(frames)) for name, frames in rows]
+    return view_frames(rows)
+
+
+def held_frames(frames: Array, length: int) -> Array:
+    """`(c, t, y, x)` with each frame repeated for as long as it lasts among `length`."""
+    return frames[:, np.arange(length) * frames.shape[1] // length]

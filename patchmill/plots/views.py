@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchmill.utils.axes import plane_axes, slice_axis
 from patchmill.utils.boxes import corners
 from patchmill.utils.types import Array, to_numpy
 
@@ -25,14 +26,18 @@ class View(NamedTuple):
     sample: int
     axis: int | None = None
     depth: int = 0
+    plane_axes: tuple[int, int] = (0, 1)
+    """The spatial axes that run down and across."""
 
     def plane(self, arrays: Any, reference: int | None = None) -> Array:
         """The view's `(c, y, x)` of a batch's array, whose depth may differ from `reference`."""
         array = to_numpy(arrays[self.sample])
-        if self.axis is None or array.ndim == 3:
-            return array
-        own = array.shape[self.axis + 1]
-        return array[(slice(None),) * (self.axis + 1) + (self.depth * own // (reference or own),)]
+        if self.axis is not None and array.ndim == 4:
+            own = array.shape[self.axis + 1]
+            index = self.depth * own // (reference or own)
+            array = np.moveaxis(array, self.axis + 1, 0)[index]
+        down, across = self.plane_axes
+        return array if down < across else array.swapaxes(1, 2)
 
     def objects(self, boxes: Any, classes: Any, *numbers: Any) -> list[Outlined]:
         """The boxes that the view cuts. `classes` and each of `numbers` may be None."""
@@ -45,10 +50,9 @@ class View(NamedTuple):
         ]
         shown = np.ones(len(lower), bool)
         if self.axis is not None:
-            shown = (lower[:, self.axis] <= self.depth + 0.5) & (
-                self.depth + 0.5 <= upper[:, self.axis]
-            )
-            lower, upper = np.delete(lower, self.axis, 1), np.delete(upper, self.axis, 1)
+            middle = self.depth + 0.5
+            shown = (lower[:, self.axis] <= middle) & (middle <= upper[:, self.axis])
+        lower, upper = lower[:, self.plane_axes], upper[:, self.plane_axes]
         return [
             Outlined((*lower[n], *upper[n]), int(labels[n]), tuple(x for v in values for x in v[n]))
             for n in shown.nonzero()[0]
@@ -58,12 +62,16 @@ class View(NamedTuple):
 def choose_views(batch: Mapping[str, Any], most: int) -> list[View]:
     """Each sample of a 2D batch. For volumes, slices through their objects, the largest first."""
     count = min(len(batch["data"]), most)
-    if batch["data"].ndim == 4:
-        return [View(sample) for sample in range(count)]
-    axis = batch.get("slice_axis", 2)
+    dim = batch["data"].ndim - 2
+    # Without names, the axes are taken in the order of a box's columns.
+    axes = batch.get("axes") or "yxz"[:dim]
+    plane = plane_axes(axes, dim)
+    if dim == 2:
+        return [View(sample, plane_axes=plane) for sample in range(count)]
+    axis = slice_axis(axes)
     each = most if count == 1 else min(most // count, _PLANES_PER_PATCH)
     return [
-        View(sample, axis, index)
+        View(sample, axis, index, plane)
         for sample in range(count)
         for index in _slices(batch, sample, axis)[:each]
     ]

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -16,7 +16,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
 
+    synonyms: ClassVar[dict[str, str]] = {}
+    """The setting that each name from another system stands for."""
+
     def __init__(self, /, **values: Any) -> None:
+        values = self.in_own_words(values)
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -27,15 +31,29 @@ class Settings(BaseModel):
         """Read settings from a TOML file."""
         try:
             values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            return cls(**(values | overrides))
+            return cls(**cls.in_own_words(values) | cls.in_own_words(overrides))
         except (OSError, ValueError) as error:
             raise InputError(f"{path}: {error}") from None
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some settings changed. Defaults are derived anew."""
-        return type(self)(
-            **({name: getattr(self, name) for name in self.model_fields_set} | changes)
-        )
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**given | self.in_own_words(changes))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self.synonyms:
+                return getattr(self, self.synonyms[name])
+            return super().__getattr__(name)
+
+    @classmethod
+    def in_own_words(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A copy of some settings, without synonyms."""
+        for synonym, name in cls.synonyms.items():
+            if synonym in values and name in values and values[synonym] != values[name]:
+                raise InputError(f"{synonym} is another name for {name}: give one of them")
+        return {cls.synonyms.get(name, name): value for name, value in values.items()}
 
 
 def refuse_any(faults: Mapping[str, object]) -> None:

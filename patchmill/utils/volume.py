@@ -1,17 +1,27 @@
 """Arrays that are read by region."""
 
-from collections.abc import Sequence
+import copy
+import itertools
+import math
+import operator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
 
+_BLOCK_VALUES = 2**24
+_BLOCKS_IN_A_CHECKSUM = 64
+
 
 class Volume:
     """The channels of one sample, `(c, *spatial)`, in memory or memory-mapped.
 
-    Subclasses fetch regions from elsewhere.
+    A subclass that fetches regions from elsewhere sets `shape`, `channel_count` and `dtype`, and
+    overrides `read`.
 
     Parameters
     ----------
@@ -21,10 +31,24 @@ class Volume:
         A float32 row of (scale, offset) per channel that turns stored values into real ones.
     channels
         The channels of `array` to offer. All by default.
+
+    Examples
+    --------
+    >>> volume = Volume(np.arange(12).reshape(1, 3, 4))
+    >>> volume.shape, volume.read(np.s_[1:3, 0:2]).tolist()
+    ((3, 4), [[[4, 5], [8, 9]]])
     """
 
+    shape: Shape
+    """The spatial shape."""
+    channel_count: int
+    dtype: np.dtype
+    """That of the real values."""
+    coding: Array | None = None
     in_memory: Array | None = None
     """All stored values, where having them costs nothing."""
+    chunks: Shape | None = None
+    """The spatial shape of the pieces that are decoded whole, if there are such."""
 
     def __init__(
         self, array: Array, coding: Array | None = None, channels: Sequence[int] | None = None
@@ -40,7 +64,7 @@ class Volume:
             self._channels = slice(span.start, span.stop) if is_span else list(channels)
         if isinstance(self._channels, slice):
             self.in_memory = array if channels is None else array[self._channels]
-        self.shape: Shape = array.shape[1:]
+        self.shape = array.shape[1:]
         self.coding = None if coding is None else coding[self._channels]
         self.dtype = array.dtype if coding is None else np.dtype(np.float32)
 
@@ -52,9 +76,9 @@ class Volume:
         """A part of the region beyond which all is zero, with a rim of zeros; None if empty."""
         return region
 
-    def to_array(self) -> Array:
-        """All real values: a view where that is possible."""
-        stored = self.read(whole(self.shape))
+    def to_array(self, region: Region | None = None) -> Array:
+        """The real values in a region, or all of them: a view where that is possible."""
+        stored = self.read(region or whole(self.shape))
         if self.coding is None:
             return stored
         scale, offset = self.coding.T.reshape(2, -1, *[1] * len(self.shape))
@@ -62,19 +86,85 @@ class Volume:
         values += offset
         return values
 
+    def blocks(self) -> Iterator[Region]:
+        """Regions that cover the volume once, each small enough for memory and of whole chunks."""
+        sides = list(self.chunks or (1,) * len(self.shape))
+        for axis in reversed(range(len(sides))):
+            room = _BLOCK_VALUES // (self.channel_count * math.prod(sides))
+            sides[axis] = min(sides[axis] * max(room, 1), self.shape[axis])
+        spans = (
+            [slice(start, min(start + side, size)) for start in range(0, size, side)]
+            for size, side in zip(self.shape, sides, strict=True)
+        )
+        return itertools.product(*spans)
 
-class Slice(Volume):
-    """One index along the last axis of a volume."""
+    def checksum(self) -> int:
+        """A CRC of the values: of all up to 2³⁰, and of that many, evenly spread, beyond."""
+        regions = list(self.blocks())
+        checksum = zlib.crc32(repr((self.channel_count, self.shape)).encode())
+        if self.coding is not None:
+            checksum = zlib.crc32(self.coding.tobytes(), checksum)
+        for region in regions[:: math.ceil(len(regions) / _BLOCKS_IN_A_CHECKSUM)]:
+            checksum = zlib.crc32(np.ascontiguousarray(self.read(region)).data, checksum)
+        return checksum
 
-    def __init__(self, volume: Volume, index: int) -> None:
-        self._volume, self._depth = volume, slice(index, index + 1)
-        self.shape, self.channel_count = volume.shape[:-1], volume.channel_count
-        self.coding, self.dtype = volume.coding, volume.dtype
-        self.in_memory = None if volume.in_memory is None else volume.in_memory[..., index]
+    def rescaled(self, scale: float, offset: float = 0) -> "Volume":
+        """The volume with real values `scale` times as large, plus `offset`. No voxel is read."""
+        coding = np.array([[1, 0]] * self.channel_count) if self.coding is None else self.coding
+        changed = copy.copy(self)
+        changed.coding = (coding * scale + [0, offset]).astype(np.float32)
+        changed.dtype = np.dtype(np.float32)
+        return changed
+
+    def select(self, channels: Sequence[int]) -> "Volume":
+        """Some channels, in any order and number."""
+        picks = list(channels)
+        if picks == list(range(self.channel_count)):
+            return self
+        if self.in_memory is not None and self.channel_count == 1:
+            repeated = np.broadcast_to(self.in_memory, (len(picks), *self.shape))
+            return Volume(repeated, None if self.coding is None else self.coding[picks])
+        return Converted(self, operator.itemgetter(picks), self.dtype, len(picks))
+
+
+class Converted(Volume):
+    """The real values of another volume, passed through a function as they are read."""
+
+    def __init__(
+        self,
+        source: Volume,
+        convert: Callable[[Array], Array],
+        dtype: Any,
+        channel_count: int | None = None,
+    ) -> None:
+        self.source, self._convert = source, convert
+        self.shape, self.chunks = source.shape, source.chunks
+        self.channel_count = channel_count or source.channel_count
+        self.dtype = np.dtype(dtype)
+        self._converted_dtype = self.dtype
 
     def read(self, region: Region) -> Array:
-        return self._volume.read((*region, self._depth))[..., 0]
+        values = self._convert(self.source.to_array(region))
+        return values.astype(self._converted_dtype, copy=False)
+
+
+class Slice(Volume):
+    """One index along a spatial axis of a volume."""
+
+    def __init__(self, volume: Volume, axis: int, index: int) -> None:
+        self._volume, self._axis, self._depth = volume, axis, slice(index, index + 1)
+        self.shape = volume.shape[:axis] + volume.shape[axis + 1 :]
+        self.channel_count = volume.channel_count
+        self.coding, self.dtype = volume.coding, volume.dtype
+        if volume.in_memory is not None:
+            self.in_memory = volume.in_memory[(slice(None),) * (axis + 1) + (index,)]
+
+    def read(self, region: Region) -> Array:
+        return self._volume.read(self._thick(region)).squeeze(self._axis + 1)
 
     def support(self, region: Region) -> Region | None:
-        support = self._volume.support((*region, self._depth))
-        return support and support[:-1]
+        support = self._volume.support(self._thick(region))
+        return support and support[: self._axis] + support[self._axis + 1 :]
+
+    def _thick(self, region: Region) -> Region:
+        return (*region[: self._axis], self._depth, *region[self._axis :])

@@ -1,14 +1,18 @@
 """Read predictions, and take results back to the original scans."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 import SimpleITK as sitk
+import tifffile
+from PIL import Image
 
 from patchmill.engine.regrid import resample_labels
+from patchmill.loaders import Collection, DetectionDataset
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.errors import InputError, some
@@ -21,7 +25,7 @@ _MOST_ROWS_NAMED = 20
 
 
 def read_predictions(
-    path: str | Path, pids: Collection[str], class_names: Mapping[int, str]
+    path: str | Path, pids: Sequence[str], class_names: Mapping[int, str]
 ) -> pd.DataFrame:
     """Read a table of boxes. One error names the rows that cannot be right."""
     text = read_user_table(Path(path), "pid", {"regression": "regression_1"})
@@ -66,6 +70,28 @@ def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFra
     return detections.assign(
         **dict(zip(names, np.hstack([centres, originals]).round(4).T, strict=True))
     )
+
+
+def save_mask(labels: Array, dataset: Collection, pid: str, folder: Path) -> None:
+    """Save a case's labels: as NIfTI for a scan, as PNG or TIFF for a file, and else as NumPy's."""
+    name = quote(pid, safe=" ")
+    if isinstance(dataset, DetectionDataset):
+        export_mask(labels, dataset.store.open(pid), folder / f"{name}.nii.gz")
+        return
+    case = dataset[pid]
+    suffix = case.source.suffix.lower() if case.source else ".npy"
+    if suffix not in (".npy", ".png"):
+        suffix = ".tif"
+    with atomic(folder / (name.removesuffix(suffix) + suffix)) as partial:
+        if suffix == ".npy":
+            np.save(partial, labels)
+        elif suffix == ".png":
+            Image.fromarray(labels if labels.dtype == np.uint8 else labels.astype("u2")).save(
+                partial
+            )
+        else:
+            axes = {"axes": case.axes.upper()}
+            tifffile.imwrite(partial, labels, photometric="minisblack", metadata=axes)
 
 
 def export_mask(labels: Array, scan: StoredScan, path: str | Path) -> None:

@@ -12,6 +12,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.loaders import TiledIterator
+from patchmill.utils.axes import plane_axes
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.config import Settings
 from patchmill.utils.labels import most_likely
@@ -23,7 +24,13 @@ from patchmill.validation.clustering import (
     non_max_suppression,
     weighted_box_clustering,
 )
-from patchmill.validation.tables import box_table, boxes_in
+from patchmill.validation.tables import (
+    box_table,
+    boxes_in,
+    in_array_order,
+    in_table_order,
+    table_order,
+)
 
 Predictor = Callable[[Batch], Any]
 """From a chunk of tiles to `probabilities`, or to a dict with those, `boxes` or both."""
@@ -50,6 +57,8 @@ class PatientPrediction:
     probabilities: Array | None
     """float32 `(classes, *spatial)`."""
     boxes: pd.DataFrame | None
+    """Its columns mean y, x and z, whatever the order of `axes`."""
+    axes: str = "yxz"
 
     @functools.cached_property
     def labels(self) -> Array | None:
@@ -60,9 +69,8 @@ class PatientPrediction:
         """The `predictions` that `view_batch` takes beside this patient's batch."""
         shown: dict[str, Any] = {"seg": None if self.labels is None else self.labels[None, None]}
         if self.boxes is not None:
-            dim = 3 if self.labels is None else self.labels.ndim
             shown |= {"classes": [self.boxes["class"]], "scores": [self.boxes["score"]]}
-            shown["boxes"] = [boxes_in(self.boxes)[:, : 2 * dim]]
+            shown["boxes"] = [in_array_order(boxes_in(self.boxes), self.axes)]
         return shown
 
 
@@ -72,9 +80,14 @@ def predict_patient(
     """Stream a patient's tiles through a function or an ensemble. See `PredictionOptions`."""
     settings, tiles, size = PredictionOptions(**options), patients.tiles(pid), patients.tile_size
     networks = [predict] if callable(predict) else list(predict)
-    mirrors = _mirrors(settings, patients)
+    axes, sliced = patients.dataset.axes_of(pid), patients.sliced_axis(pid)
+    # Here the sliced axis comes last, as it does in a store.
+    order = sorted(range(len(axes)), key=lambda axis: axis == sliced)
+    places = tiles.reshape(len(tiles), -1, 2)[:, order].reshape(tiles.shape)
+    placed_axes = "".join(axes[axis] for axis in order)
+    mirrors = _mirrors(settings, placed_axes[: len(size)])
     views = len(mirrors) * len(networks)
-    blender, found = Blender(tiles, size, settings.blend, views), _Boxes(tiles, size)
+    blender, found = Blender(places, size, settings.blend, views), _Boxes(places, size, placed_axes)
     count = settings.tiles_per_chunk or patients.tiles_per_chunk
     for first in range(0, len(tiles), count):
         chunk = patients.chunk(pid, tiles[first : first + count])
@@ -83,27 +96,31 @@ def predict_patient(
             for number, network in enumerate(networks):
                 output = _checked(network(view), len(chunk["data"]), size)
                 for tile, values in enumerate(output.get("probabilities", ()), start=first):
-                    blender.add(np.flip(values, tuple(axis + 1 for axis in flips)), tiles[tile])
+                    blender.add(np.flip(values, tuple(axis + 1 for axis in flips)), places[tile])
                 if "boxes" in output:
                     found.add(output, first, flips, turn * len(networks) + number)
         del chunk, view, output
 
     boxes = found.table()
     if boxes is not None:
+        tiles = tiles.reshape(len(tiles), -1, 2)[:, table_order(axes)].reshape(tiles.shape)
         if settings.clustering == "wbc":
             boxes = weighted_box_clustering(boxes, tiles, views, settings.clustering_iou)
         else:
             boxes = non_max_suppression(boxes, tiles, settings.clustering_iou)
-        if patients.merges_slices:
+        if sliced is not None and patients.merges_slices:
             boxes = merge_slices(boxes, settings.merge_3D_iou)
-    return PatientPrediction(pid, blender.result, boxes)
+    blended = blender.result
+    if blended is not None and sliced is not None:
+        blended = np.moveaxis(blended, -1, sliced + 1)
+    return PatientPrediction(pid, blended, boxes, axes)
 
 
 class _Boxes:
     """Collects the boxes of all tiles and views in the scan's coordinates."""
 
-    def __init__(self, tiles: Array, size: Shape) -> None:
-        self._tiles, self._size = tiles, size
+    def __init__(self, tiles: Array, size: Shape, axes: str) -> None:
+        self._tiles, self._size, self._axes = tiles, size, axes
         self._rows: list[tuple[Array, ...]] | None = None
 
     def add(self, output: dict[str, Any], first: int, flips: Shape, view: int) -> None:
@@ -147,16 +164,18 @@ class _Boxes:
         boxes, classes, scores, regression, origins = map(
             np.concatenate, zip(*self._rows, strict=True)
         )
-        table = box_table(boxes, classes[:, 0], scores[:, 0], regression)
+        table = box_table(
+            in_table_order(boxes, self._axes), classes[:, 0], scores[:, 0], regression
+        )
         return table.assign(tile=origins[:, 0], view=origins[:, 1])
 
 
-def _mirrors(settings: PredictionOptions, patients: TiledIterator) -> list[Shape]:
+def _mirrors(settings: PredictionOptions, axes: str) -> list[Shape]:
     """The flips of each view. The plain one comes last, since a network may change its input."""
-    y, x = patients.plane_axes
+    y, x = plane_axes(axes, len(axes))
     flips = ((y,), (x,), (y, x)) if settings.test_aug is True else settings.test_aug or ()
-    if any(axis >= len(patients.tile_size) for axes in flips for axis in axes):
-        raise ValueError(f"test_aug={flips} names an axis that tiles of {patients.tile_size} lack")
+    if any(axis >= len(axes) for view in flips for axis in view):
+        raise ValueError(f"test_aug={flips} names an axis that tiles with axes {axes!r} lack")
     return [*filter(None, flips), ()]
 
 

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from patchmill.loaders import DetectionDataset, PatientBatchIterator
+from patchmill.loaders import Collection, DetectionDataset, TiledIterator
+from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.config import Settings
+from patchmill.utils.errors import InputError
 from patchmill.utils.settings import Count
 from patchmill.utils.store.layout import SPACING_COLUMNS
 from patchmill.utils.types import Batch
 from patchmill.validation.evaluation import Evaluation, MetricOptions, evaluate
-from patchmill.validation.files import export_mask, with_world_coordinates
+from patchmill.validation.files import save_mask, with_world_coordinates
 from patchmill.validation.masks import Components, Score, boxes_from_segmentation, dice_table
 from patchmill.validation.prediction import (
     PatientPrediction,
@@ -24,7 +25,7 @@ from patchmill.validation.prediction import (
     Predictor,
     predict_patient,
 )
-from patchmill.validation.tables import box_table
+from patchmill.validation.tables import box_table, in_table_order, table_order
 
 
 class SegmentationOptions(Settings):
@@ -41,42 +42,40 @@ class _Options(PredictionOptions, MetricOptions, SegmentationOptions):
 
 
 def validate(
-    patients: PatientBatchIterator,
+    patients: TiledIterator,
     predict: Predictor | Sequence[Predictor],
     out: str | Path | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Predict every patient of the iterator, on any rank, and score the results.
+    """Predict every case of the iterator, on any rank, and score the results against its mask.
 
     If there are only probabilities, their components are the boxes. With `out`, the metrics, tables
-    and plots are saved there, and masks on the scans' original grids in its folder `masks`.
+    and plots are saved there, and masks on the cases' original grids in its folder `masks`.
     `docs/validation.md` lists the options.
     """
-    settings, dataset = _Options(**options), patients.dataset
-    is_per_slice = patients.cf.dim == 2 and not patients.merges_slices
-    detections, dice, truths = [], [], []
+    settings, dataset = _Options(**options), _checked(patients)
+    is_per_slice = patients.sliced_axis(patients.pids[0]) is not None and not patients.merges_slices
+    classes = dataset.class_names if getattr(patients.cf, "class_specific_seg", True) else [1]
+    detections, dice, objects = [], [], []
     for pid in tqdm(patients.pids, "validating", unit="patient", disable=None):
         prediction = predict_patient(patients, pid, predict, **settings.of(PredictionOptions))
         detections.append(_boxes(prediction, is_per_slice, settings).assign(pid=pid))
-        truth = patients.patient_truth(pid)
-        if is_per_slice:
-            truths.append(_slice_truth(truth).assign(pid=pid))
+        annotation = patients.annotation(pid)
+        objects.append(_true_boxes(annotation, prediction.axes, is_per_slice).assign(pid=pid))
         if prediction.labels is not None:
-            classes = dataset.class_names if patients.cf.class_specific_seg else [1]
-            dice.append(
-                dice_table(prediction.labels, truth["patient_seg"][0, 0], classes).assign(pid=pid)
-            )
+            mask = annotation["seg"][0, 0]
+            table = dice_table(prediction.labels, mask, classes or range(1, max(mask.max(), 1) + 1))
+            dice.append(table.assign(pid=pid))
             if out is not None:
-                path = Path(out, "masks", f"{quote(pid, safe=' ')}.nii.gz")
-                export_mask(prediction.labels, dataset.store.open(pid), path)
-        del prediction, truth
-
+                save_mask(prediction.labels, dataset, pid, Path(out, "masks"))
+        del prediction, annotation
+    truth = _joined(objects)
+    has_ids = dataset[pid].mask_kind == "instance" and not is_per_slice
+    if has_ids and isinstance(dataset, ObjectCollection):
+        truth.insert(1, "roi_id", dataset.objects()["roi_id"])
+    metric_options = settings.of(MetricOptions)
     result = evaluate_scans(
-        _joined(detections),
-        dataset,
-        _joined(truths) if is_per_slice else patients.truth,
-        _joined(dice) if dice else None,
-        **settings.of(MetricOptions),
+        _joined(detections), dataset, truth, _joined(dice) if dice else None, **metric_options
     )
     if out is not None:
         result.save(out)
@@ -85,34 +84,63 @@ def validate(
 
 def evaluate_scans(
     detections: pd.DataFrame,
-    dataset: DetectionDataset,
+    dataset: Collection,
     truth: str | pd.DataFrame,
     dice: pd.DataFrame | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Score boxes against one of a store's truths, or against a table of objects in its scans."""
-    cf = dataset.cf
+    """Score boxes against one of a store's annotations, or against a table of objects."""
     if isinstance(truth, str):
-        objects = dataset.objects(truth)
-        has_regression = "regression" in cf.prediction_tasks
-        values = objects[list(cf.regression_columns)].to_numpy(float) if has_regression else None
-        table = box_table(objects[BOX_COLUMNS].to_numpy(), objects["class_targets"], 1, values)
-        truth = pd.concat([objects[["pid", "roi_id"]], table], axis=1)
-    truth = truth.drop(columns="score").join(dataset.store.scans[SPACING_COLUMNS], on="pid")
-    options = {"bin_edges": cf.bin_edges} | options
+        assert isinstance(dataset, DetectionDataset)
+        truth = _stored_objects(dataset, truth)
+    truth = truth.drop(columns="score").join(_spacings(dataset), on="pid")
+    options = {"bin_edges": getattr(dataset.cf, "bin_edges", ())} | options
     result = evaluate(detections, truth, dataset.pids, dataset.class_names, dice, **options)
-    result.tables["detections"] = with_world_coordinates(result.tables["detections"], dataset.store)
+    if isinstance(dataset, DetectionDataset):
+        found = result.tables["detections"]
+        result.tables["detections"] = with_world_coordinates(found, dataset.store)
     return result
+
+
+def _checked(patients: TiledIterator) -> Collection:
+    if not isinstance(patients, TiledIterator):
+        raise InputError("validate needs a PatientBatchIterator, such as a fold's val_patient")
+    if not patients.pids:
+        raise InputError("there are no cases to validate")
+    if "seg" not in patients.case(patients.pids[0]).volumes:
+        raise InputError(
+            f"validate scores against masks, and {patients.pids[0]} has none: call predict_patient"
+        )
+    return patients.dataset
+
+
+def _stored_objects(dataset: DetectionDataset, annotation: str) -> pd.DataFrame:
+    cf, objects = dataset.cf, dataset.objects(annotation)
+    has_regression = "regression" in cf.prediction_tasks
+    values = objects[list(cf.regression_columns)].to_numpy(float) if has_regression else None
+    table = box_table(objects[BOX_COLUMNS].to_numpy(), objects["class_targets"], 1, values)
+    return pd.concat([objects[["pid", "roi_id"]], table], axis=1)
+
+
+def _spacings(dataset: Collection) -> pd.DataFrame:
+    """Each case's voxel size along y, x and z, and 1 where it is unknown."""
+    if isinstance(dataset, DetectionDataset):
+        return dataset.store.scans[SPACING_COLUMNS]
+    spacings = np.ones((len(dataset), 3))
+    for row, case in zip(spacings, dataset.values(), strict=True):
+        if case.spacing is not None:
+            row[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
+    return pd.DataFrame(spacings, dataset.pids, SPACING_COLUMNS)
 
 
 def _boxes(prediction: PatientPrediction, is_per_slice: bool, settings: _Options) -> pd.DataFrame:
     if prediction.boxes is not None:
         return prediction.boxes
-    chances = prediction.probabilities
-    labels = prediction.labels
-    options = settings.of(SegmentationOptions)
-    assert chances is not None
-    assert labels is not None
+    assert prediction.probabilities is not None
+    assert prediction.labels is not None
+    order, options = table_order(prediction.axes), settings.of(SegmentationOptions)
+    chances = prediction.probabilities.transpose(0, *np.add(order, 1))
+    labels = prediction.labels.transpose(order)
     if not is_per_slice:
         return boxes_from_segmentation(chances, labels, **options)
     planes = (
@@ -122,17 +150,18 @@ def _boxes(prediction: PatientPrediction, is_per_slice: bool, settings: _Options
     return pd.concat([table.assign(z1=z, z2=z + 1) for z, table in enumerate(planes)])
 
 
-def _slice_truth(truth: Batch) -> pd.DataFrame:
-    boxes, classes, values = (
-        truth.get(f"patient_{key}_2d")
-        for key in ("bb_target", "class_targets", "regression_targets")
-    )
-    assert boxes is not None
-    assert classes is not None
+def _true_boxes(annotation: Batch, axes: str, is_per_slice: bool) -> pd.DataFrame:
+    ending = "_2d" if is_per_slice else ""
+    boxes = annotation[f"bb_target{ending}"]
+    classes = np.concatenate(annotation[f"class_targets{ending}"])
+    values = annotation.get(f"regression_targets{ending}")
+    if is_per_slice:
+        axes = "".join(axis for axis in axes if axis in "yx")
+    ordered = in_table_order(np.concatenate(boxes), axes)
+    table = box_table(ordered, classes, 1, values and np.concatenate(values))
+    if not is_per_slice:
+        return table
     slices = np.repeat(np.arange(len(boxes)), list(map(len, boxes)))
-    table = box_table(
-        np.concatenate(boxes), np.concatenate(classes), 1, values and np.concatenate(values)
-    )
     return table.assign(z1=slices, z2=slices + 1)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.types import Array
 
 
@@ -32,6 +32,24 @@ def box_table(
 def boxes_in(table: pd.DataFrame) -> Array:
     """The boxes `(n, 6)`."""
     return np.array(table[BOX_COLUMNS], float, order="C")
+
+
+def table_order(axes: str) -> list[int]:
+    """Which of an array's spatial axes are y, x and, if it has a third, z or t."""
+    return sorted(range(len(axes)), key=lambda axis: "yxzt".index(axes[axis]))
+
+
+def in_table_order(boxes: Array, axes: str) -> Array:
+    """Boxes that follow an array's axes, as `bb_target` does, with the columns of the table."""
+    lower, upper = corners(boxes)
+    return from_corners(lower[:, table_order(axes)], upper[:, table_order(axes)])
+
+
+def in_array_order(boxes: Array, axes: str) -> Array:
+    """The inverse of `in_table_order`."""
+    lower, upper = corners(boxes)
+    order = np.argsort(table_order(axes))
+    return from_corners(lower[:, order], upper[:, order])
 
 
 def regression_columns(table: pd.DataFrame) -> list[str]:

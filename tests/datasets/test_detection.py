@@ -43,7 +43,7 @@ def test_saved_splits_are_reused_and_checked(visits, tmp_path):
         == split_of(visits, exp_dir=tmp_path, seed=1)
         != split_of(visits, seed=1)
     )
-    with pytest.raises(InputError, match="scans that the data lack: 9-2"):
+    with pytest.raises(InputError, match="cases that the data lack: 9-2"):
         split_of(visits, exp_dir=tmp_path, select_prototype_subset=29)
     pids = sorted(VISITS)
     (own := tmp_path / "own.json").write_text(
@@ -51,7 +51,7 @@ def test_saved_splits_are_reused_and_checked(visits, tmp_path):
     )
     assert split_of(visits, splits_file=own, n_cv_splits=3).test == pids[:3]
     own.write_text(json.dumps({"parts": [pids[:2], pids[2:6], pids[6:]]}))
-    with pytest.raises(InputError, match="patients in several parts: p0"):
+    with pytest.raises(InputError, match="patients or groups in several parts: p0"):
         split_of(visits, splits_file=own, n_cv_splits=3)
 
 

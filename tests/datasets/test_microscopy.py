@@ -6,9 +6,9 @@ import zarr
 from PIL import Image
 
 from patchmill.datasets import microscopy
-from patchmill.datasets.microscopy.loaders import probability_map
 from patchmill.datasets.microscopy.operations import builders
 from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
+from patchmill.loaders.samplers.placement import foreground_map
 from patchmill.utils.errors import InputError
 from patchmill.utils.volume import Volume
 from patchmill.validation import predict_patient
@@ -196,8 +196,7 @@ def test_dataset_statistics_are_of_the_training_data_and_stay_fresh(tmp_path):
     ]
     assert next(microscopy.get_test_generator(cf)["test"])["data"].mean() == 80
     save(tmp_path / "train/a.png", np.full((8, 8), 50, "u1"))
-    with pytest.raises(InputError, match="testing needs the statistics"):
-        microscopy.get_test_generator(cf)
+    assert next(microscopy.get_test_generator(cf)["test"])["data"].mean() == 80
     assert next(microscopy.get_train_generators(cf)["train"])["normalisation"][0].tolist() == [
         50,
         0,
@@ -208,14 +207,13 @@ def test_probability_maps_weigh_foreground_and_place_patches(tmp_path):
     mask = np.zeros((60, 80), "u1")
     mask[:20, :20], mask[40:42, 60:62] = 1, 2
     settings = {"random_patch": True, "probability_map": True, "n_classes": 3, "patch_size": (8, 8)}
-    cf = microscopy.Config(data_dir=tmp_path, **settings)
-    chances = probability_map(cf, Volume(mask[None])).to_array()
+    chances = foreground_map(Volume(mask[None]), 0.94, 0.06, True).to_array()
     assert [chances[mask == n].sum() for n in range(3)] == pytest.approx([0.06, 0.47, 0.47])
-    assert probability_map(cf.replace(discard_border_objects=True), Volume(mask[None])).to_array()[
+    assert foreground_map(Volume(mask[None]), 0.94, 0.06, True, True).to_array()[
         mask == 2
     ].sum() == pytest.approx(0.94)
     np.testing.assert_allclose(
-        probability_map(cf, Volume(0 * mask[None])).to_array(), 1 / mask.size
+        foreground_map(Volume(0 * mask[None]), 0.94, 0.06).to_array(), 1 / mask.size
     )
     save(tmp_path / "images/a.png", mask)
     save(tmp_path / "masks/a.png", mask)
@@ -286,7 +284,7 @@ def test_several_raws_and_self_supervision(tmp_path):
     generators = microscopy.get_train_generators(cf.replace(n_workers=0))
     batch = next(generators["train"])
     assert (
-        len(generators["train"].generator.samples),
+        len(generators["train"].generator.sampler.samples),
         set(batch["pid"]),
         batch["target"].min(),
     ) == (1, {"s/a.png", "s/b.png"}, 1)

@@ -172,7 +172,7 @@ def test_faulty_files_are_named_in_one_error(tmp_path):
     write_picture(tmp_path / "masks/t3.png", X.astype("u1"))
     with pytest.raises(
         InputError,
-        match=r"(?s)t0.png has no mask.*t1.png: it cannot.*t2.png: .*\(9, 9\).*t3.png must",
+        match=r"(?s)t0.png has no mask.*t1.png: it cannot.*t2.png: .*\(9, 9\).*t3.*hold",
     ):
         salt.Dataset(salt.Config(data_dir=tmp_path))
 

@@ -156,7 +156,7 @@ def test_a_map_is_the_mean_activity_of_each_block(clip, activity):
         )
         values = np.linalg.norm(np.clip(parts, -0.5, 0.5), axis=0)
     expected = np.lib.stride_tricks.sliding_window_view(values, (4, 6, 6)).mean(axis=(3, 4, 5))
-    (corners,) = generator.corners.values()
+    (corners,) = generator.sampler.corners.values()
     np.testing.assert_allclose(
         corners.map.to_array(), expected / expected.sum(), rtol=0.05 if activity == "grad" else 1e-4
     )
@@ -184,7 +184,9 @@ def test_crops_concentrate_on_a_moving_object(tmp_path, side):
 def test_a_constant_clip_gives_constant_samples(tmp_path):
     stream = stream_of(folder_of(tmp_path, np.full((12, 30, 30), 51, np.uint8)))
     np.testing.assert_allclose(next(stream)["target"], 0.2, atol=1e-5)
-    assert all(np.ptp(corners.map.to_array()) == 0 for corners in stream.generator.corners.values())
+    assert all(
+        np.ptp(corners.map.to_array()) == 0 for corners in stream.generator.sampler.corners.values()
+    )
 
 
 def test_clips_that_are_too_small_fall_back_or_fail(tmp_path):

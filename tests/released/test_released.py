@@ -10,7 +10,7 @@ import pytest
 import SimpleITK as sitk
 
 from patchmill import transforms as t
-from patchmill.datasets import lidc, volumes
+from patchmill.datasets import lidc, microscopy, volumes
 from patchmill.utils.errors import InputError
 from tests.samples import SETUPS, configure
 from tests.support import ROOT, assert_same
@@ -83,6 +83,14 @@ def test_pipelines_keep_every_argument(tmp_path):
             assert value == (None if saved[name] == {} else saved[name])
     mirror, warp, choice, *_ = t.load_pipeline(HERE / "pipeline.toml").transforms
     assert (mirror.axes, warp.patch_size, choice.weights) == ((0, 1), None, (1, 2))
+
+
+def test_saved_statistics_normalise_the_test_images(inputs, tmp_path):
+    shutil.copy(HERE / "normalisation.json", tmp_path)
+    saved = json.loads((HERE / "normalisation.json").read_text())["scaling"]["data"]
+    _, cf = configure("stacks", inputs, exp_dir=tmp_path, test_data_dir=inputs / "stacks")
+    batch = next(microscopy.get_test_generator(cf)["test"])
+    assert batch["normalisation"][0].tolist() == saved
 
 
 def test_a_checkpoint_goes_on_training(inputs, tmp_path, monkeypatch):

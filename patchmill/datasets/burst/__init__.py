@@ -1,13 +1,13 @@
 """Jittered bursts of clean photos through a simulated camera, for learning to denoise."""
 
+from functools import partial
 from typing import Any
 
 from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset
 from patchmill.datasets.burst.inspection import explain, view_example
 from patchmill.datasets.burst.loaders import BatchGenerator, CachedBursts, PatientBatchIterator
-from patchmill.loaders import MultiThreadedAugmenter
-from patchmill.utils.errors import InputError
+from patchmill.datasets.factory import Factory, augmented
 
 __all__ = [
     "BatchGenerator",
@@ -22,32 +22,18 @@ __all__ = [
 
 
 def get_train_generators(cf: Config) -> dict[str, Any]:
-    """`train`; and with a `val_data_dir` also `val_sampling`, `val_patient` and its `n_val`."""
-    generators: dict[str, Any] = {"train": _bursts(cf, Dataset(cf), validating=False), "n_val": 0}
-    if cf.val_data_dir is not None:
-        photos = Dataset(cf, cf.val_data_dir)
-        validation = _bursts(cf, photos, validating=True)
-        generators |= {
-            "val_sampling": validation,
-            "val_patient": PatientBatchIterator(cf, photos),
-            "n_val": len(validation),
-        }
-    return generators
+    """`train`; and if any photos validate, also `val_sampling`, `val_patient` and `n_val`."""
+    generators = _factory(cf).train_generators(Dataset(cf))
+    return generators if generators["n_val"] else {"train": generators["train"], "n_val": 0}
 
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
-    """`test`: one repeatable burst of each photo in `test_data_dir`; and its batches, `n_test`."""
-    if cf.test_data_dir is None:
-        raise InputError(
-            "testing needs test_data_dir, a folder of photos that training has not seen"
-        )
-    batches = _bursts(cf, Dataset(cf, cf.test_data_dir), validating=True)
-    return {"test": batches, "n_test": len(batches)}
+    """`test`: one repeatable burst of each held-out photo; and its batches, `n_test`."""
+    generators = _factory(cf).test_generator(cf, Dataset)
+    return generators | {"test": augmented(generators["test"])}
 
 
-def _bursts(cf: Config, dataset: Dataset, validating: bool) -> MultiThreadedAugmenter:
-    if cf.use_cache:
-        return MultiThreadedAugmenter(CachedBursts(cf, dataset, validating), None, cf.n_workers)
-    return MultiThreadedAugmenter(
-        BatchGenerator(cf, dataset, validating), cf.pipeline(True), cf.n_workers
-    )
+def _factory(cf: Config) -> Factory:
+    kind = CachedBursts if cf.use_cache else BatchGenerator
+    repeatable = partial(kind, validating=True)
+    return Factory(kind, repeatable, PatientBatchIterator, repeatable)

@@ -5,28 +5,41 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from patchmill import transforms as t
-from patchmill.loaders.config import LoaderConfig, Switch, switched_on
+from patchmill.loaders.config import SplitConfig, Switch, switched_on
 from patchmill.transforms.camera.base import NonNegativeSpan, Span
 from patchmill.transforms.camera.denoising import BlackPoint, Guide
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, NonNegative
+from patchmill.utils.types import Batch
 
 
-class Config(LoaderConfig):
+def _side(size: Any) -> Any:
+    if not isinstance(size, list | tuple):
+        return size
+    if len(size) != 2 or size[0] != size[1]:
+        raise ValueError("frames are square, so give one side or two equal ones")
+    return size[0]
+
+
+def _reference_as_target(**batch: Any) -> Batch:
+    """After an augmentation, the target is again what the first frame shows."""
+    return batch | {"target": batch["data"][:, :, 0].copy()}
+
+
+class Config(SplitConfig):
     """`docs/burst.md` explains each setting. A switch may be a table of its stage's arguments."""
 
     batch_size: Count = 4
-    val_data_dir: Path | None = None
-    test_data_dir: Path | None = None
+    fold: Natural | None = None
     linearise: bool | None = None
     demosaicked_input: bool = True
 
     burst_length: Count = 8
-    patch_size: Annotated[int, Field(ge=2, le=2**13, multiple_of=2)] = 128
+    patch_size: Annotated[int, Field(ge=2, le=2**13, multiple_of=2), BeforeValidator(_side)] = 128
     down_sample: Count = 4
     down_sample_method: Literal["nearest", "area"] = "nearest"
     big_jitter: Natural = 16
@@ -72,8 +85,9 @@ class Config(LoaderConfig):
     cache_dir: Path | None = None
     dataset_name: str = "bursts"
 
-    not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {
-        *("val_data_dir", "test_data_dir", "cache_dir", "dataset_name")
+    not_in_identity: ClassVar[set[str]] = SplitConfig.not_in_identity | {
+        "cache_dir",
+        "dataset_name",
     }
 
     @property
@@ -82,9 +96,14 @@ class Config(LoaderConfig):
         return (self.patch_size + 2 * self.big_jitter + 2) * self.down_sample
 
     def pipeline(self, augment: bool) -> t.Compose:
-        """The camera, and then the targets. It is the task itself, so `augment` has no say."""
-        targets = self.exposure_correction, self.blind, self.append_noise_map, self.bayer_crop_phase
-        return t.Compose([*self.stages(), t.BurstTargetsTransform(*targets)])
+        """The camera and the targets, which are the task itself, behind any `augmentation`."""
+        steps = self.augmentation_steps(augment)
+        if steps:
+            steps.append(_reference_as_target)
+        targets = t.BurstTargetsTransform(
+            self.exposure_correction, self.blind, self.append_noise_map, self.bayer_crop_phase
+        )
+        return t.Compose([*steps, *self.stages(), targets])
 
     def stages(self) -> list[Step]:
         """The switched-on stages of the camera, in order."""
@@ -119,25 +138,29 @@ class Config(LoaderConfig):
         )
         smoothing = median + bilateral if self.median_before_bilateral else bilateral + median
         quantise = on("quantize", t.QuantiseTransform)
-        return [
-            *(optics if self.demosaicked_input else ()),
-            t.ExposureTransform(self.exposure),
-            *[t.MosaicTransform()] * (bool(demosaic) and self.demosaicked_input),
-            t.SensorNoiseTransform(self.shot_noise, self.read_noise, self.use_log_uniform),
-            *quantise,
-            *on("repair_hotdead_pixel", t.RepairPixelsTransform),
-            *demosaic,
-            *on("white_balance", t.WhiteBalanceTransform),
-            *on("pre_tone_map", t.ToneMapTransform),
-            *on("use_autolevel", t.AutoLevelTransform),
-            *(smoothing + wavelet if self.wavelet_last else wavelet + smoothing),
-            *on("post_tone_map", t.ToneMapTransform),
-            *on("second_post_tone_map", t.ToneMapTransform),
-            *on("use_tone_curve3zones", t.ToneZonesTransform),
-            *on("use_unsharp_mask", t.UnsharpMaskTransform),
-            *([t.SaturationTransform(self.saturation)] if self.saturation else ()),
-            *(on("jpeg_compression", t.JpegTransform) or [t.QuantiseTransform(8)] * bool(quantise)),
-        ]
+        steps: list[Step] = optics if self.demosaicked_input else []
+        steps.append(t.ExposureTransform(self.exposure))
+        if demosaic and self.demosaicked_input:
+            steps.append(t.MosaicTransform())
+        steps.append(t.SensorNoiseTransform(self.shot_noise, self.read_noise, self.use_log_uniform))
+        steps += quantise
+        steps += on("repair_hotdead_pixel", t.RepairPixelsTransform)
+        steps += demosaic
+        steps += on("white_balance", t.WhiteBalanceTransform)
+        steps += on("pre_tone_map", t.ToneMapTransform)
+        steps += on("use_autolevel", t.AutoLevelTransform)
+        steps += smoothing + wavelet if self.wavelet_last else wavelet + smoothing
+        steps += on("post_tone_map", t.ToneMapTransform)
+        steps += on("second_post_tone_map", t.ToneMapTransform)
+        steps += on("use_tone_curve3zones", t.ToneZonesTransform)
+        steps += on("use_unsharp_mask", t.UnsharpMaskTransform)
+        if self.saturation:
+            steps.append(t.SaturationTransform(self.saturation))
+        if jpeg := on("jpeg_compression", t.JpegTransform):
+            steps += jpeg
+        elif quantise:
+            steps.append(t.QuantiseTransform(8))
+        return steps
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -148,6 +171,9 @@ class Config(LoaderConfig):
                     self.demosaick is False and not self.demosaicked_input
                 ),
                 "append_noise_map contradicts blind": self.blind and self.append_noise_map,
+                "augmentation suits neither use_cache nor demosaicked_input=False": (
+                    self.augmentation is not None and (self.use_cache or not self.demosaicked_input)
+                ),
                 "use_cache needs a cache_dir": self.use_cache and self.cache_dir is None,
             }
         )

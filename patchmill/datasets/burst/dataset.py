@@ -1,65 +1,70 @@
 """A folder of clean photos."""
 
+import dataclasses
+import functools
 import zlib
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 
 from patchmill.datasets.burst.config import Config
-from patchmill.datasets.pictures import files
+from patchmill.loaders import Case, Collection
+from patchmill.readers.folders import list_files, load_all
+from patchmill.readers.picture_cases import Entry, read_cases
+from patchmill.readers.pictures import PICTURES
+from patchmill.readers.stacks import File, StackReader
 from patchmill.utils.colours import LINEAR_BYTES, from_srgb
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import digest
-from patchmill.utils.types import Array
+from patchmill.utils.normalisation import full_scale
+from patchmill.utils.types import Array, Batch
+from patchmill.utils.volume import Converted
 
 
-class Dataset:
-    """The photos in `cf.data_dir`, or in another folder. Every file is checked on opening.
+class Dataset(Collection):
+    """The photos in `cf.data_dir`, or in another folder, in linear light.
 
-    `pids` are the file names, ordered by the Adler-32 checksum of their stems.
+    Their ids are the file names, ordered by the Adler-32 checksum of their stems.
     """
 
-    def __init__(self, cf: Config, root: Path | None = None) -> None:
-        self.cf, self._root, self._room = cf, root or cf.data_dir, files.MEMORY_BUDGET
-        paths = sorted(
-            files.list_files(self._root), key=lambda p: (zlib.adler32(p.stem.encode()), p.name)
-        )
-        if not paths:
-            raise InputError(f"{self._root} holds no photos")
-        self.pids = [path.name for path in paths]
-        self._kept: dict[str, Array] = {}
-        self.checksums = dict(zip(self.pids, files.load_all(self._inspect, paths, []), strict=True))
+    cf: Config
 
-    def __len__(self) -> int:
-        return len(self.pids)
+    def read(self) -> Iterable[Case]:
+        paths = list_files(self.root, PICTURES)
+        paths.sort(key=lambda path: (zlib.adler32(path.stem.encode()), path.name))
+        cases = read_cases([Entry(path.name, File(path)) for path in paths], StackReader(2), [])
+        by_path = {f"{self.root / case.id}": case for case in cases}
+        return load_all(lambda path: self._checked(by_path[path]), by_path, [])
 
-    def stored(self, pid: str) -> Array:
-        """A photo's values `(c, y, x)` as its file has them."""
-        return self._kept[pid] if pid in self._kept else files.read_picture(self._root / pid)
+    def finish(self, case: Case) -> Case:
+        convert = functools.partial(linear_light, self.cf.linearise)
+        light = Converted(case.volumes["data"], convert, np.float32)
+        if self.cf.demosaicked_input and light.channel_count == 1:
+            return dataclasses.replace(case, volumes={"data": light.select([0, 0, 0])})
+        return dataclasses.replace(case, volumes={"data": light})
 
-    def linear(self, values: Array) -> Array:
-        """Stored values as linear light. By default, only bytes are taken for sRGB."""
-        is_bytes = values.dtype == np.uint8
-        is_srgb = is_bytes if self.cf.linearise is None else self.cf.linearise
-        if is_srgb and is_bytes:
-            return np.asarray(LINEAR_BYTES.take(values))
-        scaled: Array = np.divide(values, files.full_scale(values.dtype), dtype=np.float32)
-        return from_srgb(scaled) if is_srgb else scaled
+    def batch_keys(self) -> Batch:
+        return {"colour_space": "linear"}
 
-    def identity(self) -> str:
-        """A hash of the photos' contents."""
-        return digest(self.checksums)
-
-    def _inspect(self, path: Path) -> int:
-        values, side = files.read_picture(path), self.cf.side
-        if min(values.shape[1:]) < side:
+    def _checked(self, case: Case) -> Case:
+        channels, side = case.volumes["data"].channel_count, self.cf.side
+        if channels not in (1, 3):
+            raise InputError(f"it has {channels} channels, but must be a grey or colour picture")
+        if min(case.shape) < side:
             raise InputError(
-                f"it has {values.shape[1]} × {values.shape[2]} pixels, but bursts need "
+                f"it has {case.shape[0]} × {case.shape[1]} pixels, but bursts need "
                 f"{side} × {side}. Lower down_sample, patch_size or big_jitter"
             )
-        if not self.cf.demosaicked_input and len(values) > 1:
+        if not self.cf.demosaicked_input and channels > 1:
             raise InputError("it has colours, but demosaicked_input=False expects a mosaic")
-        self._room -= values.nbytes
-        if self._room >= 0:
-            self._kept[path.name] = values
-        return zlib.crc32(values.data)
+        return case
+
+
+def linear_light(is_srgb: bool | None, values: Array) -> Array:
+    """Stored values as linear light. Unless `is_srgb` says, only bytes are taken for sRGB."""
+    is_bytes = values.dtype == np.uint8
+    if is_srgb is None:
+        is_srgb = is_bytes
+    if is_srgb and is_bytes:
+        return np.asarray(LINEAR_BYTES.take(values))
+    scaled: Array = np.divide(values, full_scale(values.dtype), dtype=np.float32)
+    return from_srgb(scaled) if is_srgb else scaled

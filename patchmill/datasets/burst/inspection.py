@@ -1,32 +1,28 @@
 """Look inside the camera."""
 
-import numpy as np
 from matplotlib.figure import Figure
 
+from patchmill.datasets import previews
 from patchmill.datasets.burst.loaders import BatchGenerator
+from patchmill.loaders import SingleThreadedAugmenter
 from patchmill.plots import view_frames
 from patchmill.transforms import Compose
 from patchmill.transforms.base import step_name
 from patchmill.utils.colours import to_srgb
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
-from patchmill.utils.types import Batch
 
 
 def view_example(generator: BatchGenerator, stages: bool = False) -> Figure:
     """Each burst of the first batch beside its target, or the first burst after each stage."""
-    steps = generator.cf.pipeline(True).transforms
-    if stages:
-        partial = (
-            _first_batch(generator, Compose(steps[:count])) for count in range(len(steps) + 1)
-        )
-        names = ["clean", *(step_name(step).removesuffix("Transform") for step in steps)]
-        rows = [(name, batch["data"][0, :, :4]) for name, batch in zip(names, partial, strict=True)]
-    else:
-        batch = _first_batch(generator, Compose(steps))
-        frames = np.concatenate([batch["target"][:, :, None], batch["data"]], axis=2)
-        rows = [(f"target | {pid}", burst) for pid, burst in zip(batch["pid"], frames, strict=True)]
-    return view_frames([(name, to_srgb(frames)) for name, frames in rows])
+    if not stages:
+        return previews.view_example(generator)
+    steps, rows = generator.cf.pipeline(True).transforms, []
+    for count in range(len(steps) + 1):
+        batch = SingleThreadedAugmenter(generator, Compose(steps[:count])).batch(0)
+        name = step_name(steps[count - 1]).removesuffix("Transform") if count else "clean"
+        rows.append((name, to_srgb(batch["data"][0, :, :4])))
+    return view_frames(rows)
 
 
 def explain(generator: BatchGenerator) -> str:
@@ -39,7 +35,3 @@ def explain(generator: BatchGenerator) -> str:
         f"{1000 * draft.stopwatch.seconds[drawn.step]:8.1f} ms  {step!r}: {drawn.parameters[0]}"
         for step, drawn in steps
     )
-
-
-def _first_batch(generator: BatchGenerator, pipeline: Compose) -> Batch:
-    return generator.make(0, Shard(), Seed.of(generator.seed), pipeline).batch

@@ -1,17 +1,15 @@
 """2D and 3D microscopy: segmentation, restoration, denoising and classification."""
 
+from functools import partial
 from typing import Any
 
+from patchmill.datasets.factory import Factory
 from patchmill.datasets.microscopy.config import Config
 from patchmill.datasets.microscopy.dataset import Dataset
-from patchmill.datasets.microscopy.inspection import export_tiff, save_examples
-from patchmill.datasets.microscopy.loaders import (
-    BatchGenerator,
-    PatientBatchIterator,
-    ValidationBatchGenerator,
-)
-from patchmill.datasets.microscopy.splits import held_out, split
-from patchmill.loaders import MultiThreadedAugmenter
+from patchmill.datasets.microscopy.patients import PatientBatchIterator
+from patchmill.datasets.previews import export_tiff, save_examples
+from patchmill.loaders import EpochGenerator as BatchGenerator
+from patchmill.loaders import OrderedGenerator as ValidationBatchGenerator
 
 __all__ = [
     "BatchGenerator",
@@ -25,23 +23,16 @@ __all__ = [
     "save_examples",
 ]
 
+_FACTORY = Factory(
+    patients=PatientBatchIterator, testing=partial(PatientBatchIterator, testing=True)
+)
+
 
 def get_train_generators(cf: Config) -> dict[str, Any]:
     """`train`, `val_sampling` and `val_patient`, and `n_val` batches in a validation pass."""
-    training, validation = split(cf)
-    sampler = ValidationBatchGenerator(cf, validation)
-    pinned: dict[str, Any] = {"tensors": cf.pin_memory, "pin_memory": cf.pin_memory}
-    train = BatchGenerator(cf, training), cf.pipeline(cf.do_aug), cf.n_workers
-    val = sampler, cf.pipeline(False), min(cf.n_workers, len(sampler))
-    return {
-        "train": MultiThreadedAugmenter(*train, **pinned),
-        "val_sampling": MultiThreadedAugmenter(*val, **pinned),
-        "val_patient": PatientBatchIterator(cf, validation),
-        "n_val": len(sampler),
-    }
+    return _FACTORY.train_generators(Dataset(cf))
 
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """`test` over `test_data_dir`, or else the held-out fold, and its length `n_test`."""
-    images = PatientBatchIterator(cf, held_out(cf), testing=True)
-    return {"test": images, "n_test": len(images)}
+    return _FACTORY.test_generator(cf, Dataset)

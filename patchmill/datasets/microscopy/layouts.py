@@ -1,67 +1,56 @@
 """Find each workflow's files."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from patchmill.datasets.microscopy.config import WITH_MASKS, WITH_TARGETS, Config
-from patchmill.datasets.microscopy.stacks import File
-from patchmill.datasets.pictures.files import PICTURES, STACKS, list_files, pair_files
+from patchmill.readers.folders import list_files, pair_files
+from patchmill.readers.picture_cases import Entry
+from patchmill.readers.pictures import PICTURES
+from patchmill.readers.stacks import STACKS, File
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import visible_files
 
 
-class Entry(NamedTuple):
-    """An image file, its mask or target, the group that splits keep together, and its class."""
-
-    image: File
-    partner: File | None
-    group: str
-    label: str | None = None
-
-    def __str__(self) -> str:
-        return str(self.image)
-
-
-def find_entries(cf: Config, root: Path, needs_truth: bool, problems: list[str]) -> list[Entry]:
-    """The files in `images_dir` and `masks_dir` or, without such folders, in `root` itself."""
+def find_entries(
+    cf: Config, root: Path, labelled: bool, problems: list[str]
+) -> tuple[list[Entry], list[str]]:
+    """The files in `images_dir` and `masks_dir`, or else in `root`; and any folders of classes."""
     images = root / cf.images_dir if (root / cf.images_dir).is_dir() else root
     masks = root / cf.masks_dir if (root / cf.masks_dir).is_dir() or images != root else root
-
-    def entry(image: Path, partner: Path | None, group: str, label: str | None = None) -> Entry:
-        other = (
-            File(partner, cf.mask_key, cf.mask_axes, cf.workflow in WITH_MASKS) if partner else None
-        )
-        return Entry(File(image, cf.image_key, cf.axes), other, group, label)
-
-    if cf.workflow == "classification" and (needs_truth or _folders(images)):
-        found = [
-            entry(p, None, f"{kind.name}/{p.name}", kind.name)
-            for kind in _folders(images)
-            for p in _files(kind)
-        ]
+    has_masks_dir = masks.is_dir() and masks != images
+    found: list[Entry] = []
+    classes: list[Path] = []
+    if cf.workflow == "classification" and (labelled or _folders(images)):
+        classes = sorted(filter(_files, _folders(images)), key=lambda folder: folder.name)
+        for label, folder in enumerate(classes):
+            for path in _files(folder):
+                entry = _entry(cf, f"{folder.name}/{path.name}", path)
+                found.append(entry._replace(attributes={"label": label}))
     elif cf.workflow == "several_raws" and _folders(images):
-        samples = _folders(images)
-        targets: dict[Path, Path | None] = dict.fromkeys(samples)
-        if needs_truth or (masks.is_dir() and masks != images):
-            pairs = pair_files(samples, [*_folders(masks), *_files(masks)], problems)
+        targets: dict[Path, Path | None] = dict.fromkeys(_folders(images))
+        if labelled or has_masks_dir:
+            pairs = pair_files(list(targets), [*_folders(masks), *_files(masks)], problems)
             targets = {sample: _only_file(target, problems) for sample, target in pairs.items()}
-        found = [
-            entry(path, targets[sample], sample.name)
-            for sample in targets
-            for path in _files(sample)
-        ]
-    elif cf.workflow not in WITH_MASKS + WITH_TARGETS:
-        found = [entry(path, None, path.name) for path in _files(images)]
-    elif cf.mask_key and (masks == images or not masks.is_dir()):
-        found = [entry(path, path, path.name) for path in _files(images)]
-    elif needs_truth or (masks.is_dir() and masks != images):
-        pairs = pair_files(_files(images), _files(masks), problems)
-        found = [entry(image, partner, image.name) for image, partner in pairs.items()]
+        for sample, target in targets.items():
+            for path in _files(sample):
+                entry = _entry(cf, f"{sample.name}/{path.name}", path, target)
+                found.append(entry._replace(group=sample.name))
     else:
-        found = [entry(path, None, path.name) for path in _files(images)]
+        partners: dict[Path, Path | None] = dict.fromkeys(_files(images))
+        has_partners = cf.workflow in WITH_MASKS + WITH_TARGETS
+        if has_partners and cf.mask_key and not has_masks_dir:
+            partners = {path: path for path in partners}
+        elif has_partners and (labelled or has_masks_dir):
+            partners = {**pair_files(list(partners), _files(masks), problems)}
+        found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
     if not found and not problems:
         raise InputError(f"{images} holds no images for the workflow {cf.workflow!r}")
-    return found
+    return found, [folder.name for folder in classes]
+
+
+def _entry(cf: Config, name: str, image: Path, partner: Path | None = None) -> Entry:
+    other = File(partner, cf.mask_key, cf.mask_axes, cf.workflow in WITH_MASKS) if partner else None
+    return Entry(name, File(image, cf.image_key, cf.axes), other)
 
 
 def _files(folder: Path) -> list[Path]:
@@ -69,11 +58,8 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _folders(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in visible_files(folder)
-        if path.is_dir() and path.suffix.lower() not in STACKS
-    ]
+    paths = visible_files(folder)
+    return [path for path in paths if path.is_dir() and path.suffix.lower() not in STACKS]
 
 
 def _only_file(target: Path, problems: list[str]) -> Path | None:

@@ -2,14 +2,28 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from patchmill import transforms as t
 from patchmill.engine.plan import BORDER_MODES
+from patchmill.loaders import EpochConfig
+from patchmill.loaders.config import Switch, switched_on
+from patchmill.transforms.compose import Step
+from patchmill.utils.config import Settings
+from patchmill.utils.settings import Positive, Probability
 
-if TYPE_CHECKING:
-    from patchmill.datasets.microscopy.config import Config
-
+Workflow = Literal[
+    "semantic",
+    "detection",
+    "instance",
+    "image_to_image",
+    "several_raws",
+    "super_resolution",
+    "self_supervised",
+    "denoising",
+    "classification",
+    "masked_autoencoding",
+]
 Pair = tuple[float, float]
 Builder = Callable[..., t.Transform]
 
@@ -19,10 +33,69 @@ FOR_SINGLE_IMAGES = {
 }
 
 
-def builders(cf: "Config") -> dict[str, Builder]:
+class _Task(Settings):
+    """It comes first among the settings, since defaults depend on it."""
+
+    workflow: Workflow = "semantic"
+
+
+class Switches(EpochConfig, _Task):
+    """The operations. Each is off, on, or on with a table of its arguments."""
+
+    da_prob: Probability = 0.5
+    affine_mode: Literal["reflect", "constant", "wrap", "symmetric"] = "reflect"
+    resolution: tuple[Positive, ...] | None = None
+    grayscale: Switch = False
+    channel_shuffle: Switch = False
+    zoom: Switch = False
+    rand_rot: Switch = False
+    rotation90: Switch = False
+    cutblur: Switch = False
+    cutmix: Switch = False
+    cutnoise: Switch = False
+    misalignment: Switch = False
+    brightness: Switch = False
+    contrast: Switch = False
+    brightness_em: Switch = False
+    contrast_em: Switch = False
+    gamma_contrast: Switch = False
+    gaussian_noise: Switch = False
+    poisson_noise: Switch = False
+    salt: Switch = False
+    pepper: Switch = False
+    salt_and_pepper: Switch = False
+    missing_sections: Switch = False
+    gridmask: Switch = False
+    cutout: Switch = False
+    shear: Switch = False
+    shift: Switch = False
+    vflip: Switch = False
+    hflip: Switch = False
+    zflip: Switch = False
+    elastic: Switch = False
+    g_blur: Switch = False
+    median_blur: Switch = False
+    motion_blur: Switch = False
+    dropout: Switch = False
+
+    @classmethod
+    def augmentation_settings(cls) -> set[str]:
+        return Switches.model_fields.keys() - EpochConfig.model_fields.keys() - {"workflow"}
+
+    def own_augmentation(self) -> list[Step]:
+        steps: list[Step] = []
+        for name, build in builders(self).items():
+            step = switched_on(self, name, build)
+            if step and self.has_one_patch_per_case and name not in FOR_SINGLE_IMAGES:
+                raise ValueError(f"{name} is not available for {self.workflow}")
+            steps += step
+        return steps
+
+
+def builders(cf: Switches) -> dict[str, Builder]:
     """For each switch, a function from its parameters to a transform that fires with `da_prob`."""
     chance, plane = cf.da_prob, (cf.dim - 2, cf.dim - 1)
-    by_extremes = cf.normalisation not in ("div", "percentile")
+    by_extremes = cf.normalisation not in ("div", "window", "percentile")
 
     def firing(kind: Builder, **fixed: Any) -> Builder:
         return partial(kind, p_per_sample=chance, **fixed)

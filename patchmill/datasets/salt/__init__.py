@@ -1,16 +1,13 @@
 """2D binary segmentation with a loss weight for each pixel."""
 
+from functools import partial
 from typing import Any
 
+from patchmill.datasets.factory import Factory, training_and_validation
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset
-from patchmill.datasets.salt.loaders import (
-    BatchGenerator,
-    OrderedBatches,
-    PatientBatchIterator,
-    restore,
-)
-from patchmill.loaders import MultiThreadedAugmenter
+from patchmill.datasets.salt.loaders import BatchGenerator, OrderedBatches, restore
+from patchmill.loaders import TiledIterator as PatientBatchIterator
 
 __all__ = [
     "BatchGenerator",
@@ -23,28 +20,19 @@ __all__ = [
     "restore",
 ]
 
+_FACTORY = Factory(BatchGenerator, partial(BatchGenerator, validating=True), testing=OrderedBatches)
+
 
 def get_train_generators(cf: Config) -> dict[str, Any]:
-    """`train` and `val_sampling`, which are endless, with the batches of a pass in `n_train` and
-    `n_val`; and the whole validation fold as `evaluation` and, tiled, as `val_patient`.
-    """
-    training, validation = Dataset(cf).split()
-    train, val = BatchGenerator(cf, training), BatchGenerator(cf, validation, validating=True)
-    return {
-        "train": MultiThreadedAugmenter(train, cf.pipeline(cf.do_aug), cf.n_workers),
-        "val_sampling": MultiThreadedAugmenter(
-            val, cf.pipeline(False, mix=False), min(cf.n_workers, 2)
-        ),
-        "evaluation": OrderedBatches(cf, validation),
-        "val_patient": PatientBatchIterator(cf, validation),
-        "n_train": train.batches_per_pass,
-        "n_val": val.batches_per_pass,
-    }
+    """The fold's streams, with `evaluation`, and the batches of a training pass in `n_train`."""
+    dataset = Dataset(cf)
+    generators = _FACTORY.train_generators(dataset)
+    generators["evaluation"] = OrderedBatches(cf, training_and_validation(dataset)[1])
+    return generators | {"n_train": generators["train"].generator.batches_per_pass}
 
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
-    """`test`: the images of `test_data_dir`, or else `data_dir`, without masks; and `n_test`."""
-    batches = OrderedBatches(
-        cf, Dataset(cf.replace(data_dir=cf.test_data_dir or cf.data_dir), masks=False)
-    )
-    return {"test": batches, "n_test": len(batches)}
+    """`test` and `n_test`: `test_data_dir`, a `data_dir` without masks, or the held-out fold."""
+    if cf.test_data_dir is None and not (cf.data_dir / cf.masks_dir).exists():
+        cf = cf.replace(test_data_dir=cf.data_dir)
+    return _FACTORY.test_generator(cf, Dataset)

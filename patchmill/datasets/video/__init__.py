@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from patchmill.datasets.video.clip import Dataset
+from patchmill.datasets.factory import augmented
+from patchmill.datasets.previews import view_example
 from patchmill.datasets.video.config import Config
+from patchmill.datasets.video.dataset import Dataset
 from patchmill.datasets.video.loaders import BatchGenerator, PatientBatchIterator
-from patchmill.datasets.video.previews import view_example, write_frames
-from patchmill.loaders import MultiThreadedAugmenter
+from patchmill.datasets.video.previews import write_frames
 
 __all__ = [
     "BatchGenerator",
@@ -22,11 +23,7 @@ __all__ = [
 
 def get_train_generators(cf: Config) -> dict[str, Any]:
     """`train`. The clip is learnt from as a whole, so `n_val` is 0."""
-    generator = BatchGenerator(cf, Dataset(cf))
-    return {
-        "train": MultiThreadedAugmenter(generator, cf.pipeline(cf.do_aug), cf.n_workers),
-        "n_val": 0,
-    }
+    return {"train": augmented(BatchGenerator(cf, Dataset(cf))), "n_val": 0}
 
 
 def get_test_generator(cf: Config) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """The settings of the video data set."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from patchmill import transforms as t
 from patchmill.loaders.config import LoaderConfig
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import Settings, refuse_any
+from patchmill.utils.errors import InputError
 from patchmill.utils.settings import (
     Count,
     CountRange,
@@ -19,6 +21,7 @@ from patchmill.utils.settings import (
     Share,
     Size,
 )
+from patchmill.utils.types import Batch
 
 KINDS = ("within", "across", "shift", "shift across y", "shift across x")
 """What a batch's `kind` numbers."""
@@ -62,6 +65,17 @@ class Shift(Within):
     prob_for_across: Probability = 0.3
 
 
+def _target_as_data(**batch: Any) -> Batch:
+    """Transforms act on `data`, but here that is derived from `target`."""
+    batch["data"] = batch.pop("target")
+    return batch
+
+
+def _data_as_target(**batch: Any) -> Batch:
+    batch["target"] = batch.pop("data")
+    return batch
+
+
 class Config(LoaderConfig):
     """`data_dir` is a video file or a folder of frames. `docs/video.md` explains each setting."""
 
@@ -97,17 +111,43 @@ class Config(LoaderConfig):
 
     not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {"max_clip_gb", "debug"}
 
+    @property
+    def patch_size(self) -> tuple[int, int, int]:
+        """The target's frames, rows and columns."""
+        return self.crop_size_temporal, self.crop_size_spatial, self.crop_size_spatial
+
+    @classmethod
+    def in_own_words(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """`patch_size` stands for the two crop sizes."""
+        values = super().in_own_words(values)
+        if "patch_size" not in values:
+            return values
+        size = tuple(np.ravel(values.pop("patch_size")).tolist())
+        if len(size) != 3 or size[1] != size[2]:
+            raise InputError(f"patch_size={size} must be (frames, side, side), as blocks rotate")
+        sizes = {"crop_size_temporal": size[0], "crop_size_spatial": size[1]}
+        if any(values.get(name, side) != side for name, side in sizes.items()):
+            raise InputError("patch_size stands for the two crop sizes: give it or them")
+        return values | sizes
+
     def pipeline(self, augment: bool) -> t.Compose:
-        """Augment each `target` as its kind asks, and derive `data` from it again."""
+        """Augment each `target`, and derive `data` from it again."""
         if not augment:
             return t.Compose([])
+        steps = self.augmentation_steps(augment)
+        if self.augmentation is not None:
+            steps = [_target_as_data, *steps, _data_as_target]
+        return t.Compose([*steps, self.reduction()])
+
+    def own_augmentation(self) -> list[Step]:
+        """Each sample's steps are those of its kind."""
         by_kind: list[Step] = [
             self._augmentation(self.within, self.within.z_flip_prob, 0),
             self._augmentation(self.across, self.across.new_z_flip_prob, 0),
             # Pans that go across have their axes exchanged already, so their time lies elsewhere.
             *(self._augmentation(self.shift, self.shift.z_flip_prob, time) for time in range(3)),
         ]
-        return t.Compose([t.OneOf(by_kind, data_key="target", choice_key="kind"), self.reduction()])
+        return [t.OneOf(by_kind, data_key="target", choice_key="kind")]
 
     def reduction(self) -> t.ReduceFrameRateTransform:
         """The step from `target` to `data`."""
@@ -128,7 +168,7 @@ class Config(LoaderConfig):
         bend = t.ThinPlateSplineTransform(
             self.tps_strength, self.tps_grid, "reflect", plane, kind.tps_prob, "target"
         )
-        return t.Compose([*steps, *[bend] * (kind.tps_prob > 0)])
+        return t.Compose([*steps, bend] if kind.tps_prob else steps)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -40,5 +40,10 @@ class Config(DetectionConfig):
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        tilts = dict.fromkeys(("angle_x", "angle_y", "angle_z"), (-math.pi / 12, math.pi / 12))
-        return super().default_da_kwargs() | tilts | {"scale": (0.85, 1.15)}
+        return super().default_da_kwargs() | gentle_warp()
+
+
+def gentle_warp() -> dict[str, Any]:
+    """Rotation by up to 15° about each axis, and scaling by up to 15%."""
+    tilts = dict.fromkeys(("angle_x", "angle_y", "angle_z"), (-math.pi / 12, math.pi / 12))
+    return tilts | {"scale": (0.85, 1.15)}

@@ -1,1 +1,1 @@
-"""Loaders for scans with instance masks and a table of objects, read from a store."""
+"""Collections whose objects are indexed, and loaders that sample by object."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from patchmill.loaders.config import LoaderConfig
+from patchmill.loaders.config import PatchConfig, check_length
 from patchmill.transforms import (
     CenterCropTransform,
     Compose,
@@ -15,6 +15,7 @@ from patchmill.transforms import (
     SpatialTransform,
     Transform,
 )
+from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
 from patchmill.utils.store.layout import DEFAULT_TRUTH
@@ -35,10 +36,9 @@ def _drop_boxes(**batch: Any) -> Batch:
     return {key: value for key, value in batch.items() if key not in ("bb_target", "roi_bins")}
 
 
-class DetectionConfig(LoaderConfig):
+class DetectionConfig(PatchConfig):
     """What to sample from a store, and how. `docs/configuration.md` explains each setting."""
 
-    patch_size: Size
     pre_crop_size: Size = Field(default_factory=lambda values: values["patch_size"])
     channels: Annotated[tuple[Natural, ...], Field(min_length=1)] | None = None
     plot_bg_chan: Natural = 0
@@ -59,26 +59,18 @@ class DetectionConfig(LoaderConfig):
     )
     da_kwargs: dict[str, Any] = Field(default_factory=dict)
 
-    n_cv_splits: Annotated[int, Field(ge=2)] = 5
-    fold: Natural = 0
-    exp_dir: Path | None = None
-    splits_file: Path | None = None
-    held_out_test_set: bool = False
-    test_data_dir: Path | None = None
+    test_part: bool = True
     select_prototype_subset: Count | None = None
     stage_dir: Path | None = None
-
-    val_mode: Literal["val_sampling", "val_patient"] = "val_sampling"
-    num_val_batches: Count | Literal["all"] = "all"
-    max_val_patients: Count | Literal["all"] = "all"
-    max_test_patients: Count | Literal["all"] = "all"
-    min_overlap: Natural = 30
     merge_2D_to_3D_preds: bool = Field(default_factory=lambda values: values["dim"] == 2)
 
-    not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {
-        *("exp_dir", "splits_file", "test_data_dir", "stage_dir"),
-        *("val_mode", "num_val_batches", "max_val_patients", "max_test_patients"),
+    not_in_identity: ClassVar[set[str]] = PatchConfig.not_in_identity | {
+        *("stage_dir", "select_prototype_subset", "merge_2D_to_3D_preds")
     }
+
+    @classmethod
+    def augmentation_settings(cls) -> set[str]:
+        return {"da_kwargs"}
 
     @property
     def roi_items(self) -> tuple[str, ...]:
@@ -111,7 +103,7 @@ class DetectionConfig(LoaderConfig):
             "random_crop": False,
         }
 
-    def augmentation(self) -> list[Transform]:
+    def own_augmentation(self) -> list[Step]:
         """The mirror and spatial transforms that `da_kwargs` describes."""
         settings = self.default_da_kwargs() | self.da_kwargs
         known = {field.name for field in dataclasses.fields(SpatialTransform)} - {"patch_size"}
@@ -121,24 +113,30 @@ class DetectionConfig(LoaderConfig):
                 f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
             )
         mirror = MirrorTransform(settings.pop("mirror_axes", (0, 1, 2)))
-        steps: list[Transform] = [mirror] if settings.pop("mirror", True) else []
+        steps: list[Step] = [mirror] if settings.pop("mirror", True) else []
         return [*steps, SpatialTransform(self.patch_size, **settings)]
 
     def pipeline(self, augment: bool) -> Compose:
-        """The augmentation or a plain crop, and then boxes."""
-        geometry = self.augmentation() if augment else [CenterCropTransform(self.patch_size)]
-        to_boxes = ConvertSegToBoundingBoxCoordinates(
+        """The augmentation, a crop to the patch if that is still needed, and then the targets."""
+        steps = self.augmentation_steps(augment)
+        is_users = augment and self.augmentation is not None
+        if not augment or (is_users and self.pre_crop_size != self.patch_size):
+            steps.append(CenterCropTransform(self.patch_size))
+        if to_boxes := self.box_step():
+            steps.append(to_boxes)
+        if to_boxes and not self.create_bounding_box_targets:
+            steps.append(_drop_boxes)
+        return Compose(steps)
+
+    def box_step(self) -> Transform | None:
+        """The step from the generator's mask to boxes and classes."""
+        return ConvertSegToBoundingBoxCoordinates(
             self.dim, self.roi_items, class_specific_seg=self.class_specific_seg
-        )
-        return Compose(
-            [*geometry, to_boxes, *[_drop_boxes] * (not self.create_bounding_box_targets)]
         )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        for name in ("patch_size", "pre_crop_size", "crop_margin"):
-            if isinstance(value := getattr(self, name), tuple) and len(value) != self.dim:
-                raise ValueError(f"{name}={value} needs {self.dim} entries for dim={self.dim}")
+        check_length(self, "pre_crop_size", "crop_margin")
         margins = (
             self.crop_margin if isinstance(self.crop_margin, tuple) else [self.crop_margin] * 3
         )
@@ -150,15 +148,6 @@ class DetectionConfig(LoaderConfig):
             ),
             f"crop_margin={self.crop_margin} leaves no room in patch_size={self.patch_size}": any(
                 2 * margin >= size for margin, size in zip(margins, self.patch_size, strict=False)
-            ),
-            f"fold={self.fold} must be under n_cv_splits={self.n_cv_splits}": (
-                self.fold >= self.n_cv_splits
-            ),
-            "n_cv_splits=2 leaves nothing to train on, unless held_out_test_set is true": (
-                self.n_cv_splits == 2 and not self.held_out_test_set
-            ),
-            "test_data_dir needs held_out_test_set=True": (
-                self.test_data_dir is not None and not self.held_out_test_set
             ),
             "the regression task needs regression_columns and bin_edges": (
                 has_regression and not (self.regression_columns and self.bin_edges)
@@ -172,5 +161,5 @@ class DetectionConfig(LoaderConfig):
             "merge_2D_to_3D_preds needs dim=2": self.merge_2D_to_3D_preds and self.dim == 3,
         }
         refuse_any(contradictions)
-        self.augmentation()
+        self.own_augmentation()
         return self

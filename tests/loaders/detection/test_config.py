@@ -18,7 +18,7 @@ from patchmill.utils.errors import InputError
         ({"balance_target": "rg_bin_targets"}, "balance_target"),
         ({"da_kwargs": {"rotation": 1}}, "da_kwargs has no entry rotation"),
         ({"da_kwargs": {"scale": (2, 1)}}, "scale"),
-        ({"held_out_test_set": False, "test_data_dir": "x"}, "test_data_dir"),
+        ({"fold": 1, "val_data_dir": "x"}, "fold or val_data_dir"),
     ],
 )
 def test_a_bad_setting_is_named(settings, named):
@@ -40,7 +40,7 @@ def test_toml_entries_reach_the_transforms(tmp_path):
     path.write_text(
         'data_dir = "x"\npatch_size = [8, 9]\n[da_kwargs]\nmirror_axes = [0]\norder_seg = 1'
     )
-    mirror, spatial = toy.Config.from_toml(path).augmentation()
+    mirror, spatial = toy.Config.from_toml(path).own_augmentation()
     assert (mirror.axes, spatial.order_seg, spatial.patch_size) == ((0,), 1, (8, 9))
     path.write_text("dim = ")
     with pytest.raises(InputError, match=r"settings\.toml"):

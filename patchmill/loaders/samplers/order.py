@@ -13,10 +13,9 @@ _SHUFFLING = 2
 
 def shuffled(pass_seed: Seed, count: int, positions: Iterable[int], stream: int = 0) -> list[int]:
     """Positions in an endless run of permutations of `count` samples, one after the other."""
-    turns = (divmod(position, count) for position in positions)
+    places = (divmod(position, count) for position in positions)
     return [
-        int(_permutation(pass_seed.child(turn, _SHUFFLING, stream), count)[at])
-        for turn, at in turns
+        int(_permutation(pass_seed.child(run, _SHUFFLING, stream), count)[at]) for run, at in places
     ]
 
 

@@ -1,0 +1,271 @@
+"""Your own arrays, memory maps, Zarr or HDF5 arrays, read where they are."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+
+from patchmill.datasets.detection import testing_generator, train_generators
+from patchmill.datasets.volumes.config import gentle_warp
+from patchmill.loaders import BatchGenerator, DetectionConfig, PatientBatchIterator
+from patchmill.loaders.detection.objects import ObjectCollection
+from patchmill.readers.arrays import ArrayVolume
+from patchmill.readers.case import Case, MaskKind, Objects
+from patchmill.readers.folders import load_all
+from patchmill.readers.masks import WHITES, foreground, label_map
+from patchmill.readers.objects import index_objects
+from patchmill.transforms import ConvertSegToBoundingBoxCoordinates, Transform
+from patchmill.utils.axes import check_axes
+from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.config import refuse_any
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.store.layout import DEFAULT_TRUTH
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Converted, Volume
+
+__all__ = [
+    "BatchGenerator",
+    "Config",
+    "Dataset",
+    "PatientBatchIterator",
+    "testing_generator",
+    "train_generators",
+]
+
+MAX_CLASS = 2**16 - 1
+
+
+class Config(DetectionConfig):
+    """The settings of `volumes`, without those that name folders of data."""
+
+    data_dir: Path = Path("the arrays")
+    test_part: bool = False
+    mask_kind: MaskKind = "semantic"
+    create_bounding_box_targets: bool = False
+
+    def default_da_kwargs(self) -> dict[str, Any]:
+        # Nothing says whether the classes have a side, so a mirror could falsify them.
+        return super().default_da_kwargs() | gentle_warp() | {"mirror": False}
+
+    def box_step(self) -> Transform | None:
+        if self.mask_kind == "instance":
+            return super().box_step()
+        if self.create_bounding_box_targets:
+            return ConvertSegToBoundingBoxCoordinates(self.dim, self.roi_items, by_piece=True)
+        return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _box_instances(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("mask_kind") == "instance":
+            return {"create_bounding_box_targets": True} | values
+        return values
+
+    @model_validator(mode="after")
+    def _check_arrays(self) -> Self:
+        folders = {"data_dir", "val_data_dir", "test_data_dir", "stage_dir"} & self.model_fields_set
+        refuse_any(
+            {
+                f"arrays have no {some(folders)}: make a Dataset of each set of arrays": folders,
+                "objects with values of their own, and class_specific_seg=False, need "
+                "mask_kind='instance'": self.mask_kind == "semantic"
+                and (self.roi_items != ("class_targets",) or not self.class_specific_seg),
+            }
+        )
+        return self
+
+
+class Dataset(ObjectCollection):
+    """Images and masks that you hold. Opening reads each mask once, block by block.
+
+    Parameters
+    ----------
+    cf
+        The settings. Its `mask_kind` says whether masks hold classes or the ids of objects.
+    images, masks
+        Lists, or dicts by the cases' ids, of anything that can be sliced like a NumPy array. In a
+        mask, 0 is background and −1 is ignored.
+    axes
+        The images' axes in order, with "c" for channels: "zyx", "czyx" or "yxc", for instance.
+        Masks have the same without "c". `cf.patch_size` and all batches keep this order.
+    spacing
+        The size of a voxel along each spatial axis: one for all cases, or a list or dict of them.
+    groups
+        Each case's person or movie, which no split divides.
+    class_names
+        The name of each class from 1.
+    objects
+        For instance masks, a table with `pid`, `roi_id` and `class`, and any columns to regress
+        or observe. Without one, all objects have class 1.
+    """
+
+    cf: Config
+
+    def __init__(
+        self,
+        cf: Config,
+        images: Any,
+        masks: Any,
+        axes: str,
+        *,
+        spacing: Any = None,
+        groups: Any = None,
+        class_names: Mapping[int, str] | None = None,
+        objects: pd.DataFrame | None = None,
+    ) -> None:
+        self._axes = str(axes).lower()
+        spatial = self._axes.replace("c", "", 1)
+        check_axes(spatial, 2 if len(spatial) <= 2 else 3)
+        if cf.dim > len(spatial):
+            raise InputError(f"patch_size={cf.patch_size} has more axes than axes={axes!r}")
+        self._images = _by_id(images)
+        pids = list(self._images)
+        is_shared = not isinstance(spacing, Mapping) and np.ndim(spacing) < 2
+        self._masks = _by_id(masks, pids, "masks")
+        self._spacings = _by_id([spacing] * len(pids) if is_shared else spacing, pids, "spacing")
+        self._groups = _by_id(pids if groups is None else groups, pids, "groups")
+        self._voxels: dict[str, Array] = {}
+        self.annotation = DEFAULT_TRUTH
+        super().__init__(cf)
+        self._table = self._tabulate(objects)
+        found = {label: f"class {label}" for label in sorted(set(self._table["class"].tolist()))}
+        if class_names and (unnamed := found.keys() - class_names.keys() - {0}):
+            raise InputError(f"class_names lacks {some(unnamed)}, which the masks hold")
+        self._class_names = {n: name for n, name in (class_names or found).items() if n > 0}
+        self.check(cf)
+
+    def read(self) -> Iterable[Case]:
+        pids = list(self._images)[: self.cf.select_prototype_subset]
+        cases = load_all(self._open, pids, [], "correct these arrays")
+        counts = {case.volumes["data"].channel_count for case in cases}
+        if len(counts) > 1:
+            raise InputError(f"all images need the same number of channels, not {some(counts)}")
+        labels = {label for case in cases for label in _objects(case).ids.tolist()}
+        if self.cf.mask_kind == "semantic" and labels in WHITES:
+            return [_as_one_class(case) for case in cases]
+        return cases
+
+    def finish(self, case: Case) -> Case:
+        cf, found = self.cf, _objects(case)
+        objects = self.objects_of(case.id, found.anchors, found.empty_slices)
+        image, mask = case.volumes["data"], case.volumes["seg"]
+        if cf.mask_kind == "semantic":
+            items = objects.items if cf.create_bounding_box_targets else {}
+            objects = objects._replace(ids=found.ids, items=items)
+        elif not np.array_equal(found.ids, objects.ids):
+            mask = Converted(mask, functools.partial(_renumbered, found.ids), mask.dtype)
+        volumes = self.images(lambda channels: image.select(channels) if channels else image)
+        return dataclasses.replace(case, volumes=volumes | {"seg": mask}, objects=objects)
+
+    def object_table(self, annotation: str) -> pd.DataFrame:
+        return self._table
+
+    def declared_classes(self) -> dict[int, str]:
+        return self._class_names
+
+    def channel_count(self) -> int:
+        return next(iter(self._cases.values())).volumes["data"].channel_count
+
+    def _open(self, pid: str) -> Case:
+        spatial, spacing = self._axes.replace("c", ""), self._spacings[pid]
+        image = _volume(self._images[pid], self._axes, "its image")
+        mask = _volume(self._masks[pid], spatial, "its mask")
+        if image.shape != mask.shape:
+            raise InputError(f"its image has the size {image.shape}, but its mask {mask.shape}")
+        if spacing is not None:
+            spacing = tuple(np.ravel(spacing).astype(float).tolist())
+            if len(spacing) != len(spatial) or not all(0 < step < np.inf for step in spacing):
+                raise InputError(f"its spacing {spacing} needs a size for each of {spatial}")
+        is_semantic = self.cf.mask_kind == "semantic"
+        objects, self._voxels[pid] = index_objects(mask, spatial, is_semantic)
+        if is_semantic and objects.ids.max(initial=0) > MAX_CLASS:
+            raise InputError(f"it has a class over {MAX_CLASS}: set mask_kind='instance'")
+        return Case(
+            pid,
+            {"data": image, "seg": label_map(mask)},
+            spatial,
+            group=str(self._groups[pid]),
+            spacing=spacing,
+            mask_kind=self.cf.mask_kind,
+            objects=objects,
+        )
+
+    def _tabulate(self, given: pd.DataFrame | None) -> pd.DataFrame:
+        """The table of objects. Its box columns follow the arrays' axes, as `bb_target` does."""
+        found = [_objects(self.raw(pid)) for pid in self.pids]
+        boxes = np.concatenate([objects.boxes for objects in found])
+        table = pd.DataFrame(boxes, columns=BOX_COLUMNS[: boxes.shape[1]]).assign(
+            pid=np.repeat(self.pids, [len(objects.ids) for objects in found]),
+            roi_id=np.concatenate([objects.ids for objects in found]),
+            voxels=np.concatenate([self._voxels[pid] for pid in self.pids]),
+            first_anchor=np.concatenate([objects.first_anchors for objects in found]),
+            anchors=np.concatenate([objects.anchor_counts for objects in found]),
+        )
+        if self.cf.mask_kind == "semantic":
+            if given is not None:
+                raise InputError("objects describes instances, so set mask_kind='instance'")
+            return table.assign(**{"class": table["roi_id"]})
+        return table.assign(**{"class": 1}) if given is None else _joined(table, given)
+
+
+def _by_id(values: Any, pids: Sequence[str] | None = None, name: str = "") -> dict[str, Any]:
+    """A dict with text for keys. A list's entries get the given ids, or else their numbers."""
+    if isinstance(values, Mapping):
+        found = {str(key): value for key, value in values.items()}
+    elif pids is not None and len(values) != len(pids):
+        raise InputError(f"{name} has {len(values)} entries, but there are {len(pids)} images")
+    else:
+        found = dict(zip(pids or map(str, range(len(values))), values, strict=True))
+    if pids is not None and (odd := found.keys() ^ {*pids}):
+        raise InputError(f"images and {name} must have the same ids, but only one has {some(odd)}")
+    return found
+
+
+def _volume(array: Any, axes: str, name: str) -> Volume:
+    if len(np.shape(array)) != len(axes) or 0 in array.shape:
+        raise InputError(f"{name} has shape {np.shape(array)}, which does not fit the axes {axes}")
+    return ArrayVolume(array, axes, axes.replace("c", ""))
+
+
+def _objects(case: Case) -> Objects:
+    assert case.objects is not None
+    return case.objects
+
+
+def _as_one_class(case: Case) -> Case:
+    objects = _objects(case)
+    return dataclasses.replace(
+        case,
+        volumes={**case.volumes, "seg": foreground(case.volumes["seg"])},
+        objects=objects._replace(ids=np.ones_like(objects.ids)),
+    )
+
+
+def _renumbered(ids: Array, labels: Array) -> Array:
+    """Sparse ids as 1, 2, 3 and so on."""
+    renumbered = labels.copy()
+    renumbered[labels > 0] = np.searchsorted(ids, labels[labels > 0]) + 1
+    return renumbered
+
+
+def _joined(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+    keys = ["pid", "roi_id"]
+    if missing := {*keys} - {*given.columns}:
+        raise InputError(f"objects lacks the column {some(missing)}")
+    given = given.astype({"pid": str}).drop(columns=table.columns.drop(keys), errors="ignore")
+    if "class" not in given:
+        given = given.assign(**{"class": 1})
+    if given.duplicated(keys).any():
+        pid, roi_id = given[given.duplicated(keys)][keys].iloc[0]
+        raise InputError(f"objects lists object {roi_id} of {pid} twice")
+    joined = table.merge(given, "left", keys)
+    classes = pd.to_numeric(joined["class"], errors="coerce")
+    if (is_unfit := ~(classes >= 1) | (classes % 1 > 0)).any():
+        pid, roi_id = joined[is_unfit][keys].iloc[0]
+        raise InputError(f"objects needs a row with a class from 1 for object {roi_id} of {pid}")
+    return joined.assign(**{"class": classes.astype(int)})

@@ -1,0 +1,56 @@
+"""Whole images in tiles."""
+
+import dataclasses
+
+import numpy as np
+
+from patchmill.datasets.microscopy.config import Config
+from patchmill.datasets.microscopy.dataset import Dataset
+from patchmill.engine.draft import Draft
+from patchmill.loaders import Case, Pick, TiledIterator
+from patchmill.loaders.samplers.placement import EnlargedCrops
+from patchmill.loaders.tiling import tile_coordinates
+from patchmill.utils.types import Array, Batch
+
+
+class PatientBatchIterator(TiledIterator):
+    """Whole images in order, in tiles. For classification the one tile is the resized centre.
+
+    When `testing`, targets stay as they are stored, and `cf.test_float16` applies.
+    """
+
+    cf: Config
+
+    def __init__(self, cf: Config, dataset: Dataset, testing: bool = False) -> None:
+        super().__init__(cf, dataset)
+        self._is_testing = testing
+        self._dtype = np.float16 if testing and cf.test_float16 else np.float32
+
+    def case(self, pid: str) -> Case:
+        case = super().case(pid)
+        if not self._is_testing or "target" not in case.volumes:
+            return case
+        volumes = {**case.volumes, "target": self.dataset.raw(pid).volumes["target"].rescaled(1)}
+        if self.cf.workflow == "self_supervised":
+            del volumes["target"]
+        return dataclasses.replace(case, volumes=volumes)
+
+    def tiles(self, pid: str) -> Array:
+        if self.cf.has_one_patch_per_case:
+            return tile_coordinates(self.tile_size, self.tile_size, 0)
+        return super().tiles(pid)
+
+    def pick(self, case: Case, corner: list[int]) -> Pick:
+        if not self.cf.has_one_patch_per_case:
+            return super().pick(case, corner)
+        crops = EnlargedCrops(self.tile_size, self.dataset.padding)
+        return Pick(case, crops.plan(case, crops.centre(case.shape)))
+
+    def add_tiles(self, draft: Draft, pid: str, tiles: Array) -> None:
+        super().add_tiles(draft, pid, tiles)
+        if self._dtype == np.float16:
+            draft.put("data", draft.read("data").astype(np.float16))
+
+    def whole(self, pid: str) -> Batch:
+        batch = super().whole(pid)
+        return batch | {"data": batch["data"].astype(self._dtype, copy=False)}

@@ -1,1 +1,0 @@
-"""Folders of pictures and stacks, which are read where they lie and never written to."""

@@ -1,0 +1,26 @@
+"""The one clip that is learnt from."""
+
+from collections.abc import Iterable
+
+from patchmill.datasets.video.config import KINDS, Config
+from patchmill.loaders import Case, Collection
+from patchmill.readers.video import read_clip
+from patchmill.utils.types import Array, Batch
+
+
+class Dataset(Collection):
+    """The clip at `cf.data_dir`."""
+
+    cf: Config
+
+    def read(self) -> Iterable[Case]:
+        self._clip = read_clip(self.root, self.cf.prefix, self.cf.max_clip_gb)
+        return [Case(self.root.name, {"data": self._clip}, "tyx", source=self.root)]
+
+    @property
+    def frames(self) -> Array:
+        """Read-only RGB bytes `(3, F, H, W)`. The system pages them in and out as memory allows."""
+        return self._clip.frames
+
+    def batch_keys(self) -> Batch:
+        return {"kind_names": KINDS}

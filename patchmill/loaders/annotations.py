@@ -1,0 +1,58 @@
+"""A whole case's classes and boxes, which predictions are held against."""
+
+import numpy as np
+
+from patchmill.engine.kernels.labels import find_objects
+from patchmill.readers.case import Case
+from patchmill.utils.axes import slice_axis
+from patchmill.utils.boxes import from_corners
+from patchmill.utils.labels import split_components
+from patchmill.utils.regions import whole
+from patchmill.utils.types import Array, Batch
+
+
+def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = False) -> Batch:
+    """`seg` as classes, `bb_target` and the objects' items, as in a batch of one sample.
+
+    The objects of a semantic mask are its components. Those of an instance mask without an index
+    have class 1. With `per_slice`, keys that end in `_2d` hold the objects of each slice.
+    """
+    labels = case.volumes["seg"].to_array()[0]
+    if case.mask_kind == "semantic":
+        instances, classes = split_components(labels)
+        ids, lower, upper = find_objects(instances)
+        boxes, items = from_corners(lower, upper), {"class_targets": classes}
+        seg = labels if class_specific else np.minimum(labels, 1)
+    elif case.objects is None:
+        instances, seg = labels, np.minimum(labels, 1)
+        ids, lower, upper = find_objects(instances)
+        boxes, items = from_corners(lower, upper), {"class_targets": np.ones(len(ids), int)}
+    else:
+        instances, ids, boxes = labels, case.objects.ids, case.objects.boxes.copy()
+        items = {key: values.copy() for key, values in case.objects.items.items()}
+        classes = items["class_targets"] if class_specific else np.ones(len(ids), int)
+        seg = _as_classes(case, instances, case.objects.by_id(classes))
+
+    annotation: Batch = {"seg": seg[None, None], "bb_target": [boxes]}
+    annotation |= {key: [values] for key, values in items.items()}
+    if per_slice:
+        found = [find_objects(plane) for plane in np.moveaxis(instances, slice_axis(case.axes), 0)]
+        annotation["bb_target_2d"] = [from_corners(lower, upper) for _, lower, upper in found]
+        rows = [np.searchsorted(ids, present) for present, _, _ in found]
+        for key, values in items.items():
+            annotation[f"{key}_2d"] = [values[own] for own in rows]
+    return annotation
+
+
+def _as_classes(case: Case, instances: Array, classes: Array) -> Array:
+    """Only the part of the mask that holds anything is looked at. Negative labels stay."""
+    dtype = np.promote_types(instances.dtype, np.min_scalar_type(classes.max(initial=0)))
+    seg = np.zeros_like(instances, dtype)
+    if support := case.volumes["seg"].support(whole(case.shape)):
+        ids = instances[support]
+        table = np.concatenate([[0], classes]).astype(dtype)
+        if ids.min() < 0:
+            seg[support] = np.where(ids < 0, ids, table[ids.clip(0)])
+        else:
+            seg[support] = table[ids]
+    return seg

@@ -1,0 +1,40 @@
+"""What a sampler is, and what it picks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from patchmill.engine.anchor import Anchor
+from patchmill.engine.plan import Plan
+from patchmill.loaders.base import Ticket
+from patchmill.readers.case import Case
+from patchmill.utils.machine import Shard
+
+
+@dataclass(slots=True)
+class Pick:
+    """A case, and the plan that reads a patch of it."""
+
+    case: Case
+    plan: Plan
+    slice_index: int | None = None
+    """For a 2D patch of a volume, the slice that the plan reads."""
+    anchor: Anchor | None = None
+    """A voxel that the patch keeps in view, through the geometry that follows."""
+
+
+class Sampler(ABC):
+    """Chooses each batch's patches from its ticket alone. A subclass implements `picks`."""
+
+    length: int | None = None
+    """The number of batches in a pass over all ranks, or None if there is no end."""
+    repeatable = False
+    """Whether all passes are alike and complete, as for validation."""
+
+    @abstractmethod
+    def picks(self, ticket: Ticket) -> Sequence[Pick]:
+        """The patches of one batch."""
+
+    def pass_length(self, shard: Shard) -> int | None:
+        """The number of batches that one rank gets in a pass."""
+        return None if self.length is None else shard.share(self.length, self.repeatable)

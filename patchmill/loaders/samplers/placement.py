@@ -1,0 +1,127 @@
+"""Where in a case a patch lies."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from patchmill.engine.plan import BORDER_MODES, Plan, Resampling, Sampling
+from patchmill.readers.case import Case
+from patchmill.transforms import ResizeTransform
+from patchmill.transforms.spatial.crops import central_corner
+from patchmill.utils.errors import InputError
+from patchmill.utils.probability import ProbabilityMap
+from patchmill.utils.seeds import below
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+Adjustment = Literal["resize", "reflect", "symmetric", "constant", "never"]
+
+_ENLARGING = Resampling(Sampling(1, "nearest"), as_float=True)
+_BILINEAR = Resampling(Sampling(1, "nearest"), Sampling(0, "nearest"), True, Sampling(0, "nearest"))
+
+
+class Crops:
+    """Patches of one size: anywhere in a case, or centred as its map in `maps` weighs."""
+
+    def __init__(
+        self, size: Shape, padding: Resampling | None, maps: Mapping[str, ProbabilityMap] = {}
+    ) -> None:
+        self.size, self.padding, self.maps = size, padding, maps
+
+    def plan(self, case: Case, corner: Shape) -> Plan:
+        """The patch that starts at a corner."""
+        return Plan.crop(corner, self.size, self.padding)
+
+    def sample(self, rng: np.random.Generator, case: Case) -> Plan:
+        """A random patch."""
+        room = [max(side - size, 0) for side, size in zip(case.shape, self.size, strict=True)]
+        if case.id not in self.maps:
+            return self.plan(case, tuple([below(rng, spare + 1) for spare in room]))
+        centre = self.maps[case.id].draw(rng)
+        sides = zip(centre, self.size, room, strict=True)
+        corner = [max(min(at - size // 2, spare), 0) for at, size, spare in sides]
+        return self.plan(case, tuple(corner))
+
+
+class EnlargedCrops(Crops):
+    """As `Crops`, but a case that is too small is stretched, and not padded."""
+
+    def plan(self, case: Case, corner: Shape) -> Plan:
+        available = tuple(map(min, case.shape, self.size))
+        if available == self.size:
+            return super().plan(case, corner)
+        plan = Plan.resize(available, self.size, _ENLARGING)
+        plan.matrix[:-1, -1] += corner
+        return plan
+
+    def centre(self, shape: Shape) -> Shape:
+        """The corner of the central patch."""
+        return central_corner(shape, tuple(map(min, shape, self.size)))
+
+
+class WholeCases(Crops):
+    """Each case whole, brought to the size by resizing, by padding around it, or never."""
+
+    def __init__(self, size: Shape, adjust: Adjustment) -> None:
+        super().__init__(size, None)
+        self.adjust = adjust
+
+    def plan(self, case: Case, corner: Shape = ()) -> Plan:
+        if self.adjust == "never" or case.shape == self.size:
+            return Plan.identity(case.shape)
+        if self.adjust == "resize":
+            return Plan.resize(case.shape, self.size, _BILINEAR)
+        border = Sampling(0, BORDER_MODES[self.adjust])
+        outside = [-before for before in central_corner(self.size, case.shape)]
+        crop = Plan.crop(outside, self.size, Resampling(border, border))
+        return dataclasses.replace(crop, pads=True)
+
+    def sample(self, rng: np.random.Generator, case: Case) -> Plan:
+        return self.plan(case)
+
+    def check(self, shapes: Mapping[str, Shape]) -> None:
+        """Refuse the cases that cannot share a batch."""
+        if self.adjust == "never":
+            first = next(iter(shapes.values()), None)
+            misfits = [pid for pid, shape in shapes.items() if shape != first]
+            heading = f"adjust='never' needs batch_size=1, or all pictures of size {first}"
+        else:
+            misfits = [pid for pid, shape in shapes.items() if any(np.greater(shape, self.size))]
+            heading = f"adjust={self.adjust!r} only pads, but these exceed patch_size={self.size}"
+        if misfits and self.adjust != "resize":
+            raise InputError.listing(heading, [f"{pid}: {shapes[pid]}" for pid in misfits])
+
+    def restore(self, prediction: Array, shape: Shape) -> Array:
+        """Bring `(c, *size)` back to a case's shape: crop it, or resize it linearly."""
+        if self.adjust == "resize":
+            resized = ResizeTransform(shape, order=1).run({"data": prediction[None]}, 0)
+            return np.asarray(resized["data"][0])
+        corner = central_corner(prediction.shape[1:], shape)
+        return prediction[:, *map(slice, corner, np.add(corner, shape))]
+
+
+def foreground_map(
+    mask: Volume,
+    foreground: float,
+    background: float,
+    by_class: bool = False,
+    without_border_objects: bool = False,
+) -> ProbabilityMap:
+    """Foreground and background each share their weight. The map takes a byte a voxel.
+
+    With `by_class`, each class has an equal part of the foreground's.
+    """
+    from skimage.segmentation import clear_border  # a third of a second to import
+
+    labels = mask.to_array()[0].clip(0)
+    if without_border_objects:
+        inner = np.zeros(labels.shape, bool)
+        inner[..., 1:-1, 1:-1] = True
+        labels = clear_border(labels, mask=inner)
+    levels = (labels if by_class and labels.max() < 256 else labels > 0).astype(np.uint8)
+    counts = np.bincount(levels.ravel())
+    shares = np.full(len(counts), foreground / max(int(np.count_nonzero(counts[1:])), 1))
+    shares[0] = background
+    return ProbabilityMap(levels, shares / np.maximum(counts, 1))

@@ -1,0 +1,152 @@
+"""Divide cases into training, validation and testing, without dividing any group."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from patchmill.loaders.collection import Collection
+from patchmill.loaders.config import SplitConfig
+from patchmill.loaders.groups import groups_of, pids_by_name
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.files import read_json, write_json
+from patchmill.utils.seeds import Seed
+
+SPLITS_FILE = "splits.json"
+SPLITS_VERSION = 1
+
+Parts = list[list[str]]
+
+
+class Split(NamedTuple):
+    """The ids of one fold's subsets."""
+
+    train: list[str]
+    val: list[str]
+    test: list[str]
+
+
+def split(dataset: Collection) -> Split:
+    """The configured fold. Its parts are read from `splits_file`, or kept in `exp_dir`."""
+    cf = dataset.cf
+    assert isinstance(cf, SplitConfig)
+    if cf.val_data_dir is not None:
+        return Split(dataset.pids, [], [])
+    groups = groups_of(cf, dataset)
+    if cf.fold is None:
+        return _with_rest(dataset, _fraction(cf, groups, dataset.strata(groups)), [])
+
+    path = cf.splits_file or (cf.exp_dir and cf.exp_dir / SPLITS_FILE)
+    if path is not None and (cf.splits_file or path.exists()):
+        saved = read_json(path)
+        if isinstance(saved, list):
+            return _nnunet_fold(path, saved, cf.fold, dataset, groups)
+        parts = _checked_parts(path, saved, groups, cf)
+    else:
+        parts = make_parts(groups, dataset.strata(groups), cf.n_cv_splits, cf.seed)
+        if path is not None:
+            write_json(path, {"version": SPLITS_VERSION, "parts": parts})
+    if not cf.test_part:
+        return _with_rest(dataset, parts[cf.fold], [])
+    return _with_rest(dataset, parts[cf.fold - 1], [] if cf.tests_elsewhere else parts[cf.fold])
+
+
+def make_parts(
+    groups: Mapping[str, str], strata: Mapping[str, Any], count: int, seed: int
+) -> Parts:
+    """Deal groups into parts, stratum by stratum, and return the ids of each part's cases.
+
+    Every stratum, however small, is spread as evenly as it can be, and parts differ by one group
+    at most.
+    """
+    names = sorted(set(groups.values()))
+    if len(names) < count:
+        raise InputError(
+            f"n_cv_splits={count} needs {count} patients or groups, but there are {len(names)}: "
+            "lower it, or use BatchGenerator(cf, dataset) without folds"
+        )
+    shuffled = [names[index] for index in Seed(seed).rng().permutation(len(names))]
+    ranked = sorted(shuffled, key=strata.__getitem__)
+    part_of = {name: rank % count for rank, name in enumerate(ranked)}
+    parts: Parts = [[] for _ in range(count)]
+    for pid in sorted(groups):
+        parts[part_of[groups[pid]]].append(pid)
+    return parts
+
+
+def _with_rest(dataset: Collection, val: list[str], test: list[str]) -> Split:
+    """All other cases train. Each subset is in the data set's order."""
+    roles = dict.fromkeys(val, "val") | dict.fromkeys(test, "test")
+    return Split(*([p for p in dataset if roles.get(p, "train") == role] for role in Split._fields))
+
+
+def _fraction(cf: SplitConfig, groups: dict[str, str], strata: Mapping[str, Any]) -> list[str]:
+    """The cases of a share of the groups: of one at least, and never of all."""
+    if not cf.val_fraction:
+        return []
+    # One part per group, in the order of strata: evenly spaced ones are a stratified sample.
+    parts = make_parts(groups, strata, len(strata), cf.seed)
+    count = min(max(round(cf.val_fraction * len(parts)), 1), len(parts) - 1)
+    return [pid for n in range(count) for pid in parts[int((n + 0.5) * len(parts) / count)]]
+
+
+def _checked_parts(path: Path, saved: Any, groups: dict[str, str], cf: SplitConfig) -> Parts:
+    parts = saved.get("parts") if isinstance(saved, dict) else None
+    if not isinstance(parts, list) or not all(isinstance(part, list) and part for part in parts):
+        raise InputError(
+            f'{path} must hold {{"parts": [[pid, ...], ...]}} with no part empty, or the list of '
+            "nnU-Net's splits_final.json"
+        )
+    if saved.get("version", SPLITS_VERSION) != SPLITS_VERSION:
+        raise InputError(f"{path} has version {saved['version']}: upgrade patchmill to read it")
+    parts = [list(map(str, part)) for part in parts]
+    problems = _problems(parts, groups)
+    if unlisted := groups.keys() - {pid for part in parts for pid in part}:
+        problems.append(f"cases that are in no part: {some(unlisted)}")
+    if len(parts) != cf.n_cv_splits or (cf.fold or 0) >= len(parts):
+        problems.append(
+            f"it has {len(parts)} parts, but n_cv_splits={cf.n_cv_splits} and fold={cf.fold}"
+        )
+    _refuse(path, problems)
+    return parts
+
+
+def _nnunet_fold(
+    path: Path, folds: list[Any], fold: int, dataset: Collection, groups: dict[str, str]
+) -> Split:
+    """A fold of `splits_final.json`. Cases that it does not list are left out."""
+    if fold >= len(folds):
+        raise InputError(f"{path} has {len(folds)} folds, so there is no fold={fold}")
+    match folds[fold]:
+        case {"train": [_, *_] as train, "val": list(val)}:
+            pids = pids_by_name(dataset)
+            parts = [
+                [pid for name in map(str, names) for pid in pids.get(name, [name])]
+                for names in (train, val)
+            ]
+            _refuse(path, _problems(parts, groups))
+            training, validation = (
+                sorted(part, key=dataset.positions.__getitem__) for part in parts
+            )
+            return Split(training, validation, [])
+    raise InputError(f'fold {fold} of {path} must hold {{"train": [pid, ...], "val": [pid, ...]}}')
+
+
+def _problems(parts: Parts, groups: dict[str, str]) -> list[str]:
+    listed = Counter(pid for part in parts for pid in part)
+    homes = defaultdict(set)
+    for number, part in enumerate(parts):
+        for pid in part:
+            homes[groups.get(pid, pid)].add(number)
+    findings = {
+        "cases that the data lack": listed.keys() - groups.keys(),
+        "cases that are listed twice": [pid for pid, count in listed.items() if count > 1],
+        "patients or groups in several parts": [name for name in homes if len(homes[name]) > 1],
+    }
+    return [f"{what}: {some(names)}" for what, names in findings.items() if names]
+
+
+def _refuse(path: Path, problems: list[str]) -> None:
+    if problems:
+        heading = f"{path} does not fit the data. Correct it, or use a new exp_dir"
+        raise InputError.listing(heading, problems)

@@ -1,0 +1,106 @@
+"""A scan, a picture or a clip, with what its arrays mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+MaskKind = Literal["semantic", "instance"]
+
+
+class Objects(NamedTuple):
+    """What sampling needs to know about a case's objects, so that it never reads the mask.
+
+    Arrays have a row per object, in the order of `ids`. Positions follow the case's axes.
+    """
+
+    ids: Array
+    """Each object's value in `seg`. In a semantic mask, all voxels of a class are one object."""
+    boxes: Array
+    items: Mapping[str, Array]
+    """`class_targets`, and whatever else batches hold for each object."""
+    anchors: Array
+    """Voxels within the objects. Each has `anchor_counts` of them, from `first_anchors` on."""
+    first_anchors: Array
+    anchor_counts: Array
+    empty_slices: Sequence[int]
+
+    def anchors_of(self, row: int) -> Array:
+        """Voxels that lie within one object."""
+        first = self.first_anchors[row]
+        return self.anchors[first : first + self.anchor_counts[row]]
+
+    def by_id(self, values: Array) -> Array:
+        """A value per object as a new array in which id k has entry k − 1."""
+        if not len(self.ids) or self.ids[-1] == len(self.ids):
+            return values.copy()
+        table = np.zeros((self.ids[-1], *values.shape[1:]), values.dtype)
+        table[self.ids - 1] = values
+        return table
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scan, a picture or a clip.
+
+    Parameters
+    ----------
+    id
+        The name that batches give as `pid`.
+    volumes
+        `data` first, and then any of `seg`, `target` and others, under their keys in a batch.
+    axes
+        The spatial axes of the volumes in order, such as "yx", "zyx", "yxz" or "tyx".
+    group
+        The person or the movie, which no split divides. By default the case is alone.
+    spacing
+        The size of a voxel along each axis, in millimetres for scans.
+    kinds
+        What the volumes besides `data` and `seg` are. Those not named are "continuous".
+    mask_kind
+        Whether the values of `seg` are classes ("semantic") or objects ("instance").
+    objects
+        The index by which patches are placed on objects.
+    attributes
+        Values that batches hold for each sample, such as its class in `label`.
+    source
+        The file that the case was read from.
+
+    Examples
+    --------
+    >>> case = Case("a", {"data": Volume(np.ones((1, 4, 6)))}, "yx")
+    >>> case.shape, case.group, case["data"].sum().item()
+    ((4, 6), 'a', 24.0)
+    """
+
+    id: str
+    volumes: Mapping[str, Volume]
+    axes: str
+    group: str = ""
+    spacing: tuple[float, ...] | None = None
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    mask_kind: MaskKind = "semantic"
+    objects: Objects | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    source: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not self.group:
+            object.__setattr__(self, "group", self.id)
+
+    @property
+    def shape(self) -> Shape:
+        """The spatial shape of `data`."""
+        return self.volumes["data"].shape
+
+    def __getitem__(self, key: str) -> Any:
+        """What a batch holds under a key, for the whole case."""
+        if key in self.volumes:
+            return self.volumes[key].to_array()
+        items = self.objects.items if self.objects else {}
+        return {"pid": self.id, "spacing": np.array(self.spacing), **self.attributes, **items}[key]

@@ -1,0 +1,102 @@
+"""Picture and stack files, with their masks or targets, as cases."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from patchmill.readers.case import Case
+from patchmill.readers.folders import load_all
+from patchmill.readers.stacks import File, StackReader
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.types import Shape
+from patchmill.utils.volume import Volume
+
+Partnering = Callable[[Volume], Mapping[str, Volume]]
+"""Checks a mask or a target, and gives the volumes that it stands for under their keys."""
+
+
+class Entry(NamedTuple):
+    """An image file, its mask or target, and what its cases are called and share."""
+
+    name: str
+    image: File
+    partner: File | None = None
+    group: str = ""
+    attributes: Mapping[str, Any] = {}
+
+    def __str__(self) -> str:
+        return str(self.image)
+
+
+def read_cases(
+    entries: Iterable[Entry],
+    reader: StackReader,
+    problems: list[str],
+    partnering: Partnering = lambda partner: {"target": partner},
+    partner_scale: Shape | None = None,
+) -> list[Case]:
+    """Each time point of each file, and in 2D each slice. One error names all unfit files.
+
+    A partner has `partner_scale` times as many voxels as its image, or else the same shape.
+    """
+    read = functools.partial(_read_entry, reader, partnering, partner_scale)
+    return [case for cases in load_all(read, entries, problems) for case in cases]
+
+
+def with_equal_channels(cases: list[Case], as_colour: bool = False) -> list[Case]:
+    """Repeat grey images' channel if others have colours, and refuse any other mixture."""
+    counts = Counter(case.volumes["data"].channel_count for case in cases)
+    is_mixed = counts.keys() == {1, 3}
+    if len(counts) > 1 and not is_mixed:
+        usual = counts.most_common(1)[0][0]
+        odd = [case.id for case in cases if case.volumes["data"].channel_count != usual]
+        raise InputError(f"most images have {usual} channels, but not {some(odd)}")
+    if as_colour:
+        return [_coloured(case, ("data", "target")) for case in cases]
+    return [_coloured(case, ("data",)) for case in cases] if is_mixed else cases
+
+
+def _coloured(case: Case, keys: tuple[str, ...]) -> Case:
+    volumes = dict(case.volumes)
+    for key, volume in case.volumes.items():
+        if key in keys and volume.channel_count == 1:
+            volumes[key] = volume.select([0, 0, 0])
+    return dataclasses.replace(case, volumes=volumes)
+
+
+def _read_entry(
+    reader: StackReader, partnering: Partnering, scale: Shape | None, entry: Entry
+) -> list[Case]:
+    images = reader.samples(entry.image)
+    others: list[Mapping[str, Volume]] = [{}] * len(images)
+    if entry.partner is not None:
+        try:
+            partners = list(reader.samples(entry.partner).values())
+            _check_fit(list(images.values()), partners, scale)
+            others = [partnering(partner) for partner in partners]
+        except (OSError, SyntaxError, ValueError) as error:
+            raise InputError(f"its partner {entry.partner} is unfit: {error}") from None
+    return [
+        Case(
+            entry.name + place,
+            {"data": image, **volumes},
+            reader.axes,
+            group=entry.group or entry.name,
+            attributes=entry.attributes,
+            source=entry.image.path,
+        )
+        for (place, image), volumes in zip(images.items(), others, strict=True)
+    ]
+
+
+def _check_fit(images: list[Volume], partners: list[Volume], scale: Shape | None) -> None:
+    expected = tuple(np.multiply(images[0].shape, scale or 1).tolist())
+    if (len(partners), partners[0].shape) != (len(images), expected):
+        raise InputError(
+            f"it holds {len(partners)} of {partners[0].shape}, where the image asks for "
+            f"{len(images)} of {expected}"
+        )
