@@ -69,27 +69,25 @@ def nnunet_in_version_2(patch=PATCH):
 
 
 def race_step(text, name, settings):
-    # Several inputs in turn, so that none of them waits in the cache.
-    images = [phantom(PATCH, seed)[0][None] for seed in range(4)]
+    # One input, as warm in the cache as a patch that has just been cut.
+    image = phantom(PATCH)[0][None]
     ours, first = getattr(transforms, name)(**settings), VERSION_1[name](**settings)
     second, untuned = version_2()[text][0], version_2(tune_blur=False)[text][0]
     # The peers work in place, and ours returns a copy.
     steps = {
-        "patchmill": lambda image: ours(data=image[None])["data"],
-        "batchgenerators": lambda image: first(data=image[None].copy())["data"],
-        "batchgeneratorsv2": lambda image: second(image=torch.from_numpy(image.copy()))["image"],
+        "patchmill": lambda: ours(data=image[None])["data"],
+        "batchgenerators": lambda: first(data=image[None].copy())["data"],
+        "batchgeneratorsv2": lambda: second(image=torch.from_numpy(image.copy()))["image"],
     }
     if text == "blur":
-        steps["batchgeneratorsv2 without FFT"] = lambda image: untuned(
+        steps["batchgeneratorsv2 without FFT"] = lambda: untuned(
             image=torch.from_numpy(image.copy())
         )["image"]
     for step in steps.values():
-        results = [np.asarray(step(image)).reshape(image.shape) for image in images[:2]]
-        assert min(map(correlation, results, images)) > 0.9
-        assert not all(map(np.array_equal, results, images))
-    turns = itertools.cycle(images)
-    runs = {who: lambda step=step: step(next(turns)) for who, step in steps.items()}
-    return Race("W7", f"128³, {text}", *take_turns(runs.pop("patchmill"), runs, 1.5), 5, 10)
+        results = [np.asarray(step()).reshape(image.shape) for _ in range(3)]
+        assert all(correlation(result, image) > 0.9 for result in results)
+        assert any((result != image).any() for result in results)
+    return Race("W7", f"128³, {text}", *take_turns(steps.pop("patchmill"), steps, 1.5), 5, 10)
 
 
 def w7():

@@ -10,6 +10,7 @@ import pytest
 
 from patchmill import transforms as t
 from patchmill.engine.cpu.render import render
+from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.labels import find_objects, relabel
@@ -62,11 +63,17 @@ def run_labels_and_tiles(rng):
         Blender(tiles, shape, "gaussian", 1).add(np.ones((2, *shape), np.float32), tiles[0])
 
 
+def run_wide_filters(rng):
+    for _ in range(20):
+        bilateral(rng.random((1, *random_shape(rng, 2)), np.float32), rng.uniform(2, 9), 0.1)
+
+
 def run_transforms(rng):
     for transform, dim in EXAMPLES:
         batch = example_batch(transform, dim)
-        transform.run(batch, 0)
-        if isinstance(transform, IntensityTransform | CameraStage):
+        if not isinstance(transform, IntensityTransform | CameraStage):
+            transform.run(batch, 0)
+        else:
             for seed in range(4):
                 shape = random_shape(rng, dim)
                 if isinstance(transform, t.DemosaicTransform):
@@ -79,7 +86,7 @@ def run_all(at_end):
     """Print the kernels that did not run."""
     rng = np.random.default_rng(at_end)
     with guarded_kernels(at_end) as called:
-        for run in (run_warps, run_copies, run_labels_and_tiles, run_transforms):
+        for run in (run_warps, run_copies, run_labels_and_tiles, run_wide_filters, run_transforms):
             run(rng)
     for name, module in sys.modules.items():
         if name.startswith(("patchmill.engine", "patchmill.transforms")):

@@ -3,11 +3,13 @@
 import math
 
 from patchmill.engine.kernels.jit import inline
-from patchmill.engine.kernels.simd import Lanes, floats, floor, integers, reinterpret, where
+from patchmill.engine.kernels.simd import Lanes, floats, reinterpret, where
 
 _MANTISSA_BITS, _BIAS = 23, 127
 _ROOT_OF_HALF_BITS = 0x3F3504F3
 _LN2 = math.log(2)
+# Adding this rounds to a whole number, and leaves it with the bias in the lowest bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS + _BIAS
 
 
 @inline
@@ -15,6 +17,12 @@ def clip(value: Lanes, low: float, high: float) -> Lanes:
     """Limit lanes to a range. NaN stays."""
     value = where(value < low, low, value)
     return where(value > high, high, value)
+
+
+@inline
+def absolute(value: Lanes) -> Lanes:
+    """The lanes without their signs."""
+    return reinterpret(reinterpret(value) & 0x7FFFFFFF)
 
 
 @inline
@@ -33,18 +41,13 @@ def log2(value: Lanes) -> Lanes:
 
 @inline
 def exp2(value: Lanes) -> Lanes:
-    """Two to a power, which is kept within float32's normal range."""
-    value = clip(value, -126, 127)
-    whole = floor(value + 0.5)
+    """Two to a power. Those under float32's normal range give 0, and the largest is 127."""
+    value = clip(value, -127, 127)
+    rounded = value + _ROUNDER
+    whole = rounded - _ROUNDER
     x = (value - whole) * _LN2
     series = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-    return series * reinterpret((integers(whole) + _BIAS) << _MANTISSA_BITS)
-
-
-@inline
-def power(base: Lanes, exponent: float) -> Lanes:
-    """Lanes to a positive power. Those that are not positive give 0, and NaN stays."""
-    return where(base > 0, exp2(log2(base) * exponent), base * 0)
+    return series * reinterpret(reinterpret(rounded) << _MANTISSA_BITS)
 
 
 @inline

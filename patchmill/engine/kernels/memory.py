@@ -24,19 +24,28 @@ from patchmill.engine.kernels.simd import (
 from patchmill.utils.types import Array
 
 _INT32 = ir.IntType(32)
+# Processors shuffle cheaply only within groups of this many bits.
+_GROUP_BITS = 128
+
+
+@instruction
+def item_size(array: Any) -> Any:
+    """`array.itemsize` as a constant, by which dividing costs nothing."""
+    return types.int64, lambda *_: ir.IntType(64)(array.dtype.bitwidth // 8)
 
 
 @inline
 def stride(array: Array, axis: int) -> int:
     """The distance between neighbours along an axis, in elements."""
-    return array.strides[axis] // array.itemsize
+    return int(array.strides[axis] // item_size(array))
 
 
 @subroutine
 def aligned_floats(count: int) -> Array:
     """An empty float32 vector that starts on a cache line."""
     memory = np.empty(count + LANES, np.float32)
-    return memory[-np.int64(memory.ctypes.data // 4) % LANES :]
+    first = -np.int64(memory.ctypes.data // 4) % LANES
+    return memory[first : first + count]
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -48,6 +57,15 @@ def _load(builder: Any, pointer: Any, element: Any, count: int) -> Any:
     return builder.load(builder.bitcast(pointer, run.as_pointer()), typ=run, align=1)
 
 
+def load_neighbours(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any, count: int
+) -> list[Any]:
+    """Within an instruction: the vectors that start at an offset and at the elements after it."""
+    first = _pointer(context, builder, array_type, array, offset)
+    element = context.get_data_type(array_type.dtype)
+    return [_load(builder, builder.gep(first, [_INT32(at)]), element, LANES) for at in range(count)]
+
+
 @instruction
 def load(array: Any, offset: Any) -> Any:
     """The `LANES` elements from an offset on."""
@@ -57,6 +75,17 @@ def load(array: Any, offset: Any) -> Any:
         return _load(builder, pointer, context.get_data_type(array.dtype), LANES)
 
     return Vector(array.dtype), emit
+
+
+@instruction
+def load_one(array: Any, offset: Any) -> Any:
+    """One element. Indexing would multiply by strides and test for a negative index."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        pointer = _pointer(context, builder, array, *values)
+        return builder.load(pointer, typ=context.get_data_type(array.dtype))
+
+    return array.dtype, emit
 
 
 @inline
@@ -122,21 +151,12 @@ def gather(array: Any, base: Any, offsets: Any, run: Any) -> Any:
     def emit(context: Any, builder: Any, source: Any, start: Any, lanes: Any, _: Any) -> Any:
         origin = _pointer(context, builder, array, source, start)
         element = context.get_data_type(array.dtype)
-        bits = length * array.dtype.bitwidth
-        word = ir.IntType(min(bits, 64))
-        pieces = []
+        pointers = []
         for lane in range(LANES):
             offset = builder.zext(builder.extract_element(lanes, _INT32(lane)), ir.IntType(64))
-            pieces.append(_load(builder, builder.gep(origin, [offset]), word, bits // word.width))
-        while len(pieces) > 1:
-            both = lane_numbers(range(2 * pieces[0].type.count))
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [builder.shuffle_vector(left, right, both) for left, right in pairs]
-        runs = builder.bitcast(pieces[0], ir.VectorType(element, LANES * length))
-        picks = (lane_numbers(range(t, LANES * length, length)) for t in range(length))
-        return context.make_tuple(
-            builder, result, [builder.shuffle_vector(runs, runs, pick) for pick in picks]
-        )
+            pointers.append(builder.gep(origin, [offset]))
+        runs = _load_runs(builder, pointers, element, array.dtype.bitwidth, length)
+        return context.make_tuple(builder, result, runs)
 
     return result, emit
 
@@ -145,24 +165,56 @@ def gather(array: Any, base: Any, offsets: Any, run: Any) -> Any:
 def load_transposed(array: Any, offset: Any, row_stride: Any) -> Any:
     """The columns of the `LANES` × `LANES` tile whose rows lie `row_stride` apart."""
     result = types.UniTuple(Vector(array.dtype), LANES)
-    half = LANES // 2
-    zips = [
-        lane_numbers([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)])
-        for start in (0, half)
-    ]
 
     def emit(context: Any, builder: Any, source: Any, start: Any, step: Any) -> Any:
         origin = _pointer(context, builder, array, source, start)
         element = context.get_data_type(array.dtype)
-        starts = (builder.gep(origin, [builder.mul(step, step.type(row))]) for row in range(LANES))
-        rows = [_load(builder, pointer, element, LANES) for pointer in starts]
-        # Interleaving the two halves log2(LANES) times transposes the tile.
-        for _ in range(LANES.bit_length() - 1):
-            rows = [
-                builder.shuffle_vector(rows[row], rows[row + half], order)
-                for row in range(half)
-                for order in zips
-            ]
-        return context.make_tuple(builder, result, rows)
+        rows = [builder.gep(origin, [builder.mul(step, step.type(row))]) for row in range(LANES)]
+        columns = _load_runs(builder, rows, element, array.dtype.bitwidth, LANES)
+        return context.make_tuple(builder, result, columns)
 
     return result, emit
+
+
+def _load_runs(builder: Any, pointers: list[Any], element: Any, bits: int, length: int) -> Any:
+    """Vectors of which number t has in each lane element t after that lane's pointer."""
+    group = _GROUP_BITS // bits
+    if length > group:
+        further = [builder.gep(pointer, [_INT32(group)]) for pointer in pointers]
+        first = _load_runs(builder, pointers, element, bits, group)
+        return first + _load_runs(builder, further, element, bits, length - group)
+
+    # Each run is loaded into the group where its lane lies, so no shuffle has to leave a group.
+    word = ir.DoubleType() if length * bits >= 64 else ir.IntType(length * bits)
+    words: list[list[Any]] = [[] for _ in range(length)]
+    for lane, pointer in enumerate(pointers):
+        run = builder.bitcast(pointer, word.as_pointer())
+        words[lane % group * length // group] += [
+            builder.load(builder.gep(run, [_INT32(at)]), typ=word, align=1)
+            for at in range(max(length * bits // 64, 1))
+        ]
+    vectors = [_joined(builder, parts, element) for parts in words]
+
+    # Parting even from odd elements, log2(length) times over, sorts them by their place in the run.
+    orders = [
+        lane_numbers(
+            [
+                operand + start + at
+                for start in range(0, LANES, group)
+                for operand in (0, LANES)
+                for at in range(parity, group, 2)
+            ]
+        )
+        for parity in (0, 1)
+    ]
+    for _ in range(length.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [builder.shuffle_vector(*pair, order) for order in orders for pair in pairs]
+    return vectors
+
+
+def _joined(builder: Any, words: list[Any], element: Any) -> Any:
+    vector = ir.VectorType(words[0].type, len(words))(ir.Undefined)
+    for at, word in enumerate(words):
+        vector = builder.insert_element(vector, word, _INT32(at))
+    return builder.bitcast(vector, ir.VectorType(element, LANES))

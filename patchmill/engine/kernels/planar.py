@@ -44,6 +44,11 @@ class Canvas:
         inner = slice(self._margin, -self._margin or None)
         return flat[: self._size].reshape(self._padded)[..., inner, inner]
 
+    def row_starts(self) -> Array:
+        """Where each row of the planes starts."""
+        rows = np.arange(0, self._size, self._padded[-1]).reshape(self._padded[:-1])
+        return rows[..., self._margin : -self._margin or None].ravel() + self._margin
+
     def offsets(self, footprint: Array) -> Array:
         """How far away each non-zero entry of a centred footprint is."""
         rows, columns = footprint.nonzero()

@@ -1,15 +1,26 @@
 """Filters and resizing as one weighted sum along each axis."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.engine.kernels.jit import kernel, subroutine
-from patchmill.engine.kernels.memory import gather, load, load_some, store
-from patchmill.engine.kernels.simd import LANES, any_lane, floats, lane_of, ramp
-from patchmill.utils.types import Array
+from patchmill.engine.kernels.jit import inline, kernel
+from patchmill.engine.kernels.memory import (
+    aligned_floats,
+    load,
+    load_one,
+    load_some,
+    load_transposed,
+    store,
+)
+from patchmill.engine.kernels.simd import LANES, Lanes, floats
+from patchmill.utils.types import Array, Shape
+
+# This many sums side by side hide the latency of their additions.
+_ABREAST = 4
 
 
 class Stencil(NamedTuple):
@@ -26,96 +37,175 @@ class Stencil(NamedTuple):
             np.ascontiguousarray(indices, np.int32), np.ascontiguousarray(weights, np.float32)
         )
 
+    def then(self, second: "Stencil") -> "Stencil":
+        """One stencil that does the work of this and then of another."""
+        length = second.indices.shape[1]
+        indices = self.indices[:, second.indices]
+        weights = self.weights[:, second.indices] * second.weights
+        return Stencil.of(indices.reshape(-1, length), weights.reshape(-1, length))
+
+
+_SKIP = Stencil.of(np.empty((0, 0)), np.ones(1))
+
 
 def apply_stencils(
     source: Array, stencils: Sequence[Stencil | None], out: Array | None = None
 ) -> Array:
-    """Apply a stencil to each of the last axes of contiguous float32. `out` may be the source."""
-    by_axis = dict(enumerate(stencils, source.ndim - len(stencils)))
-    axes = [(axis, stencil) for axis, stencil in by_axis.items() if stencil is not None]
-    # The last axis costs the most, so it goes where the array is smallest.
-    if math.prod(stencil.indices.shape[1] / source.shape[axis] for axis, stencil in axes) > 1:
-        axes.reverse()
-    values = source
-    for axis, (indices, weights) in axes:
-        lines, length = math.prod(values.shape[:axis]), indices.shape[1]
-        if out is not None and out is not values and axis == axes[-1][0]:
-            result = out
-        else:
-            result = np.empty((*values.shape[:axis], length, *values.shape[axis + 1 :]), np.float32)
-        if axis == source.ndim - 1:
-            _along(values.reshape(lines, -1), result.reshape(lines, -1), indices, weights)
-        else:
-            rows = values.reshape(lines, values.shape[axis], -1)
-            _across(rows, result.reshape(lines, length, -1), indices, weights)
-        values = result
-    if out is not None and values is not out:
-        out[...] = values
-    return values if out is None else out
+    """Apply a stencil to each of up to three last axes of contiguous float32.
+
+    `out` may be the source. Without any stencil and without `out`, the result is the source.
+    """
+    first, middle, last = [None] * (3 - len(stencils)) + list(stencils)
+    if not (first or middle or last):
+        if out is not None:
+            out[...] = source
+        return source if out is None else out
+
+    shape = list(source.shape)
+    for axis, stencil in enumerate(stencils, -len(stencils)):
+        if stencil:
+            shape[axis] = stencil.indices.shape[1]
+    if last and math.prod(shape[:-1]) > 2 * math.prod(source.shape[:-1]):
+        # The last axis costs the most, so it goes first if the others enlarge the array.
+        return apply_stencils(apply_stencils(source, [last]), [*stencils[:-1], None], out)
+    if out is None:
+        out = np.empty(shape, np.float32)
+    elif np.may_share_memory(source, out):
+        source = source.copy()
+    volumes = np.ascontiguousarray(source).reshape(-1, *(1, 1, *source.shape)[-3:])
+    middle = middle or _identity(volumes.shape[2])
+    new_shape = (1, 1, *shape)[-3:]
+    _apply(volumes, out.reshape(-1), new_shape, *(first or _SKIP), *middle, *(last or _SKIP))
+    return out
+
+
+@functools.lru_cache(64)
+def _identity(size: int) -> Stencil:
+    return Stencil.of(np.arange(size)[None], np.ones(1))
 
 
 @kernel
-def _across(source: Array, out: Array, indices: Array, weights: Array) -> None:
-    """Along the middle axis: whole rows are blended, a cache's worth at a time."""
-    lines, length, width = out.shape
-    for line in range(lines):
-        for block in range(0, width, 64 * LANES):
-            for n in range(length):
-                row = (line * length + n) * width
-                for at in range(block, min(block + 64 * LANES, width), 2 * LANES):
-                    # Two sums side by side hide the latency of the additions.
-                    first = second = floats(0)
-                    for tap in range(len(indices)):
-                        start = (line * source.shape[1] + indices[tap, n]) * width + at
-                        first += load_some(source, start) * weights[tap, n]
-                        if at + LANES < width:
-                            second += load_some(source, start + LANES) * weights[tap, n]
-                    store(out, row + at, first, width - at)
-                    store(out, row + at + LANES, second, width - at - LANES)
+def _apply(
+    source: Array,
+    out: Array,
+    new_shape: Shape,
+    indices0: Array,
+    weights0: Array,
+    indices1: Array,
+    weights1: Array,
+    indices2: Array,
+    weights2: Array,
+) -> None:
+    """Planes are blended into one, its rows into a band, and the band's columns into the output.
 
-
-@kernel
-def _along(source: Array, out: Array, indices: Array, weights: Array) -> None:
-    """Along the last axis, four lines abreast, since one sum would wait for its own additions."""
-    (lines, length), taps, width = out.shape, len(indices), source.shape[1]
-    picks, shares, starts = _by_vectors(indices, weights)
-    for line in range(0, lines, 4):
-        # The last line stands in for those beyond it.
-        a = line
-        b = min(line + 1, lines - 1)
-        c = min(line + 2, lines - 1)
-        d = min(line + 3, lines - 1)
-        for vector in range(len(starts) // taps):
-            first = second = third = fourth = floats(0)
-            for entry in range(vector * taps, (vector + 1) * taps):
-                share, start = load(shares, entry * LANES), starts[entry]
-                if start >= 0:
-                    first += load(source, a * width + start) * share
-                    second += load(source, b * width + start) * share
-                    third += load(source, c * width + start) * share
-                    fourth += load(source, d * width + start) * share
+    So nothing between the source and the output is larger than a plane, and it stays in the cache.
+    """
+    count, depth, height, width = source.shape
+    new_depth, new_height, new_width = new_shape
+    area, rows = height * width, count * new_depth * new_height
+    plane = aligned_floats(area if len(indices0) else 0)
+    # An odd number of cache lines keeps the band's rows in different sets.
+    pitch = (-(-width // LANES) | 1) * LANES
+    band = aligned_floats(LANES * pitch if len(indices2) else 0)
+    columns = aligned_floats(len(band) + LANES * LANES)
+    row = 0
+    for volume in range(count):
+        for i in range(new_depth):
+            start = volume * depth * area
+            if len(indices0):
+                _blend_rows(source, start, area, indices0, weights0, i, plane, 0)
+            for j in range(new_height):
+                target, at = band, row % LANES * pitch
+                if not len(indices2):
+                    target, at = out, row * width
+                if len(indices0):
+                    _blend_rows(plane, 0, width, indices1, weights1, j, target, at)
                 else:
-                    lanes = load(picks, entry * LANES)
-                    first += gather(source, a * width, lanes, (0,))[0] * share
-                    second += gather(source, b * width, lanes, (0,))[0] * share
-                    third += gather(source, c * width, lanes, (0,))[0] * share
-                    fourth += gather(source, d * width, lanes, (0,))[0] * share
-            at = vector * LANES
-            for row, total in ((a, first), (b, second), (c, third), (d, fourth)):
-                store(out, row * length + at, total, length - at)
+                    _blend_rows(source, start + i * area, width, indices1, weights1, j, target, at)
+                row += 1
+                if len(indices2) and (row % LANES == 0 or row == rows):
+                    filled = (row - 1) % LANES + 1
+                    first = (row - filled) * new_width
+                    _blend_columns(band, pitch, filled, columns, indices2, weights2, out, first)
 
 
-@subroutine
-def _by_vectors(indices: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """A stencil in the order of use, and where each vector's inputs start if they are a run."""
+@inline
+def _blend_rows(
+    source: Array,
+    start: int,
+    width: int,
+    indices: Array,
+    weights: Array,
+    n: int,
+    out: Array,
+    at: int,
+) -> None:
+    """Write output n of a stencil over the rows from `start` on to `out`, from `at` on."""
     taps, length = indices.shape
-    count = taps * -(-length // LANES)
-    picks, shares = np.empty(count * LANES, "i4"), np.empty(count * LANES, "f4")
-    starts = np.empty(count, "i4")
-    for entry in range(count):
-        at = entry % taps * length + entry // taps * LANES
-        lanes = load_some(indices, at)
-        store(picks, entry * LANES, lanes, LANES)
-        store(shares, entry * LANES, load_some(weights, at), LANES)
-        starts[entry] = -1 if any_lane(lanes != ramp() + lane_of(lanes, 0)) else lane_of(lanes, 0)
-    return picks, shares, starts
+    whole = width - width % (_ABREAST * LANES)
+    for x in range(0, whole, _ABREAST * LANES):
+        first = second = third = fourth = floats(0)
+        for tap in range(taps):
+            offset = start + load_one(indices, tap * length + n) * width + x
+            weight = load_one(weights, tap * length + n)
+            first += load(source, offset) * weight
+            second += load(source, offset + LANES) * weight
+            third += load(source, offset + 2 * LANES) * weight
+            fourth += load(source, offset + 3 * LANES) * weight
+        store(out, at + x, first, LANES)
+        store(out, at + x + LANES, second, LANES)
+        store(out, at + x + 2 * LANES, third, LANES)
+        store(out, at + x + 3 * LANES, fourth, LANES)
+    for chunk in range(whole, width, LANES):
+        x, total = max(min(chunk, width - LANES), 0), floats(0)
+        for tap in range(taps):
+            offset = start + load_one(indices, tap * length + n) * width + x
+            total += load_some(source, offset) * load_one(weights, tap * length + n)
+        store(out, at + x, total, width)
+
+
+@inline
+def _blend_columns(
+    band: Array,
+    pitch: int,
+    rows: int,
+    columns: Array,
+    indices: Array,
+    weights: Array,
+    out: Array,
+    at: int,
+) -> None:
+    """Apply a stencil along a band's rows. Transposed, each of its columns is one vector."""
+    for x in range(0, pitch, LANES):
+        tile = load_transposed(band, x, pitch)
+        for lane in range(LANES):
+            store(columns, (x + lane) * LANES, tile[lane], LANES)
+    taps, length = indices.shape
+    results = pitch * LANES
+    for chunk in range(0, length, LANES):
+        x = max(min(chunk, length - LANES), 0)
+        for lane in range(0, LANES, _ABREAST):
+            # The last output stands in for those beyond it.
+            a = min(x + lane, length - 1)
+            b = min(a + 1, length - 1)
+            c = min(a + 2, length - 1)
+            d = min(a + 3, length - 1)
+            first = second = third = fourth = floats(0)
+            for tap in range(taps):
+                first += _weighted_column(columns, indices, weights, tap * length + a)
+                second += _weighted_column(columns, indices, weights, tap * length + b)
+                third += _weighted_column(columns, indices, weights, tap * length + c)
+                fourth += _weighted_column(columns, indices, weights, tap * length + d)
+            store(columns, results + lane * LANES, first, LANES)
+            store(columns, results + (lane + 1) * LANES, second, LANES)
+            store(columns, results + (lane + 2) * LANES, third, LANES)
+            store(columns, results + (lane + 3) * LANES, fourth, LANES)
+        tile = load_transposed(columns, results, LANES)
+        for row in range(LANES):
+            if row < rows:
+                store(out, at + row * length + x, tile[row], length)
+
+
+@inline
+def _weighted_column(columns: Array, indices: Array, weights: Array, entry: int) -> Lanes:
+    return load(columns, load_one(indices, entry) * LANES) * load_one(weights, entry)

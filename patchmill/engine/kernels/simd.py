@@ -18,6 +18,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 LANES = 16
+ALL_LANES = 2**LANES - 1
+"""The `lane_bits` of a mask that is true everywhere."""
 
 Lanes: TypeAlias = Any
 """A vector inside a kernel."""
@@ -205,6 +207,21 @@ def lane_of(vector: Any, index: Any) -> Any:
 
 
 @instruction
+def sum_of_lanes(vector: Any) -> Any:
+    """The sum of float32 lanes, added in pairs."""
+
+    def emit(_: Any, builder: Any, value: Any) -> Any:
+        while (count := value.type.count) > 1:
+            halves = range(count // 2), range(count // 2, count)
+            value = builder.fadd(
+                *(builder.shuffle_vector(value, value, lane_numbers(half)) for half in halves)
+            )
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return vector.dtype, emit
+
+
+@instruction
 def reverse(vector: Any) -> Any:
     """The lanes in the opposite order."""
     order = lane_numbers(range(LANES)[::-1])
@@ -246,6 +263,14 @@ def where(mask: Any, chosen: Any, otherwise: Any) -> Any:
         )
 
     return result, emit
+
+
+@instruction
+def lane_bits(mask: Any) -> Any:
+    """A mask as an integer with one bit for each lane."""
+    return types.int64, lambda _, builder, value: builder.zext(
+        builder.bitcast(value, ir.IntType(LANES)), ir.IntType(64)
+    )
 
 
 @instruction

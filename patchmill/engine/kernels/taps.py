@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from patchmill.engine.kernels.functions import absolute
 from patchmill.engine.kernels.jit import by_types, inline
-from patchmill.engine.kernels.simd import Lanes, floats, floor, integers, like, where
+from patchmill.engine.kernels.simd import Lanes, floats, floor, integers, like, reinterpret, where
 from patchmill.utils.types import Array
 
 Taps = tuple[int, ...]
@@ -58,6 +59,34 @@ def locate(position: Lanes, limits: Limits, taps: Taps) -> tuple[Lanes, Lanes, L
     cell = floor(position + 0.5 if len(taps) == 1 else position)
     cell = where(cell < last_cell, cell, last_cell)
     return integers(cell - lowest), position - cell, inside
+
+
+@inline
+def interior(limits: Limits, taps: Taps) -> tuple[Lanes, Lanes]:
+    """The middle and the radius of the positions that `locate` does not fold, clamp or fill."""
+    fold, start, length, inside_from, inside_to, lowest, highest, _ = limits
+    low, high = max(lowest, inside_from), min(highest, inside_to)
+    if fold != NO_FOLD:
+        low, high = max(low, start), min(high, start + length)
+    rounding = 1e-6 * high
+    return floats((low + high) / 2), floats(max((high - low) / 2 - rounding, 0))
+
+
+@inline
+def excess(position: Lanes, interior: tuple[Lanes, Lanes]) -> Lanes:
+    """Integers that are negative just where a position is in the `interior`, so never for NaN.
+
+    Magnitudes are ordered as their bits are, and signs are cheaper to combine than masks.
+    """
+    middle, radius = interior
+    return reinterpret(absolute(position - middle)) - reinterpret(radius)
+
+
+@inline
+def locate_interior(position: Lanes, taps: Taps) -> tuple[Lanes, Lanes]:
+    """The first tap and the fraction of positions in the `interior`."""
+    cell = floor(position + 0.5 if len(taps) == 1 else position)
+    return integers(cell) - (1 if len(taps) == 4 else 0), position - cell
 
 
 @inline

@@ -7,22 +7,37 @@ from numba import types
 
 from patchmill.engine.kernels.fields import DenseField, displacement, field_row
 from patchmill.engine.kernels.jit import by_types, inline, kernel
-from patchmill.engine.kernels.memory import gather, prefetch, store, stride
+from patchmill.engine.kernels.memory import (
+    aligned_floats,
+    gather,
+    item_size,
+    load,
+    load_one,
+    prefetch,
+    store,
+    stride,
+)
 from patchmill.engine.kernels.simd import (
+    ALL_LANES,
     LANES,
     Lanes,
     any_lane,
     floats,
-    lane_of,
+    integers,
+    lane_bits,
     like,
     ramp,
     where,
 )
 from patchmill.engine.kernels.taps import (
+    Limits,
     Taps,
     axis_limits,
     decode,
+    excess,
+    interior,
     locate,
+    locate_interior,
     source_distance,
     tap_weights,
 )
@@ -34,7 +49,8 @@ _NEAREST, _HIGHEST = TIEBREAKS.index("nearest"), TIEBREAKS.index("highest")
 # Rows are visited in square bundles, so that neighbours find their source voxels in the cache.
 _BUNDLE = 32
 # The hardware cannot foresee slanted reads, so the source of later rows is fetched by hand.
-_ROWS_AHEAD, _PLANES_AHEAD = 16, 6
+_ROWS_AHEAD, _PLANES_AHEAD = 16, 4
+_CLEAR_MAJORITY = 0.50001
 
 
 @kernel
@@ -56,58 +72,112 @@ def warp(
     arrays are stacks of planes along n1, and each plane reads the source plane of its own index.
     With a `tiebreak` the source holds labels, and the linear taps vote for one.
     """
-    is_stack, is_bent = len(middle_taps) == 0, field[0].size > 0
-    limits0 = axis_limits(borders, 0, source.shape[1], taps)
-    limits1 = axis_limits(borders, 1, source.shape[2], taps)
-    limits2 = axis_limits(borders, 2, source.shape[3], taps)
+    is_stack = len(middle_taps) == 0
+    limits = (
+        axis_limits(borders, 0, source.shape[1], taps),
+        axis_limits(borders, 1, source.shape[2], taps),
+        axis_limits(borders, 2, source.shape[3], taps),
+    )
     steps = stride(source, 1), 0 if is_stack else stride(source, 2)
-    slope0, slope1, slope2 = floats(matrix[0, 2]), floats(matrix[1, 2]), floats(matrix[2, 2])
     channels, size0, size1, size2 = out.shape
+    # A row is located first and then read: in one loop, the two would not fit the registers.
+    vectors = -(-size2 // LANES)
+    located = (
+        aligned_floats(vectors * LANES).view(np.int32),
+        aligned_floats(3 * vectors * LANES),
+        np.empty(vectors, np.int64),
+    )
+    offsets, fractions, inside = located
     lead = _ROWS_AHEAD if is_stack else _PLANES_AHEAD
-    leads = np.array([source_distance(matrix, steps, lead, lane) for lane in range(4)])
+    # Each row fetches for lanes about 8 bytes apart, and the next rows for those between.
+    spacing = max(8 // item_size(source), 2)
+    leads = np.array([source_distance(matrix, steps, lead, lane) for lane in range(spacing)])
     width = 1 if is_stack else _BUNDLE
     across = (size1 + width - 1) // width
     for bundle in range((size0 + _BUNDLE - 1) // _BUNDLE * across):
         first0, first1 = bundle // across * _BUNDLE, bundle % across * width
-        for channel in range(channels):
-            for i in range(first0, min(first0 + _BUNDLE, size0)):
-                for j in range(first1, min(first1 + width, size1)):
-                    start0 = floats(matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 3])
-                    start1 = floats(matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 3])
-                    start2 = floats(matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3])
+        for i in range(first0, min(first0 + _BUNDLE, size0)):
+            for j in range(first1, min(first1 + width, size1)):
+                _locate_row(matrix, field, i, j, limits, steps, taps, middle_taps, located)
+                for channel in range(channels):
                     base = channel * stride(source, 0) + (j * stride(source, 2) if is_stack else 0)
                     row = channel * stride(out, 0) + i * stride(out, 1) + j * stride(out, 2)
-                    bend = field_row(field, i, j)
-                    # Each row fetches for every fourth lane, and the next rows for the others.
-                    ahead = base + leads[(i + j) % 4]
-                    for k in range(0, size2, LANES):
-                        along = floats(ramp() + k)
-                        at0, at2 = start0 + slope0 * along, start2 + slope2 * along
-                        if is_bent:
-                            at0 += displacement(field[0], bend, 0, k)
-                            at2 += displacement(field[0], bend, 2, k)
-                        tap0, fraction0, inside0 = locate(at0, limits0, taps)
-                        tap2, fraction2, inside2 = locate(at2, limits2, taps)
-                        offsets, inside = tap0 * steps[0] + tap2, inside0 & inside2
-                        fraction1 = floats(0)
-                        if not is_stack:
-                            at1 = start1 + slope1 * along
-                            if is_bent:
-                                at1 += displacement(field[0], bend, 1, k)
-                            tap1, fraction1, inside1 = locate(at1, limits1, taps)
-                            offsets, inside = offsets + tap1 * steps[1], inside & inside1
-                        value = like(fill, out)
-                        if any_lane(inside):
-                            for lane in range(0, LANES, 4):
-                                prefetch(source, ahead + lane_of(offsets, lane))
+                    ahead = base + leads[(i + j) % spacing]
+                    for vector in range(vectors):
+                        k, value = vector * LANES, like(fill, out)
+                        if inside[vector]:
+                            for lane in range(0, LANES, spacing):
+                                prefetch(source, ahead + load_one(offsets, k + lane))
                             weights = (
-                                tap_weights(fraction0, taps),
-                                tap_weights(fraction1, middle_taps),
-                                tap_weights(fraction2, taps),
+                                tap_weights(load(fractions, 3 * k), taps),
+                                tap_weights(load(fractions, 3 * k + LANES), middle_taps),
+                                tap_weights(load(fractions, 3 * k + 2 * LANES), taps),
                             )
-                            found = _sample(source, base, offsets, steps, weights, tiebreak)
-                            value = where(inside, decode(found, coding, channel, out), value)
+                            found = _sample(
+                                source, base, load(offsets, k), steps, weights, tiebreak
+                            )
+                            value = decode(found, coding, channel, out)
+                            if inside[vector] != ALL_LANES:
+                                is_inside = (integers(inside[vector]) >> ramp() & 1) != 0
+                                value = where(is_inside, value, like(fill, out))
                         store(out, row + k, value, size2 - k)
+
+
+@inline
+def _locate_row(
+    matrix: Array,
+    field: DenseField,
+    i: int,
+    j: int,
+    limits: tuple[Limits, ...],
+    steps: tuple[int, int],
+    taps: Taps,
+    middle_taps: Taps,
+    located: tuple[Array, Array, Array],
+) -> None:
+    """For each vector of a row, note its first taps, its fractions, and which lanes are inside."""
+    offsets, fractions, inside = located
+    is_stack, is_bent = len(middle_taps) == 0, field[0].size > 0
+    start0 = floats(matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 3])
+    start1 = floats(matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 3])
+    start2 = floats(matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3])
+    slope0, slope1, slope2 = floats(matrix[0, 2]), floats(matrix[1, 2]), floats(matrix[2, 2])
+    interior0 = interior(limits[0], taps)
+    interior1 = interior(limits[1], taps)
+    interior2 = interior(limits[2], taps)
+    bend = field_row(field, i, j)
+    along = floats(ramp())
+    for vector in range(len(inside)):
+        k = vector * LANES
+        at0, at1, at2 = start0 + slope0 * along, start1 + slope1 * along, start2 + slope2 * along
+        along += LANES
+        if is_bent:
+            at0 += displacement(field[0], bend, 0, k)
+            at2 += displacement(field[0], bend, 2, k)
+            if not is_stack:
+                at1 += displacement(field[0], bend, 1, k)
+        signs = excess(at0, interior0) & excess(at2, interior2)
+        if not is_stack:
+            signs &= excess(at1, interior1)
+        if lane_bits(signs < 0) == ALL_LANES:
+            tap0, fraction0 = locate_interior(at0, taps)
+            tap1, fraction1 = locate_interior(at1, taps)
+            tap2, fraction2 = locate_interior(at2, taps)
+            inside[vector] = ALL_LANES
+        else:
+            tap0, fraction0, inside0 = locate(at0, limits[0], taps)
+            bits = lane_bits(inside0)
+            tap2, fraction2, inside2 = locate(at2, limits[2], taps)
+            bits &= lane_bits(inside2)
+            tap1, fraction1, inside1 = locate(at1, limits[1], taps)
+            inside[vector] = bits if is_stack else bits & lane_bits(inside1)
+        first = tap0 * steps[0] + tap2
+        store(offsets, k, first if is_stack else first + tap1 * steps[1], LANES)
+        if len(taps) > 1:
+            store(fractions, 3 * k, fraction0, LANES)
+            store(fractions, 3 * k + 2 * LANES, fraction2, LANES)
+            if not is_stack:
+                store(fractions, 3 * k + LANES, fraction1, LANES)
 
 
 def _sample(source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebreak: Any) -> Lanes:
@@ -148,11 +218,12 @@ def _vote(source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebre
         + gather(source, base + steps[0], offsets, weights[2])
         + gather(source, base + steps[0] + steps[1], offsets, weights[2])
     )
-    mixed = labels[1] != labels[0]
-    for corner in range(2, 8):
-        mixed |= labels[corner] != labels[0]
-    if not any_lane(mixed):
-        return labels[0]
+    lowest = highest = labels[0]
+    for corner in range(1, 8):
+        lowest = where(labels[corner] < lowest, labels[corner], lowest)
+        highest = where(labels[corner] > highest, labels[corner], highest)
+    if not any_lane(lowest != highest):
+        return lowest
 
     (low0, high0), low1, (low2, high2) = weights[0], weights[1][0], weights[2]
     w00, w01, w10, w11 = low0 * low1, low0 * (1 - low1), high0 * low1, high0 * (1 - low1)
@@ -160,6 +231,12 @@ def _vote(source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebre
         *(w00 * low2, w00 * high2, w01 * low2, w01 * high2),
         *(w10 * low2, w10 * high2, w11 * low2, w11 * high2),
     )
+    # Nearly everywhere two labels meet at most, and one of them has a clear majority.
+    high_wins = _score(highest, labels, shares) > _CLEAR_MAJORITY
+    low_wins = _score(lowest, labels, shares) > _CLEAR_MAJORITY
+    if lane_bits(high_wins | low_wins) == ALL_LANES:
+        return where(high_wins, highest, lowest)
+
     winner, best = labels[0], floats(-1)
     nearest, largest_share = labels[0], floats(-1)
     for corner in range(8):

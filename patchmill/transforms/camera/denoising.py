@@ -9,6 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from patchmill.engine.kernels import planar
+from patchmill.engine.kernels.bilateral import bilateral
+from patchmill.engine.kernels.median import median_of_squares
 from patchmill.transforms.camera.base import CameraStage, NonNegativeSpan, PositiveSpan
 from patchmill.transforms.camera.sensor import CROSS
 from patchmill.utils.colours import from_yuv, to_yuv
@@ -38,9 +40,11 @@ class MedianDenoiseTransform(CameraStage[tuple[()]]):
     def develop(self, burst: Array, parameters: tuple[()]) -> Array:
         yuv = to_yuv(burst)
         for planes, ratio in ((yuv[:1], 1), (yuv[1:], self.chroma_ratio)):
-            footprint = CROSS if self.size < 0 else np.ones((round(self.size * ratio) | 1,) * 2)
             for _ in range(self.passes):
-                planes[...] = planar.median(planes, footprint)
+                if self.size < 0:
+                    planes[...] = planar.median(planes, CROSS)
+                else:
+                    median_of_squares(planes, round(self.size * ratio) | 1, planes)
         return from_yuv(yuv)
 
 
@@ -55,7 +59,10 @@ class Bilateral(NamedTuple):
 
 @dataclass(repr=False)
 class BilateralDenoiseTransform(CameraStage[Bilateral]):
-    """OpenCV's bilateral filter, with the spatial `sigma_s` and a range of `sigma_r` / 32."""
+    """The bilateral filter, with the spatial `sigma_s` and a range of `sigma_r` / 32.
+
+    Wide ones are approximated, to within 45 dB of OpenCV's result.
+    """
 
     sigma_s: PositiveSpan = (0.25, 1)
     sigma_r: PositiveSpan = (0.1, 1)
@@ -73,14 +80,9 @@ class BilateralDenoiseTransform(CameraStage[Bilateral]):
         return Bilateral(*(self.from_range(rng, name) for name in Bilateral._fields))
 
     def develop(self, burst: Array, parameters: Bilateral) -> Array:
-        opencv = import_extra("cv2", "burst")
-
         def smooth(planes: Array, space: float, reach: float) -> Array:
-            window = max(5, 2 * math.ceil(3 * space) + 1)
             for _ in range(self.passes):
-                planes = np.stack(
-                    [opencv.bilateralFilter(plane, window, reach, space) for plane in planes]
-                )
+                planes = bilateral(planes, space, reach)
             return planes
 
         yuv, space, reach = to_yuv(burst.clip(0, 1)), parameters.sigma_s, parameters.sigma_r / 32
@@ -90,7 +92,8 @@ class BilateralDenoiseTransform(CameraStage[Bilateral]):
             )
         space, reach = space * parameters.color_sigma_ratio, reach * parameters.color_range_ratio
         for chroma in yuv[1:]:
-            chroma[...] = 2 * smooth((chroma + 1) / 2, space, reach) - 1
+            # U and V span twice the range of Y.
+            chroma[...] = smooth(chroma, space, 2 * reach)
         return from_yuv(yuv).clip(0, 1)
 
 

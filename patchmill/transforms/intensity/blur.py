@@ -1,5 +1,6 @@
 """Loss of sharpness."""
 
+import functools
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
@@ -10,8 +11,9 @@ from pydantic import Field
 from patchmill.engine import stencils
 from patchmill.engine.cpu.render import render
 from patchmill.engine.kernels import planar
+from patchmill.engine.kernels.median import median_of_squares
 from patchmill.engine.kernels.pointwise import rescale, statistics
-from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import Order, Plan, Resampling, Sampling
 from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
 from patchmill.transforms.transposition import SLICES_FIRST, AxisOrder
@@ -106,6 +108,11 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
         )
 
     def change_channel(self, source: Array, out: Array, value: Shape, channel: int) -> None:
+        orders = self.order_downsample, self.order_upsample
+        if max(orders) < 3:
+            sizes = zip(source.shape, value, strict=True)
+            apply_stencils(source, [_there_and_back(*pair, *orders) for pair in sizes], out)
+            return
         small = np.empty(value, np.float32)
         _resize(source, small, self.order_downsample)
         _resize(small, out, self.order_upsample)
@@ -126,7 +133,7 @@ class MedianBlurTransform(IntensityTransform[int]):
         return 2 * between(rng, (low // 2, max(low, high - 1) // 2)) + 1
 
     def change(self, source: Array, out: Array, parameters: int, first_channel: int) -> None:
-        out[...] = planar.median(source, np.ones((parameters, parameters)))
+        median_of_squares(source, parameters, out)
 
 
 class Streak(NamedTuple):
@@ -163,11 +170,20 @@ class MotionBlurTransform(IntensityTransform[Streak]):
         out[...] = planar.correlate(source, line / line.sum())
 
 
+def _resizing(size: int, new_size: int, order: Order) -> Stencil | None:
+    return stencils.resizing(size, new_size, "linear" if order else "nearest")
+
+
+@functools.lru_cache(1024)
+def _there_and_back(size: int, small: int, down: Order, up: Order) -> Stencil | None:
+    shrinking, enlarging = _resizing(size, small, down), _resizing(small, size, up)
+    return shrinking.then(enlarging) if shrinking and enlarging else None
+
+
 def _resize(source: Array, out: Array, order: Order) -> None:
     if order < 3:
-        kind: stencils.Resizing = "linear" if order else "nearest"
         sizes = zip(source.shape, out.shape, strict=True)
-        apply_stencils(source, [stencils.resizing(size, new, kind) for size, new in sizes], out)
+        apply_stencils(source, [_resizing(*pair, order) for pair in sizes], out)
         return
     plan = Plan.resize(source.shape, out.shape, Resampling())
     render(Volume(source[None]), plan, Sampling(3, "nearest"), out[None])

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
-from patchmill.engine.kernels.noise import add_noise, add_rician_noise
+from patchmill.engine.kernels.noise import add_noise, add_rician_noise, count_photons
 from patchmill.engine.kernels.pointwise import rescale, statistics
 from patchmill.transforms.intensity.base import (
     ChannelTransform,
@@ -113,8 +113,9 @@ class PoissonNoiseTransform(UnitRangeTransform[int]):
 
     def change_unit_range(self, values: Array, parameters: int, first_channel: int) -> None:
         levels = 2 ** (len(np.unique(values)) - 1).bit_length()
-        photons = np.random.default_rng(parameters + first_channel).poisson(values.clip(0) * levels)
-        np.minimum(photons / levels, 1, out=values)
+        flat = values.ravel()
+        count_photons(flat, flat, float(levels), parameters + first_channel)
+        rescale(flat, flat, 1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(repr=False)
