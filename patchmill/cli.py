@@ -36,6 +36,9 @@ Exclude = Annotated[list[str] | None, Option(help="An id or pattern to leave out
 Spacing = Annotated[
     tuple[float, float, float] | None, Option(metavar="Y X Z", help="Resample, in mm.")
 ]
+Interpolation = Annotated[
+    Literal["linear", "cubic"] | None, Option(help="For resampling images. Linear by default.")
+]
 
 
 @app.command()
@@ -77,6 +80,7 @@ def prepare_volumes(
     ] = None,
     exclude: Exclude = None,
     spacing: Spacing = None,
+    interpolation: Interpolation = None,
     window: Annotated[
         tuple[float, float] | None, Option(metavar="LOW HIGH", help="Clip, and map to 0 to 1.")
     ] = None,
@@ -89,6 +93,7 @@ def prepare_volumes(
         healthy=healthy,
         exclude=exclude,
         spacing=spacing,
+        interpolation=interpolation,
         window=window,
         normalisation=normalisation,
     )
@@ -105,10 +110,11 @@ def prepare_lidc(
     out: NewStore,
     exclude: Exclude = None,
     spacing: Spacing = None,
+    interpolation: Interpolation = None,
     workers: Workers = None,
 ) -> None:
     """Prepare LIDC-IDRI."""
-    options = _given(exclude=exclude, spacing=spacing)
+    options = _given(exclude=exclude, spacing=spacing, interpolation=interpolation)
     _report(_module("datasets.lidc").prepare(source, out, n_workers=workers, **options))
 
 

@@ -113,6 +113,7 @@ class Draft:
         if pending is not None:
             self.recorder.note_pass(pending)
             with self.stopwatch.timing("resampling"):
+                pending.prefetch()
                 for key in pending.sources:
                     self.put(key, pending.render(key, self.allocate))
                 move_objects(self.batch, pending.kinds, pending.plans)

@@ -1,5 +1,6 @@
 """Geometry that a batch has been given, but that has not touched its voxels yet."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from patchmill.engine.anchor import Anchor
 from patchmill.engine.cpu.render import render
+from patchmill.engine.kernels.spline import MARGIN
 from patchmill.engine.plan import Plan, Resampling
+from patchmill.utils.regions import overlap, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -67,6 +70,21 @@ class PendingGeometry:
                 )
             plans[sample] = plans[sample].at_resolution(factors)
         return plans
+
+    def prefetch(self) -> None:
+        """Have the disk read for all samples at once, and go on while the first are rendered."""
+        if not next(iter(self.sources.values()))[0].is_on_disk():
+            return
+        for key, volumes in self.sources.items():
+            for volume, plan in zip(volumes, self.plans_for(key), strict=True):
+                order = (plan.resampling or _PLAIN).of(self.kinds[key]).order
+                margin = MARGIN + 1 if order == 3 and not plan.exact else 0
+                spans = [
+                    slice(math.floor(low) - margin, math.ceil(high) + 1 + margin)
+                    for low, high in plan.footprint()
+                ]
+                if region := overlap(tuple(spans), whole(volume.shape)):
+                    volume.prefetch(region)
 
     def render(self, key: str, allocate: Callable[[Shape, np.dtype], Array]) -> Array:
         """Carry out the plans for one key."""

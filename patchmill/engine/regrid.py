@@ -1,15 +1,19 @@
 """Resample whole volumes, in (z, y, x) order, from one grid in the world to another."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from patchmill.engine.cpu.render import render
 from patchmill.engine.kernels.labels import find_objects
-from patchmill.engine.plan import Plan, Sampling
+from patchmill.engine.plan import Order, Plan, Sampling
 from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
 _SEARCH_RADIUS = 2
+# Splines filter some slices beyond each slab too, which thinner slabs would spend their time on.
+_SLAB_DEPTH = 48
 
 
 def grid_plan(source: Grid, target: Grid) -> Plan:
@@ -27,9 +31,17 @@ def grid_plan(source: Grid, target: Grid) -> Plan:
     return Plan(matrix, tuple(target.size[::-1]), bool(is_exact))
 
 
-def resample_image(values: Array, source: Grid, target: Grid, out: Array) -> None:
-    """Interpolate linearly into `out`."""
-    render(Volume(values[None]), grid_plan(source, target), Sampling(1, "nearest"), out[None])
+def resample_planes(values: Array, source: Grid, target: Grid, order: Order) -> Iterator[Array]:
+    """Interpolate a slab at a time, and yield its float32 planes. Later ones overwrite them."""
+    plan, sampling = grid_plan(source, target), Sampling(order, "nearest")
+    depth, height, width = plan.shape
+    slab = np.empty((1, min(depth, _SLAB_DEPTH), height, width), np.float32)
+    for z in range(0, depth, _SLAB_DEPTH):
+        out = slab[:, : depth - z]
+        part = plan.then(Plan.crop((z, 0, 0), out.shape[1:]))
+        assert part is not None
+        render(Volume(values[None]), part, sampling, out)
+        yield from out[0]
 
 
 def resample_labels(labels: Array, source: Grid, target: Grid) -> Array:

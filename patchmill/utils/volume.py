@@ -76,6 +76,13 @@ class Volume:
         """A part of the region beyond which all is zero, with a rim of zeros; None if empty."""
         return region
 
+    def is_on_disk(self) -> bool:
+        """Whether reads may have to wait for a disk, so that `prefetch` is worth its time."""
+        return False
+
+    def prefetch(self, region: Region) -> None:
+        """Start to fetch a region that lies inside the volume, and do not wait for it."""
+
     def to_array(self, region: Region | None = None) -> Array:
         """The real values in a region, or all of them: a view where that is possible."""
         stored = self.read(region or whole(self.shape))
@@ -147,6 +154,12 @@ class Converted(Volume):
         values = self._convert(self.source.to_array(region))
         return values.astype(self._converted_dtype, copy=False)
 
+    def is_on_disk(self) -> bool:
+        return self.source.is_on_disk()
+
+    def prefetch(self, region: Region) -> None:
+        self.source.prefetch(region)
+
 
 class Slice(Volume):
     """One index along a spatial axis of a volume."""
@@ -165,6 +178,12 @@ class Slice(Volume):
     def support(self, region: Region) -> Region | None:
         support = self._volume.support(self._thick(region))
         return support and support[: self._axis] + support[self._axis + 1 :]
+
+    def is_on_disk(self) -> bool:
+        return self._volume.is_on_disk()
+
+    def prefetch(self, region: Region) -> None:
+        self._volume.prefetch(self._thick(region))
 
     def _thick(self, region: Region) -> Region:
         return (*region[: self._axis], self._depth, *region[self._axis :])

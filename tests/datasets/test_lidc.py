@@ -189,7 +189,7 @@ def test_the_real_scans(sample_data, tmp_path):
     data, inside = scan["data"][box], scan["seg"][box] > 0
     assert data[inside].mean() > data[~inside].mean() + 1
     sizes = {
-        name: sum(p.stat().st_size for p in store.root.glob(f"scans/*/{name}.npy"))
+        name: sum(p.stat().st_size for p in store.root.glob(f"scans/*/{name}.bin"))
         for name in ("image", "labels")
     }
     assert sizes["labels"] < sizes["image"] / 10

@@ -3,6 +3,8 @@
 import itertools
 import signal
 import sys
+import tempfile
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -14,15 +16,20 @@ from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.labels import find_objects, relabel
+from patchmill.engine.kernels.runs import Runs
 from patchmill.engine.plan import BorderMode, Sampling
 from patchmill.transforms.camera.base import CameraStage
 from patchmill.transforms.intensity.base import IntensityTransform
+from patchmill.utils.store.bricks import BrickVolume
+from patchmill.utils.store.mapping import MappedFile
+from patchmill.utils.store.objects import split_classes
 from patchmill.utils.volume import Volume
 from patchmill.validation.blending import Blender
 from tests.engine.guard_pages import guarded_kernels
 from tests.engine.test_render import MAPS, positions_of, random_case, scrambled
 from tests.support import finish, start_script
 from tests.transforms.examples import EXAMPLES, example_batch
+from tests.utils.test_store_bricks import random_values, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 
@@ -68,6 +75,20 @@ def run_wide_filters(rng):
         bilateral(rng.random((1, *random_shape(rng, 2)), np.float32), rng.uniform(2, 9), 0.1)
 
 
+def run_bricks(rng):
+    for dtype in ("u1", "i2", "f4") * 5:
+        values = random_values(rng, dtype, (1, *random_shape(rng, 3)))
+        with tempfile.TemporaryDirectory() as folder:
+            place = write(path := Path(folder, "bricks"), values)
+            BrickVolume(MappedFile(path), place, pytest.fail).to_array()
+            # Headers that are wrong but plausible, under a true index.
+            words = np.fromfile(path, np.int16)
+            words[: place["index"] // 2] = np.arange(place["index"] // 2) % 16 * 16
+            words.tofile(path)
+            BrickVolume(MappedFile(path), place, lambda: None).to_array()
+        split_classes(Runs.of(rng.integers(0, 3, values.shape[1:])))
+
+
 def run_transforms(rng):
     for transform, dim in EXAMPLES:
         batch = example_batch(transform, dim)
@@ -82,11 +103,14 @@ def run_transforms(rng):
                 transform.run({"data": data}, seed)
 
 
+RUNS = run_warps, run_copies, run_labels_and_tiles, run_wide_filters, run_bricks, run_transforms
+
+
 def run_all(at_end):
     """Print the kernels that did not run."""
     rng = np.random.default_rng(at_end)
     with guarded_kernels(at_end) as called:
-        for run in (run_warps, run_copies, run_labels_and_tiles, run_wide_filters, run_transforms):
+        for run in RUNS:
             run(rng)
     for name, module in sys.modules.items():
         if name.startswith(("patchmill.engine", "patchmill.transforms")):

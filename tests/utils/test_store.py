@@ -74,9 +74,9 @@ def test_only_changed_scans_are_prepared_again(tmp_path):
 
 def test_a_truncated_array_is_named_before_training_and_mended(tmp_path):
     store_of(tmp_path, {"a": SCAN})
-    (image,) = tmp_path.glob("scans/*/image.npy")
+    (image,) = tmp_path.glob("scans/*/image.bin")
     image.write_bytes(image.read_bytes()[:-9])
-    with pytest.raises(InputError, match=r"image\.npy of scan a.*prepare"):
+    with pytest.raises(InputError, match=r"image\.bin of scan a.*prepare"):
         volumes.Dataset(volumes.Config(data_dir=tmp_path))
     store_of(tmp_path, {"a": SCAN})
     assert volumes.Dataset(volumes.Config(data_dir=tmp_path))["a"]["data"].max() == 2
@@ -90,16 +90,16 @@ def test_other_folders_newer_formats_and_edited_tables_are_refused(tmp_path):
     (root / "objects.csv").write_text("pid\n")
     with pytest.raises(InputError, match="changed"):
         Store(root)
-    (root / "store.json").write_text(json.dumps({"format": 2}))
+    (root / "store.json").write_text(json.dumps({"format": 3}))
     for action in (lambda: Store(root), lambda: store_of(root, {"a": SCAN})):
-        with pytest.raises(InputError, match=r"format 2.*upgrade"):
+        with pytest.raises(InputError, match=r"format 3.*upgrade"):
             action()
 
 
 def test_two_preparations_at_once_with_one_killed(tmp_path):
     source = f"from patchmill.datasets import toy; toy.prepare({str(tmp_path / 'store')!r}, 60, 0)"
     first = start_script(tmp_path, source)
-    assert wait_until(lambda: any(tmp_path.glob("store/scans/*/image.npy")), 60)
+    assert wait_until(lambda: any(tmp_path.glob("store/scans/*/image.bin")), 60)
     second = start_script(tmp_path, source)
     first.kill()
     finish(first)

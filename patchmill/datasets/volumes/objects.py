@@ -8,48 +8,60 @@ from typing import Literal
 import numpy as np
 
 from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
-from patchmill.engine.kernels.labels import find_objects
+from patchmill.engine.kernels.runs import Runs
 from patchmill.readers.medical.assembly import Objects
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import read_json
 from patchmill.utils.grid import Grid
-from patchmill.utils.labels import split_components
+from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.store.objects import (
+    MAX_OBJECTS,
+    check_ignore_label,
+    label_dtype,
+    split_classes,
+)
 from patchmill.utils.types import Array
 
 MaskKind = Literal["binary", "semantic", "instance"]
 
-MAX_OBJECTS = 100_000
-
 
 def from_mask(
-    labels: Array, kind: MaskKind, rows: list[Row] | None, class_names: Mapping[int, str]
+    labels: Array,
+    kind: MaskKind,
+    rows: list[Row] | None,
+    class_names: Mapping[int, str],
+    notes: list[str],
 ) -> tuple[Array, Objects]:
     """The objects in a mask. `rows`, if given, must describe exactly its ids."""
-    if labels.min() < 0:
-        raise InputError(f"the mask holds {labels.min()}, but a store has no label for ignoring")
-    ids = find_objects(labels)[0].tolist()
-    if kind == "instance":
-        objects: Objects = {label: {} for label in ids} if rows is None else _match(ids, rows)
-    else:
-        # Tools that write masks as pictures use 255 for true.
-        if kind == "binary" or (ids == [255] and 255 not in class_names):
-            labels = labels > 0
-        elif unknown := [
-            n for n in ids if class_names and class_names.get(n, "ignore") == "ignore"
-        ]:
-            raise InputError(
-                f"the mask holds {some(unknown)}, which dataset.json lists as no class"
-            )
-        labels, classes = split_components(labels)
-        objects = {n: {"class": label} for n, label in enumerate(classes.tolist(), start=1)}
-    if len(objects) > MAX_OBJECTS:
-        raise InputError(
-            f"the mask has {len(objects):,} objects, over the limit of {MAX_OBJECTS:,}"
-        )
-    return labels.astype(
-        np.uint8 if max(objects, default=0) < 256 else labels.dtype, copy=False
-    ), objects
+    runs = Runs.of(labels)
+    check_ignore_label(runs)
+    ids = np.unique(runs.values[runs.values > 0]).tolist()
+    if kind != "instance":
+        pieces = split_classes(runs._replace(values=_classes(runs.values, ids, kind, class_names)))
+        notes += pieces.notes
+        classes = enumerate(pieces.classes.tolist(), start=1)
+        return pieces.labels, {label: {"class": value} for label, value in classes}
+    if len(ids) > MAX_OBJECTS:
+        raise InputError(f"the mask has {len(ids):,} objects, over the limit of {MAX_OBJECTS:,}")
+    objects: Objects = {label: {} for label in ids} if rows is None else _match(ids, rows)
+    if max(ids, default=0) < 2**15:
+        labels = labels.astype(label_dtype(runs.values), copy=False)
+    return labels, objects
+
+
+def _classes(
+    values: Array, ids: list[int], kind: MaskKind, class_names: Mapping[int, str]
+) -> Array:
+    """The class that each of a mask's values stands for."""
+    ignored = [label for label, name in class_names.items() if name == "ignore"]
+    classes = np.where(np.isin(values, ignored), IGNORE, values.astype(np.int64))
+    # Tools that write masks as pictures use 255 for true.
+    if kind == "binary" or (ids == [255] and 255 not in class_names):
+        return np.asarray(np.minimum(classes, 1))
+    if class_names and (unknown := set(ids) - class_names.keys()):
+        raise InputError(f"the mask holds {some(unknown)}, which dataset.json lists as no class")
+    return classes
 
 
 def read_instances(path: Path) -> list[Row]:

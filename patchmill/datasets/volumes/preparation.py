@@ -55,7 +55,7 @@ def prepare(
     healthy, exclude
         Ids or patterns such as `control_*`: scans that need no mask, and scans to leave out.
     options
-        `mask_kind`, `spacing`, `window` and `normalisation`: see `Options`.
+        `mask_kind`, `spacing`, `interpolation`, `window` and `normalisation`: see `Options`.
     """
     settings = Options(**options)
     cases, class_names, problems = find_cases(Path(images), Path(labels) if labels else None)
@@ -85,11 +85,12 @@ def prepare(
             inputs = kind, rows, about, class_names, "class" in facts.columns
             load = functools.partial(_load, case, settings, *inputs)
             sources.append(Source(case.pid, load, case.files(), inputs))
+    named = {label: name for label, name in class_names.items() if name != "ignore"}
     return build_store(
         out,
         sources,
         kind="volumes",
-        class_names=facts.class_names or ({} if kind == "binary" else class_names),
+        class_names=facts.class_names or ({} if kind == "binary" else named),
         settings=settings.model_dump(),
         problems=[
             f"{pid}: {text}" for pid, text in problems.items() if not matches_any(pid, exclude)
@@ -122,14 +123,15 @@ def _load(
         if case.instances and rows is None:
             rows = read_instances(case.instances)
         labels, notes = align_mask(mask, grid, str(case.mask))
-        labels, objects = from_mask(labels, kind, rows, class_names)
+        labels, objects = from_mask(labels, kind, rows, class_names, notes)
     elif rows:
         labels, objects = from_shapes(rows, grid)
     if "class" in about:
         objects = {label: {**row, "class": about["class"]} for label, row in objects.items()}
     elif objects and table_has_classes and rows is None:
         raise InputError("the table gives no class for it")
-    return assemble(channels, {DEFAULT_TRUTH: (labels, objects)}, settings, notes, about)
+    masks = {DEFAULT_TRUTH: (labels, objects)}
+    return assemble(channels, masks, settings, notes, about, is_semantic=kind != "instance")
 
 
 def _read(path: Path) -> list[sitk.Image]:

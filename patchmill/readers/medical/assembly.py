@@ -1,5 +1,6 @@
 """From images and instance masks on a file's grid to a scan for the store."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -8,17 +9,23 @@ import SimpleITK as sitk
 from pydantic import Field, model_validator
 
 from patchmill.engine.kernels.labels import find_objects, relabel
-from patchmill.engine.regrid import resample_image, resample_labels
+from patchmill.engine.plan import Order
+from patchmill.engine.regrid import grid_plan, resample_labels, resample_planes
 from patchmill.readers.medical.grids import upright
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import some
 from patchmill.utils.grid import Grid
 from patchmill.utils.settings import Positive, Range
+from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.store.quantisation import choose_levels, require_finite
 from patchmill.utils.store.scan import Scan, Truth
 from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
 
 Objects = Mapping[int, Mapping[str, Any]]
 """The attributes of each id in a mask."""
+
+_ORDERS: dict[str, Order] = {"linear": 1, "cubic": 3}
 
 
 class Preprocessing(Settings):
@@ -26,6 +33,8 @@ class Preprocessing(Settings):
 
     spacing: tuple[Positive, Positive, Positive] | None = None
     """Millimetres along (y, x, z). None keeps each scan's own."""
+    interpolation: Literal["linear", "cubic"] = "linear"
+    """How images are resampled. Cubic splines blur less."""
     window: Range | None = None
     """Values are clipped to this range first."""
     normalisation: Literal["zscore", "window", "none"] = Field(
@@ -46,61 +55,77 @@ def assemble(
     settings: Preprocessing,
     notes: list[str],
     attributes: Mapping[str, Any],
+    is_semantic: bool = False,
 ) -> Scan:
     """Reorient, resample and normalise. The masks are (z, y, x) on the first channel's grid."""
     source = Grid.of(channels[0])
     target = upright(source, settings.spacing)
-    image = np.empty((len(channels), *target.size[::-1]), np.float32)
-    steps = []
-    for channel, out in zip(channels, image, strict=True):
-        values = sitk.GetArrayViewFromImage(channel)
-        resample_image(values, Grid.of(channel), target, out)
-        gain = _normalise(out, settings)
-        is_whole = all(np.array_equal(plane, np.rint(plane)) for plane in values)
-        steps.append(gain if is_whole else 0.0)
-    truths = {
-        name: numbered(
-            resample_labels(labels, source, target)
-            if objects
-            else np.zeros(image.shape[1:], np.uint8),
-            objects,
-            notes,
-        )
-        for name, (labels, objects) in masks.items()
-    }
-    resolution = steps if all(steps) else None
-    return Scan(image.transpose(0, 2, 3, 1), truths, target, source, resolution, attributes, notes)
+    truths = {}
+    for name, (labels, objects) in masks.items():
+        if objects or labels.min(initial=0) == IGNORE:
+            labels = resample_labels(labels, source, target)
+        else:
+            labels = np.zeros(target.size[::-1], np.uint8)
+        truths[name] = numbered(labels, objects, notes, is_semantic)
+    image = _resample_channels(channels, target, settings)
+    return Scan(image, truths, target, source, attributes=attributes, notes=notes)
 
 
-def numbered(labels: Array, objects: Objects, notes: list[str]) -> Truth:
+def numbered(labels: Array, objects: Objects, notes: list[str], is_semantic: bool = False) -> Truth:
     """Renumber a contiguous mask (z, y, x) from 1 in place. Objects keep their id as `roi_id`."""
     ids = find_objects(labels)[0]
     if lost := sorted(objects.keys() - set(ids.tolist())):
         notes.append(f"object {some(lost)} has no voxel left, and is dropped")
     relabel(labels.reshape(-1), ids, np.arange(1, len(ids) + 1))
     rows = [{"roi_id": label, **objects[label]} for label in ids.tolist()]
-    return Truth(labels.transpose(1, 2, 0), rows)
+    return Truth(labels.transpose(1, 2, 0), rows, is_semantic)
 
 
-def _normalise(values: Array, settings: Preprocessing) -> float:
-    """Normalise in place, and return the factor by which values were multiplied."""
-    if settings.window is not None:
-        values.clip(*settings.window, out=values)
+def _resample_channels(
+    channels: Sequence[sitk.Image], target: Grid, settings: Preprocessing
+) -> Volume:
+    """Only a slab is ever held as floats. Values keep their units: the coding normalises them."""
+    sources = [sitk.GetArrayViewFromImage(channel) for channel in channels]
+    ranges = [_clipped_range(values, settings.window) for values in sources]
+    steps = [_step(values, settings.window) for values in sources]
+    is_exact = all(grid_plan(Grid.of(channel), target).exact for channel in channels)
+    levels = choose_levels(ranges, steps, is_interpolated=not is_exact)
+
+    stored = np.empty((len(channels), *target.size[::-1]), np.int16 if levels else np.float32)
+    order, coding = _ORDERS[settings.interpolation], []
+    for number, channel in enumerate(channels):
+        moments = []
+        planes = resample_planes(sources[number], Grid.of(channel), target, order)
+        for plane, out in zip(planes, stored[number], strict=True):
+            # This applies the window, and cuts back the overshoot of splines.
+            plane.clip(*ranges[number], out=plane)
+            moments.append((plane.mean(dtype=np.float64), plane.var(dtype=np.float64)))
+            require_finite(moments[-1])
+            out[...] = levels[number].quantise(plane) if levels else plane
+        centre, spread = _centre_and_spread(np.array(moments), settings)
+        step, origin = levels[number] if levels else (1.0, 0.0)
+        coding.append((step / spread, (origin - centre) / spread))
+    return Volume(stored.transpose(0, 2, 3, 1), np.array(coding, np.float32))
+
+
+def _clipped_range(values: Array, window: Range | None) -> tuple[float, float]:
+    low, high = np.clip([float(values.min()), float(values.max())], *window or (-np.inf, np.inf))
+    return float(low), float(high)
+
+
+def _step(values: Array, window: Range | None) -> float | None:
+    """The step between a channel's values: 1 if they stay whole numbers under the window."""
+    parts = [np.array(window or ()), *(values if values.dtype.kind == "f" else ())]
+    return 1.0 if all(np.array_equal(part, np.rint(part)) for part in parts) else None
+
+
+def _centre_and_spread(moments: Array, settings: Preprocessing) -> tuple[float, float]:
+    """What normalising subtracts and divides by, given each plane's mean and variance."""
     if settings.normalisation == "none":
-        return 1.0
+        return 0.0, 1.0
     if settings.normalisation == "window":
         assert settings.window is not None
-        centre, spread = settings.window[0], settings.window[1] - settings.window[0]
-    else:
-        # Plane by plane, since a float64 copy of a large scan would double the memory needed.
-        with np.errstate(invalid="ignore"):
-            centre = float(values.mean(dtype=np.float64))
-            spread = (
-                float(np.mean([np.square(p - centre, dtype=np.float64).mean() for p in values]))
-                ** 0.5
-            )
-    gain = 1 / spread if spread > 0 else 1.0
-    with np.errstate(invalid="ignore"):
-        values -= centre
-    values *= gain
-    return gain
+        low, high = settings.window
+        return low, high - low or 1.0
+    means, variances = moments.T
+    return float(means.mean()), math.sqrt(variances.mean() + means.var()) or 1.0

@@ -1,7 +1,7 @@
 """Masks kept as dense blocks around their objects, so that background costs nothing."""
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,45 +13,64 @@ from patchmill.utils.volume import Volume
 _MAX_BLOCKS = 32
 
 
-def choose_blocks(boxes: Sequence[Region]) -> list[Region]:
-    """A block per object if they are few and far apart, else one around them all."""
-    if not boxes:
+def choose_blocks(lower: Array, upper: Array, shape: Shape) -> list[Region]:
+    """A block per box if they are few and far apart, else one around them all.
+
+    Blocks are a voxel larger than their boxes, so that interpolation finds zeros around objects.
+    """
+    if not len(lower):
         return []
-    around = hull(boxes)
-    is_sparse = len(boxes) <= _MAX_BLOCKS and 4 * sum(map(_volume, boxes)) < _volume(around)
-    return list(boxes) if is_sparse else [around]
+    lower, upper = np.maximum(lower - 1, 0), np.minimum(upper + 1, shape)
+    first, stop = lower.min(axis=0), upper.max(axis=0)
+    if len(lower) > _MAX_BLOCKS or 4 * (upper - lower).prod(axis=1).sum() >= (stop - first).prod():
+        lower, upper = first[None], stop[None]
+    return [tuple(map(slice, *ends)) for ends in zip(lower.tolist(), upper.tolist(), strict=True)]
 
 
-def _volume(region: Region) -> int:
-    return math.prod(part.stop - part.start for part in region)
+class Block(NamedTuple):
+    """A part of a mask, and where it lies."""
+
+    region: Region
+    volume: Volume
 
 
 class BlockVolume(Volume):
     """A mask `(1, y, x, z)` that is zero outside its blocks.
 
-    Each block is `(offset, y1, y2, x1, x2, z1, z2)`, and lies in `values` in (z, y, x) order.
+    `rim` is how many voxels the blocks lack to have zeros around their objects.
     """
 
-    def __init__(self, values: Array, blocks: Sequence[Sequence[int]], shape: Shape) -> None:
-        self.shape, self.channel_count, self.coding, self.dtype = shape, 1, None, values.dtype
-        self._blocks = []
-        for offset, y1, y2, x1, x2, z1, z2 in blocks:
-            box = slice(y1, y2), slice(x1, x2), slice(z1, z2)
-            block = values[offset : offset + _volume(box)].reshape(1, z2 - z1, y2 - y1, x2 - x1)
-            self._blocks.append((box, block.transpose(0, 2, 3, 1)))
+    def __init__(
+        self, blocks: Sequence[Block], shape: Shape, dtype: np.dtype, rim: int = 0
+    ) -> None:
+        self.shape, self.channel_count, self.coding, self.dtype = shape, 1, None, dtype
+        self._blocks, self._rim = blocks, rim
 
     def read(self, region: Region) -> Array:
-        y, x, z = (part.stop - part.start for part in region)
-        dense = np.zeros((1, z, y, x), self.dtype).transpose(0, 2, 3, 1)
-        for box, block in self._blocks:
+        dense = None
+        for box, volume in self._blocks:
             if shared := overlap(region, box):
+                values = volume.read(within(shared, box))
                 if shared == region:
-                    return block[:, *within(shared, box)]
-                dense[:, *within(shared, region)] = block[:, *within(shared, box)]
-        return dense
+                    return values
+                if dense is None:
+                    # In the same memory order, since transposing is slow.
+                    dense = np.zeros_like(values, shape=_shape_of(region))
+                dense[:, *within(shared, region)] = values
+        return np.zeros(_shape_of(region), self.dtype) if dense is None else dense
 
     def support(self, region: Region) -> Region | None:
         found = [shared for box, _ in self._blocks if (shared := overlap(region, box))]
         if not found:
             return None
-        return overlap(region, tuple([slice(p.start - 1, p.stop + 1) for p in hull(found)]))
+        rim = self._rim
+        return overlap(region, tuple([slice(p.start - rim, p.stop + rim) for p in hull(found)]))
+
+    def prefetch(self, region: Region) -> None:
+        for box, volume in self._blocks:
+            if shared := overlap(region, box):
+                volume.prefetch(within(shared, box))
+
+
+def _shape_of(region: Region) -> Shape:
+    return (1, *[part.stop - part.start for part in region])

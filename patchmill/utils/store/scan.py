@@ -1,32 +1,44 @@
 """One scan, from arrays in memory to its folder in a store."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from scipy import ndimage
 
+from patchmill.engine.kernels.runs import Runs
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import write_json
+from patchmill.utils.files import atomic, digest, write_json
 from patchmill.utils.grid import Grid
-from patchmill.utils.regions import Region
-from patchmill.utils.store import layout
+from patchmill.utils.labels import as_labels
+from patchmill.utils.regions import Region, whole
+from patchmill.utils.store import layout, objects
 from patchmill.utils.store.blocks import choose_blocks
-from patchmill.utils.types import Array
-
-_LEAST_ANCHORS, _ANCHORS_PER_SLICE = 256, 16
-_INT16_STEPS = 2**16 - 1
+from patchmill.utils.store.bricks import write_bricks
+from patchmill.utils.store.integrity import file_checksum, write_sealed
+from patchmill.utils.store.quantisation import choose_levels
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
 
 
 @dataclass
 class Truth:
-    """An instance mask `(y, x, z)` with ids from 1, and the attributes of each id in turn."""
+    """One labelling of a scan. In its mask, −1 marks voxels to ignore.
+
+    Parameters
+    ----------
+    labels
+        A mask `(y, x, z)` of ids from 1, or of classes if there are no `objects`.
+    objects
+        The attributes of each id in turn. Without them, each class's connected pieces are objects.
+    is_semantic
+        Whether the objects are only such pieces, so that their classes are what was annotated.
+    """
 
     labels: Array
-    objects: Sequence[Mapping[str, Any]]
+    objects: Sequence[Mapping[str, Any]] | None = None
+    is_semantic: bool = False
 
 
 @dataclass
@@ -36,7 +48,7 @@ class Scan:
     Parameters
     ----------
     image
-        Normalised values `(c, y, x, z)`.
+        Normalised values `(c, y, x, z)`. A `Volume` of int16 or float32 is stored as it is.
     truths
         One `Truth` for each way in which the scan was labelled.
     grid, original_grid
@@ -50,7 +62,7 @@ class Scan:
         What the user should hear about this scan.
     """
 
-    image: Array
+    image: Array | Volume
     truths: Mapping[str, Truth]
     grid: Grid | None = None
     original_grid: Grid | None = None
@@ -60,124 +72,122 @@ class Scan:
 
 
 def write_scan(pid: str, scan: Scan, folder: Path) -> None:
-    """Write a scan's arrays, and its record with its rows of the tables."""
-    if scan.image.ndim != 4:
-        raise InputError(f"the image has shape {scan.image.shape}, not (channel, y, x, z)")
-    channels, *shape = scan.image.shape
-    grid = scan.grid or Grid((shape[1], shape[0], shape[2]))
-    # With z first, a 2D patch reads one slice and not a little of every page.
-    stored, coding = _encode(scan.image.transpose(0, 3, 1, 2), scan.resolution)
-    index = _Index(pid)
-    truths = {name: index.add(name, truth, tuple(shape)) for name, truth in scan.truths.items()}
-    arrays = {layout.IMAGE: stored, layout.LABELS: index.labels(), layout.ANCHORS: index.anchors()}
-    checksum = 0
-    for name, array in arrays.items():
-        np.save(folder / name, array)
-        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+    """Write a scan's arrays and its rows of the tables, and last the record that describes them."""
+    image = scan.image if isinstance(scan.image, Volume) else _encode(scan.image, scan.resolution)
+    grid = scan.grid or Grid((image.shape[1], image.shape[0], image.shape[2]))
+    coding = None if image.coding is None else image.coding.tolist()
+    with atomic(folder / layout.IMAGE) as partial, partial.open("wb") as file:
+        place = write_bricks(file, image.read(whole(image.shape)).transpose(0, 3, 1, 2))
+    with atomic(folder / layout.LABELS) as partial, partial.open("wb") as file:
+        masks = _MaskWriter(pid, image.shape, file)
+        truths = {name: masks.add(name, truth) for name, truth in scan.truths.items()}
+    with atomic(folder / layout.ANCHORS) as partial:
+        np.save(partial, masks.anchors)
 
+    arrays = layout.IMAGE, layout.LABELS, layout.ANCHORS
+    checksums = {name: file_checksum(folder / name) for name in arrays}
     row = {
         "pid": pid,
         "patient": pid,
-        "channels": channels,
-        **dict(zip(layout.SHAPE_COLUMNS, shape, strict=True)),
+        "channels": image.channel_count,
+        **dict(zip(layout.SHAPE_COLUMNS, image.shape, strict=True)),
         **dict(zip(layout.SPACING_COLUMNS, grid.steps, strict=True)),
-        "checksum": checksum,
+        "checksum": int(digest([checksums, coding, truths])[:8], 16),
     }
+    notes = [*scan.notes, *masks.notes]
+    rows = {"scan": row | dict(scan.attributes), "objects": masks.rows, "notes": notes}
+    write_json(folder / layout.ROWS, rows)
+    checksums[layout.ROWS] = file_checksum(folder / layout.ROWS)
     record = {
-        "scan": row | dict(scan.attributes),
-        "objects": index.rows,
-        "truths": truths,
+        "format": layout.FORMAT_VERSION,
+        "scan": {"pid": pid},
+        "image": place,
         "coding": coding,
+        "truths": truths,
         "grid": grid._asdict(),
         "original_grid": (scan.original_grid or grid)._asdict(),
-        "bytes": {name: (folder / name).stat().st_size for name in arrays},
-        "notes": scan.notes,
+        "bytes": {name: (folder / name).stat().st_size for name in checksums},
+        "checksums": checksums,
     }
-    write_json(folder / layout.RECORD, record)
+    write_sealed(folder / layout.RECORD, record)
 
 
-def _encode(image: Array, resolution: Sequence[float] | None) -> tuple[Array, Any]:
+def _encode(image: Array, resolution: Sequence[float] | None) -> Volume:
+    if image.ndim != 4 or not image.size:
+        raise InputError(f"the image has shape {image.shape}, not (channel, y, x, z)")
     ranges = [(float(channel.min()), float(channel.max())) for channel in image]
-    if not np.isfinite(ranges).all():
-        raise InputError("the image holds NaN or infinite values: replace them in the source")
-    spans = [
-        round((high - low) / step)
-        for (low, high), step in zip(ranges, resolution or (), strict=False)
-    ]
-    if resolution is None or max(spans) > _INT16_STEPS:
-        return np.ascontiguousarray(image, np.float32), None
-    stored, coding = np.empty(image.shape, np.int16), []
-    for channel, out, (low, _), step, span in zip(
-        image, stored, ranges, resolution, spans, strict=True
-    ):
-        # A whole fraction of the source's step keeps the source's own values exact.
-        scale = step / max(1, _INT16_STEPS // (span + 1))
-        offset = low + 2**15 * scale
+    steps = [None] * len(image) if resolution is None else resolution
+    levels = choose_levels(ranges, steps, is_interpolated=True)
+    if levels is None:
+        return Volume(np.asarray(image, np.float32))
+    stored = np.empty_like(image, np.int16)
+    for channel, out, chosen in zip(image, stored, levels, strict=True):
         for plane, target in zip(channel, out, strict=True):
-            target[...] = np.rint((plane - offset) / scale).clip(-(2**15), 2**15 - 1)
-        coding.append([scale, offset])
-    return stored, coding
+            target[...] = chosen.quantise(plane)
+    return Volume(stored, np.array(levels, np.float32))
 
 
-class _Index:
-    """Collects the blocks, anchors and table rows of all truths of a scan."""
+class _MaskWriter:
+    """Writes the masks of a scan's truths, and collects their objects' rows and anchors."""
 
-    def __init__(self, pid: str) -> None:
-        self.pid = pid
+    def __init__(self, pid: str, shape: Shape, file: BinaryIO) -> None:
+        self._pid, self._shape, self._file = pid, shape, file
         self.rows: list[dict[str, Any]] = []
-        self._blocks: list[Array] = []
-        self._anchors: list[Array] = []
-        self._anchor_count = self._largest_id = 0
+        self.anchors: Array = np.empty((0, 3), np.int32)
+        self.notes: list[str] = []
 
-    def add(self, name: str, truth: Truth, shape: tuple[int, ...]) -> dict[str, Any]:
-        if truth.labels.shape != shape:
-            raise InputError(f"the mask has shape {truth.labels.shape}, but the image {shape}")
-        by_slice = truth.labels.transpose(2, 0, 1)
-        found = ndimage.find_objects(by_slice)
-        if len(found) != len(truth.objects) or None in found:
+    def add(self, name: str, truth: Truth) -> dict[str, Any]:
+        """Write a truth, and return its part of the record."""
+        if truth.labels.shape != self._shape:
             raise InputError(
-                f"the mask must hold the ids 1 to {len(truth.objects)}, each at least once"
+                f"the mask has shape {truth.labels.shape}, but the image {self._shape}"
             )
-        self._largest_id = max(self._largest_id, len(found))
-        boxes = [(y, x, z) for z, y, x in found]
-        occupied = np.zeros(shape[2], bool)
-        for label, (box, attributes) in enumerate(zip(boxes, truth.objects, strict=True), start=1):
-            y, x, z = box
-            mask = by_slice[z, y, x] == label
-            occupied[z] |= mask.any(axis=(1, 2))
-            row = {"pid": self.pid, "truth": name, "roi_id": label, "class": 1, **attributes}
-            row |= {
-                "y1": y.start,
-                "x1": x.start,
-                "y2": y.stop,
-                "x2": x.stop,
-                "z1": z.start,
-                "z2": z.stop,
-            }
-            self.rows.append(row | self._add_anchors(mask, box))
-        blocks = []
-        for y, x, z in choose_blocks(boxes):
-            offset = sum(map(len, self._blocks))
-            blocks.append([offset, y.start, y.stop, x.start, x.stop, z.start, z.stop])
-            self._blocks.append(by_slice[z, y, x].ravel())
-        return {"blocks": blocks, "empty_slices": np.flatnonzero(~occupied).tolist()}
+        labels, attributes = as_labels(truth.labels, "the mask").transpose(2, 0, 1), truth.objects
+        if attributes is None:
+            labels, classes, notes = objects.split_classes(Runs.of(labels))
+            attributes = [{"class": value} for value in classes.tolist()]
+            self.notes += notes
+        runs = Runs.of(labels)
+        objects.check_ignore_label(runs)
+        runs = runs.select(np.argsort(runs.values, kind="stable"))
+        foreground = runs.select(runs.values > 0)
+        rows = self._index(name, foreground, attributes)
 
-    def _add_anchors(self, mask: Array, box: Region) -> dict[str, int]:
-        """Keep one random voxel from each of many equal shares of the object."""
-        voxels = np.flatnonzero(mask)
-        count = min(len(voxels), max(_LEAST_ANCHORS, _ANCHORS_PER_SLICE * len(mask)))
-        ranks = (np.arange(count) + np.random.default_rng(0).random(count)) * len(voxels) / count
-        z, y, x = np.unravel_index(voxels[ranks.astype(int)], mask.shape)
-        self._anchors.append(np.stack([y, x, z], axis=1) + [part.start for part in box])
-        self._anchor_count += count
-        return {"voxels": len(voxels), "first_anchor": self._anchor_count - count, "anchors": count}
+        lower, upper, _ = objects.measure(runs)
+        blocks = choose_blocks(lower, upper, self._shape)
+        occupied = foreground.starts // (self._shape[0] * self._shape[1])
+        record = {
+            "labels": self._write_blocks(labels, blocks, objects.label_dtype(runs.values)),
+            "empty_slices": np.setdiff1d(np.arange(len(labels)), occupied).tolist(),
+        }
+        if truth.objects is None or truth.is_semantic:
+            # Index −1 finds the last entry.
+            classes = np.array([0, *(row["class"] for row in rows), layout.IGNORE])[runs.values]
+            dtype = objects.label_dtype(classes)
+            record["classes"] = self._write_blocks(runs.paint(classes.astype(dtype)), blocks, dtype)
+        return record
 
-    def labels(self) -> Array:
-        # Unsigned types wider than a byte are of little use to torch.
-        dtype = next(
-            t for t in (np.uint8, np.int16, np.int32) if self._largest_id <= np.iinfo(t).max
-        )
-        return np.concatenate([np.empty(0), *self._blocks], dtype=dtype, casting="unsafe")
+    def _index(
+        self, name: str, runs: Runs, attributes: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        measures = objects.measure(runs)
+        if not len(attributes) == len(measures.voxels) == runs.values.max(initial=0):
+            raise InputError(
+                f"the mask must hold the ids 1 to {len(attributes)}, each at least once"
+            )
+        anchors, counts = objects.sample_anchors(runs, measures)
+        places = objects.object_columns(measures, counts, len(self.anchors))
+        rows = [
+            {"pid": self._pid, "truth": name, "roi_id": label, "class": 1, **given, **place}
+            for label, (given, place) in enumerate(zip(attributes, places, strict=True), start=1)
+        ]
+        self.rows += rows
+        self.anchors = np.concatenate([self.anchors, anchors])
+        return rows
 
-    def anchors(self) -> Array:
-        return np.concatenate([np.empty((0, 3), int), *self._anchors], dtype=np.int32)
+    def _write_blocks(self, labels: Array, blocks: list[Region], dtype: np.dtype) -> dict[str, Any]:
+        places = []
+        for y, x, z in blocks:
+            place = write_bricks(self._file, labels[None, z, y, x].astype(dtype, copy=False))
+            places.append(place | {"corner": [y.start, x.start, z.start]})
+        return {"dtype": dtype.name, "blocks": places}

@@ -1,13 +1,13 @@
 """Move stores: pack one into a zip file, and copy one to a node's own disk."""
 
 import getpass
-import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from filelock import FileLock
 from tqdm import tqdm
@@ -15,23 +15,33 @@ from tqdm import tqdm
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import atomic, digest
 from patchmill.utils.store import layout
+from patchmill.utils.store.integrity import REMEDY, is_sound, verify_folder
 
-TABLE_FILES = (layout.SCAN_TABLE, layout.OBJECT_TABLE, layout.MANIFEST)
-SCAN_FILES = (layout.IMAGE, layout.LABELS, layout.ANCHORS, layout.RECORD)
-
-
-def scan_files(folder: str) -> list[str]:
-    """The paths, within a store, of the files in a scan's folder."""
-    if not re.fullmatch("[0-9a-f]+", folder):
-        raise InputError(f"{layout.SCAN_TABLE} names {folder!r}, which is not a scan's folder")
-    return [f"{layout.SCAN_FOLDERS}/{folder}/{name}" for name in SCAN_FILES]
+_Root = Path | zipfile.Path
 
 
-def pack_files(root: Path, names: Iterable[str], out: Path) -> None:
-    """Write files of a store to a zip file."""
+def has_tables(root: Path, manifest: Mapping[str, Any]) -> bool:
+    """Whether a folder holds the tables that were written with a manifest."""
+    try:
+        return bool(layout.table_checksum(root) == manifest["tables"])
+    except FileNotFoundError:
+        return False
+
+
+def pack_store(root: Path, folders: Sequence[str], version: int, out: Path) -> None:
+    """Check a store's scans, and write it to a zip file."""
+    if out.exists() and not _is_pack(out):
+        raise InputError(f"{out} exists and is not a packed store: choose another name")
     with atomic(out) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
-        for name in tqdm(names, "packing", unit="file", disable=None):
-            archive.write(root / name, name, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+        def add(names: Iterable[str]) -> None:
+            for name in names:
+                archive.write(root / name, name, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+        add(layout.TABLE_FILES)
+        for folder in tqdm(folders, "packing", unit="scan", disable=None):
+            verify_folder(root / layout.SCAN_FOLDERS / folder)
+            add(_scan_files(folder, version))
 
 
 def staging_folder(stage_dir: Path, table_checksum: str) -> Path:
@@ -41,26 +51,41 @@ def staging_folder(stage_dir: Path, table_checksum: str) -> Path:
     return folder
 
 
-def copy_missing(source: Path, target: Path, names: Iterable[str]) -> None:
-    """Copy files from a store or pack, unless they are there. Concurrent jobs take turns."""
+def stage_tables(source: Path, target: Path, manifest: Mapping[str, Any]) -> None:
+    """Copy the tables of a store or pack, unless they are there. Concurrent jobs take turns."""
     with FileLock(target / layout.LOCK), opened(source) as root:
-        for name in tqdm(list(names), "copying", unit="file", disable=None, delay=1):
-            if (target / name).exists():
+        # The manifest can change while the tables stay.
+        names = [layout.MANIFEST] if has_tables(target, manifest) else layout.TABLE_FILES
+        for name in names:
+            _copy(source, root, name, target)
+    if not has_tables(target, manifest):
+        raise InputError(f"the tables in {source} were changed or are incomplete: {REMEDY}")
+
+
+def stage_scans(source: Path, target: Path, folders: Sequence[str], version: int) -> bool:
+    """Copy the scans that are missing or damaged, and say whether there were any."""
+    has_copied = False
+    with FileLock(target / layout.LOCK), opened(source) as root:
+        for folder in tqdm(folders, "copying", unit="scan", disable=None, delay=1):
+            staged = target / layout.SCAN_FOLDERS / folder
+            names = _scan_files(folder, version)
+            if _is_unchanged(staged, version):
                 continue
-            if not (root / name).exists():
-                raise InputError(f"{source} lacks {name}: prepare or pack it again")
-            for leftover in (target / name).parent.glob(f".*.{Path(name).name}"):
-                leftover.unlink()
-            with (
-                atomic(target / name) as partial,
-                (root / name).open("rb") as file,
-                partial.open("wb") as out,
-            ):
-                shutil.copyfileobj(file, out, 2**22)
+            if not is_sound(staged):
+                has_copied = True
+                for name in names:
+                    _copy(source, root, name, target)
+                if not is_sound(staged):
+                    raise InputError(
+                        f"{layout.SCAN_FOLDERS}/{folder} in {source} is damaged, as its checksums "
+                        "show: prepare or pack it again"
+                    )
+            (staged / layout.VERIFIED).write_bytes(_stamp(staged, version))
+    return has_copied
 
 
 @contextmanager
-def opened(source: Path) -> Iterator[Path | zipfile.Path]:
+def opened(source: Path) -> Iterator[_Root]:
     """The root of a store or of a pack."""
     if not source.is_file():
         yield source
@@ -70,3 +95,50 @@ def opened(source: Path) -> Iterator[Path | zipfile.Path]:
             yield zipfile.Path(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{source} is neither a store nor a whole pack ({error})") from None
+
+
+def _scan_files(folder: str, version: int) -> list[str]:
+    """The paths, within a store, of the files in a scan's folder."""
+    if not layout.is_scan_folder(folder):
+        raise InputError(f"{layout.SCAN_TABLE} names {folder!r}, which is not a scan's folder")
+    return [f"{layout.SCAN_FOLDERS}/{folder}/{name}" for name in layout.SCAN_FILES[version]]
+
+
+def _is_pack(path: Path) -> bool:
+    """Whether a file is a zip of a store, and of nothing else."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = set(archive.namelist())
+    except (zipfile.BadZipFile, OSError):
+        return False
+    others = map(PurePosixPath, names - {*layout.TABLE_FILES})
+    return names >= {*layout.TABLE_FILES} and all(
+        layout.is_scan_folder(other.parent.name) and layout.is_scan_file(other.name)
+        for other in others
+    )
+
+
+def _copy(source: Path, root: _Root, name: str, target: Path) -> None:
+    if not (root / name).exists():
+        raise InputError(f"{source} lacks {name}: prepare or pack it again")
+    for leftover in (target / name).parent.glob(f".*.{Path(name).name}"):
+        leftover.unlink()
+    with (
+        atomic(target / name) as partial,
+        (root / name).open("rb") as file,
+        partial.open("wb") as out,
+    ):
+        shutil.copyfileobj(file, out, 2**22)
+
+
+def _stamp(folder: Path, version: int) -> bytes:
+    """Changes whenever one of a scan's files is written to."""
+    stats = [(folder / name).stat() for name in layout.SCAN_FILES[version]]
+    return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]).encode()
+
+
+def _is_unchanged(folder: Path, version: int) -> bool:
+    """Whether a staged scan is as it was verified, which spares reading all of it again."""
+    with suppress(FileNotFoundError):
+        return (folder / layout.VERIFIED).read_bytes() == _stamp(folder, version)
+    return False

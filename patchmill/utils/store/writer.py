@@ -1,9 +1,9 @@
 """Build a store: in parallel, resumably, and safely beside other jobs."""
 
 import logging
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +13,12 @@ from tqdm import tqdm
 
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import digest, read_json, visible_files, write_json
+from patchmill.utils.files import digest, read_json, visible_files
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.store import layout
-from patchmill.utils.store.reader import Store, check_folder, read_manifest
+from patchmill.utils.store.integrity import is_sound, read_record, write_sealed
+from patchmill.utils.store.leases import leased_folders, retire_table
+from patchmill.utils.store.reader import Store, parse_manifest
 from patchmill.utils.store.scan import Scan, write_scan
 from patchmill.utils.tables import write_csv
 
@@ -55,8 +57,9 @@ def build_store(
 ) -> Store:
     """Bring the store at `out` up to date with its sources.
 
-    Every scan is tried. If any fails, or `problems` were found beforehand, one error lists them
-    all; finished scans are kept for the next run, and an earlier store stays as it was.
+    Scans are written if they are new, changed or damaged. If any fails, or `problems` were found
+    beforehand, one error lists them all; finished scans are kept for the next run, and an earlier
+    store stays as it was.
     """
     root, settings = Path(out), dict(settings or {})
     if not sources:
@@ -64,8 +67,10 @@ def build_store(
     if len({source.pid for source in sources}) < len(sources):
         raise InputError("two scans have the same pid")
     root.mkdir(parents=True, exist_ok=True)
+    _refuse_other_folders(root)
     with FileLock(root / layout.LOCK):
-        _claim(root)
+        if not (root / layout.MANIFEST).exists():
+            write_sealed(root / layout.MANIFEST, {"format": layout.FORMAT_VERSION})
         folders = {
             source.pid: root / layout.SCAN_FOLDERS / _folder_name(source, kind, settings)
             for source in sorted(sources, key=lambda source: source.pid)
@@ -76,21 +81,36 @@ def build_store(
         _publish(
             root, list(folders.values()), {"kind": kind, "settings": settings}, class_names or {}
         )
-        for folder in set((root / layout.SCAN_FOLDERS).iterdir()) - set(folders.values()):
-            shutil.rmtree(folder, ignore_errors=True)
+        in_use = {folder.name for folder in folders.values()} | leased_folders(root)
+        for folder in _scan_folders(root):
+            if folder.name not in in_use:
+                _delete_scan(folder)
         return Store(root)
 
 
-def _claim(root: Path) -> None:
-    """Refuse a folder that holds anything but a store, since stale scans get deleted."""
-    has_files = visible_files(root)
-    if has_files and not (root / layout.MANIFEST).exists():
+def _refuse_other_folders(root: Path) -> None:
+    """Write only to an empty folder or to a store, which its scans prove if its manifest cannot."""
+    if not visible_files(root):
+        return
+    manifest = root / layout.MANIFEST
+    if manifest.is_file() and parse_manifest(manifest.read_bytes(), root) is not None:
+        return
+    if not any(map(is_sound, _scan_folders(root))):
         raise InputError(f"{root} holds files that are not a store: choose a new or empty folder")
-    if has_files:
-        read_manifest(root, finished=False)
-    else:
-        write_json(root / layout.MANIFEST, {"format": layout.FORMAT_VERSION})
-    (root / layout.SCAN_FOLDERS).mkdir(exist_ok=True)
+
+
+def _scan_folders(root: Path) -> list[Path]:
+    entries = root.glob(f"{layout.SCAN_FOLDERS}/*")
+    return [path for path in entries if layout.is_scan_folder(path.name) and path.is_dir()]
+
+
+def _delete_scan(folder: Path) -> None:
+    """Delete a scan's own files, and its folder unless someone put others there."""
+    with suppress(OSError):
+        for path in list(folder.iterdir()):
+            if layout.is_scan_file(path.name):
+                path.unlink()
+        folder.rmdir()
 
 
 def _folder_name(source: Source, kind: str, settings: Mapping[str, Any]) -> str:
@@ -121,20 +141,19 @@ def _write_scans(sources: Sequence[Source], folders: dict[str, Path], workers: i
 
 
 def _ensure_scan(source: Source, folder: Path) -> None:
-    try:
-        check_folder(folder)
-    except InputError:
-        # The record is written last, so a folder without it is never taken for finished.
-        shutil.rmtree(folder, ignore_errors=True)
+    if not is_sound(folder):
         scan = source.load()
-        folder.mkdir()
+        for partial in folder.glob(".*"):
+            if layout.is_scan_file(partial.name):
+                partial.unlink()
+        # Each file is replaced at once, since running jobs may be reading the sound ones.
         write_scan(source.pid, scan, folder)
 
 
 def _publish(
     root: Path, folders: list[Path], manifest: dict[str, Any], class_names: Mapping[int, str]
 ) -> None:
-    records = [read_json(folder / layout.RECORD) for folder in folders]
+    records = [read_record(folder) | read_json(folder / layout.ROWS) for folder in folders]
     rows = [row for record in records for row in record["objects"]]
     scans = pd.DataFrame([record["scan"] for record in records])
     objects = pd.DataFrame(
@@ -153,6 +172,9 @@ def _publish(
         "format": layout.FORMAT_VERSION,
         "class_names": {str(label): class_names.get(label, f"class {label}") for label in classes},
         "truths": list(dict.fromkeys(name for record in records for name in record["truths"])),
+        "semantic_truths": sorted(
+            {name for r in records for name, truth in r["truths"].items() if "classes" in truth}
+        ),
         "median_shape": scans[layout.SHAPE_COLUMNS].median().astype(int).tolist(),
         "median_spacing": scans[layout.SPACING_COLUMNS].median().tolist(),
         "text_columns": [
@@ -163,10 +185,18 @@ def _publish(
             ]
             for table in (scans, objects)
         ],
-        "content": digest(
-            [[record["scan"], record["objects"], record["coding"]] for record in records]
-        ),
+        "content": digest([[record["scan"], record["objects"]] for record in records]),
     }
-    write_csv(scans.assign(folder=[folder.name for folder in folders]), root / layout.SCAN_TABLE)
+    _replace_tables(root, scans.assign(folder=[folder.name for folder in folders]), objects)
+    write_sealed(root / layout.MANIFEST, manifest | {"tables": layout.table_checksum(root)})
+
+
+def _replace_tables(root: Path, scans: pd.DataFrame, objects: pd.DataFrame) -> None:
     write_csv(objects, root / layout.OBJECT_TABLE)
-    write_json(root / layout.MANIFEST, manifest | {"tables": layout.table_checksum(root)})
+    table, new = root / layout.SCAN_TABLE, root / f".new-{layout.SCAN_TABLE}"
+    write_csv(scans, new)
+    if table.exists() and table.read_bytes() == new.read_bytes():
+        new.unlink()
+    else:
+        retire_table(root)
+        new.rename(table)

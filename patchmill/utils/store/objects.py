@@ -1,0 +1,117 @@
+"""Find the objects in a mask, and index them so that sampling never has to read it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from patchmill.engine.kernels.runs import Runs
+from patchmill.utils.errors import InputError
+from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.types import Array
+
+MAX_OBJECTS = 100_000
+
+_LEAST_ANCHORS, _ANCHORS_PER_SLICE = 256, 16
+
+
+class Pieces(NamedTuple):
+    """A mask of classes as one of objects."""
+
+    labels: Array
+    classes: Array
+    """The class of each id in turn."""
+    notes: list[str]
+
+
+def split_classes(runs: Runs) -> Pieces:
+    """Number each class's connected pieces from 1, and keep the ignore label.
+
+    While there would be more than `MAX_OBJECTS`, the class with most pieces becomes one object.
+    """
+    check_ignore_label(runs)
+    is_object = runs.values > 0
+    foreground = runs.select(is_object)
+    roots = foreground.components()
+    classes, counts = np.unique(foreground.values[np.unique(roots)], return_counts=True)
+    notes = []
+    while counts.sum() > MAX_OBJECTS >= len(classes):
+        largest = counts.argmax()
+        members = np.flatnonzero(foreground.values == classes[largest])
+        roots[members] = members[0]
+        notes.append(
+            f"class {classes[largest]} has {counts[largest]:,} pieces, which count as one object"
+        )
+        counts[largest] = 1
+    first_runs, ids = np.unique(roots, return_inverse=True)
+    values = np.full(len(is_object), IGNORE)
+    values[is_object] = ids + 1
+    labels = runs.paint(values.astype(label_dtype(values)))
+    return Pieces(labels, foreground.values[first_runs], notes)
+
+
+def check_ignore_label(runs: Runs) -> None:
+    """Refuse negative labels but the one that means "ignore"."""
+    if (lowest := runs.values.min(initial=0)) < IGNORE:
+        raise InputError(
+            f"the mask holds {lowest}, but the only negative label is {IGNORE}, for voxels to "
+            "ignore: is it a mask?"
+        )
+
+
+def label_dtype(values: Array) -> np.dtype:
+    """The smallest type for these labels. Wide unsigned ones are of little use to torch."""
+    lowest, highest = values.min(initial=0), values.max(initial=0)
+    for dtype in (np.uint8, np.int16, np.int32):
+        if np.iinfo(dtype).min <= lowest and highest <= np.iinfo(dtype).max:
+            return np.dtype(dtype)
+    raise InputError(f"the mask holds {highest}, but classes must be under {2**31:,}")
+
+
+class Measures(NamedTuple):
+    """The boxes and sizes of a mask's labels, in their order. Axes are (y, x, z)."""
+
+    lower: Array
+    upper: Array
+    voxels: Array
+
+
+def measure(runs: Runs) -> Measures:
+    """Measure each label of runs that are sorted by value."""
+    _, firsts = np.unique(runs.values, return_index=True)
+    lengths = runs.stops - runs.starts
+    z, y, x = np.unravel_index(runs.starts, runs.shape)
+    lower = [np.minimum.reduceat(starts, firsts) for starts in (y, x, z)]
+    upper = [np.maximum.reduceat(stops, firsts) for stops in (y + 1, x + lengths, z + 1)]
+    return Measures(np.stack(lower, 1), np.stack(upper, 1), np.add.reduceat(lengths, firsts))
+
+
+def sample_anchors(runs: Runs, objects: Measures) -> tuple[Array, Array]:
+    """One random voxel (y, x, z) from each of many equal shares of an object, and their counts."""
+    slices = objects.upper[:, 2] - objects.lower[:, 2]
+    counts = np.minimum(objects.voxels, np.maximum(_LEAST_ANCHORS, _ANCHORS_PER_SLICE * slices))
+    owners = np.repeat(np.arange(len(counts)), counts)
+    shares = np.arange(len(owners)) - _starts_of(counts)[owners]
+    jitter = np.random.default_rng(0).random(counts.max(initial=0))
+    ranks = ((shares + jitter[shares]) * objects.voxels[owners] / counts[owners]).astype(np.int64)
+    ranks += _starts_of(objects.voxels)[owners]
+
+    first_ranks = _starts_of(runs.stops - runs.starts)
+    found = np.searchsorted(first_ranks, ranks, side="right") - 1
+    z, y, x = np.unravel_index(runs.starts[found] + ranks - first_ranks[found], runs.shape)
+    return np.stack([y, x, z], axis=1).astype(np.int32), counts
+
+
+def object_columns(objects: Measures, counts: Array, first_anchor: int) -> list[dict[str, Any]]:
+    """What the table of objects says about each one's place."""
+    (y1, x1, z1), (y2, x2, z2) = objects.lower.T, objects.upper.T
+    columns = {"y1": y1, "x1": x1, "y2": y2, "x2": x2, "z1": z1, "z2": z2}
+    columns["voxels"] = objects.voxels
+    columns["first_anchor"] = first_anchor + _starts_of(counts)
+    columns["anchors"] = counts
+    rows = np.stack(list(columns.values()), axis=1).tolist()
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _starts_of(lengths: Array) -> Array:
+    starts: Array = np.cumsum(lengths) - lengths
+    return starts

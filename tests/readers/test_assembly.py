@@ -1,0 +1,73 @@
+"""Resampling and normalising a scan slab by slab gives what doing it at once would."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy import ndimage
+from typer.testing import CliRunner
+
+from patchmill.cli import app
+from patchmill.readers.medical.assembly import Preprocessing, assemble
+from patchmill.utils.errors import InputError
+from patchmill.utils.store import Store
+from tests.datasets.files import write_image
+
+VALUES = np.random.default_rng(0).normal(0, 400, (70, 14, 11))
+
+
+def image_of(values, **settings):
+    scan = assemble([sitk.GetImageFromArray(values)], {}, Preprocessing(**settings), [], {})
+    return scan.image
+
+
+def zoomed(values, order):
+    """Twice as many voxels along each axis, as (y, x, z)."""
+    result = ndimage.zoom(values, 2, float, order, mode="nearest", grid_mode=True)
+    return result.clip(values.min(), values.max()).transpose(1, 2, 0)
+
+
+@pytest.mark.parametrize(("interpolation", "order"), [("linear", 1), ("cubic", 3)])
+@pytest.mark.parametrize(("dtype", "error"), [("i2", 0.55), ("f4", 0.05)])
+@pytest.mark.parametrize("window", [None, (-300, 500), (-0.5, 700.25)])
+def test_slabs_match_scipy(interpolation, order, dtype, error, window):
+    values = VALUES.astype(dtype)
+    expected = zoomed(values, order).clip(*window or (None, np.inf))
+    settings = {"spacing": (0.5, 0.5, 0.5), "interpolation": interpolation, "window": window}
+    found = image_of(values, normalisation="zscore", **settings).to_array()[0]
+    np.testing.assert_allclose(found * expected.std() + expected.mean(), expected, atol=error)
+
+
+def test_a_source_of_few_levels_keeps_the_values_between_them():
+    values = (VALUES > 0).astype(np.uint8)
+    found = image_of(values, spacing=(0.5, 0.5, 0.5), normalisation="none").to_array()[0]
+    np.testing.assert_allclose(found, zoomed(values, 1), atol=1e-3)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_values_that_are_no_numbers_are_refused(bad):
+    values = VALUES.copy()
+    values[60, 3, 3] = bad
+    with pytest.raises(InputError, match="NaN or infinite"):
+        image_of(values, spacing=(0.5, 0.5, 0.5), interpolation="cubic")
+
+
+def test_a_long_scan_is_never_held_as_floats():
+    values = np.random.default_rng(0).integers(0, 2000, (1200, 40, 40), np.int16)
+    settings = {"spacing": (0.9, 0.9, 0.9), "interpolation": "cubic"}
+    image_of(values[:20], **settings)
+    tracemalloc.start()
+    image = image_of(values, **settings)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.8 * np.prod(image.shape)
+
+
+def test_the_command_line_offers_cubic_splines(tmp_path):
+    write_image(tmp_path / "images/a.nii", VALUES.astype(np.float32), spacing=(1, 1, 1))
+    command = ["prepare", "volumes", "--images", tmp_path / "images", "--out", tmp_path / "store"]
+    options = "--healthy a --spacing .5 .5 .5 --normalisation none --interpolation cubic"
+    assert CliRunner().invoke(app, [*map(str, command), *options.split()]).exit_code == 0
+    found = Store(tmp_path / "store").open("a").image().to_array()[0]
+    np.testing.assert_allclose(found, zoomed(VALUES, 3), atol=0.05)

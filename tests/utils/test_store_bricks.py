@@ -1,0 +1,156 @@
+"""The bricks of format 2: what they hold, what they take on disk, and what a patch reads."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from patchmill.datasets import volumes
+from patchmill.loaders import SingleThreadedAugmenter
+from patchmill.utils.store import Scan, Store, Truth
+from patchmill.utils.store.bricks import BrickVolume, write_bricks
+from patchmill.utils.store.mapping import MappedFile
+from patchmill.utils.volume import Volume
+from tests.support import store_of
+
+SIDES = st.sampled_from([1, 3, 4, 5, 15, 16, 17, 33, 70])
+
+
+class DamageError(Exception):
+    pass
+
+
+def report_damage():
+    raise DamageError
+
+
+def random_values(rng, dtype, shape):
+    """Values (c, z, y, x) whose slices span different numbers of bits, from none to all."""
+    bits = 8 * np.dtype(dtype).itemsize
+    spans = 2 ** rng.integers(0, bits + 1, (*shape[:2], 1, 1))
+    patterns = rng.integers(0, spans, shape) + rng.integers(0, 2**bits, spans.shape)
+    return patterns.astype(f"u{bits // 8}").view(dtype)
+
+
+def write(path, values):
+    with path.open("wb") as file:
+        return write_bricks(file, values)
+
+
+def assert_same_bits(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert found.tobytes() == expected.tobytes()
+
+
+@given(
+    seed=st.integers(0, 999),
+    dtype=st.sampled_from(["u1", "i2", "i4", "f4"]),
+    shape=st.tuples(SIDES, SIDES, SIDES),
+)
+def test_any_region_reads_back_bit_for_bit(tmp_path_factory, seed, dtype, shape):
+    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("bricks") / "values"
+    values = random_values(rng, dtype, (3, *shape))
+    place = write(path, values)
+    volume = BrickVolume(MappedFile(path), place, report_damage, channels=[2, 0])
+    expected = values[[2, 0]].transpose(0, 2, 3, 1)
+    assert_same_bits(volume.to_array(), expected)
+    for _ in range(5):
+        region = tuple(slice(*sorted(rng.choice(n + 1, 2, replace=False))) for n in volume.shape)
+        volume.prefetch(region)
+        assert_same_bits(volume.read(region), expected[:, *region])
+
+
+def test_the_manual_suffices_to_read_an_image(tmp_path):
+    values = random_values(np.random.default_rng(0), "i2", (1, 6, 40, 70))
+    store_of(tmp_path, {"a": Scan(Volume(values.transpose(0, 2, 3, 1)), {})})
+    (folder,) = tmp_path.glob("scans/*")
+    place = json.loads((folder / "scan.json").read_text())["image"]
+    words = np.fromfile(folder / "image.bin", "<u2", offset=place["offset"])
+    starts = np.fromfile(folder / "image.bin", "<i8", offset=place["index"])
+    found = np.zeros((8, 64, 96), np.uint16)
+    for start, (z, y, x) in zip(starts, np.ndindex(2, 2, 3)):
+        minima, ends = words[start : start + 32].reshape(2, 16)
+        rows = np.split(words[start + 48 :][: 16 * ends[-1]].reshape(-1, 16), ends[:-1])
+        for minimum, tile, (k, i, j) in zip(minima, rows, np.ndindex(4, 2, 2)):
+            bits = np.unpackbits(tile.T.copy().view(np.uint8), axis=1, bitorder="little")
+            columns = bits.reshape(16, 16, len(tile)) @ 2 ** np.arange(len(tile))
+            found[4 * z + k, 32 * y + 16 * i :, 32 * x + 16 * j :][:16, :16] = minimum + columns.T
+    np.testing.assert_array_equal(found[:6, :40, :70].view("i2"), values[0])
+
+
+@pytest.mark.parametrize("depth", [4, 16])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+def test_damage_is_reported_or_changes_nothing(tmp_path, dtype, depth):
+    rng = np.random.default_rng(0)
+    values = random_values(rng, dtype, (1, depth, 32, 64))
+    place = write(tmp_path / "whole", values)
+    whole, reports = np.fromfile(tmp_path / "whole", np.uint8), 0
+    for trial in range(90):
+        damaged, at = whole.copy(), rng.integers(len(whole))
+        if trial % 3 == 0:
+            damaged[at] ^= 1 << int(rng.integers(8))
+        elif trial % 3 == 1:
+            damaged[at : at + 4096] = 0
+        else:
+            at = rng.choice([0, at, place["index"]])
+            damaged[at : at + 100] = rng.integers(0, 256, len(damaged[at : at + 100]))
+        damaged.tofile(path := tmp_path / f"damaged-{trial}")
+        volume = BrickVolume(MappedFile(path), place, report_damage)
+        volume.prefetch(np.s_[0:32, 0:64, 0:depth])
+        try:
+            assert_same_bits(volume.to_array(), values.transpose(0, 2, 3, 1))
+        except DamageError:
+            reports += 1
+    assert reports > 60
+
+
+@pytest.fixture(scope="module")
+def ct_store(tmp_path_factory):
+    """A smooth scan with the noise of a CT, and a mask that fills a third of it."""
+    rng = np.random.default_rng(0)
+    coarse = rng.normal(0, 300, (6, 6, 4)).astype(np.float32)
+    smooth = ndimage.zoom(coarse, 8, order=1).repeat(14, 0).repeat(14, 1).repeat(2, 2)
+    image = np.rint(smooth + 20 * rng.standard_normal(smooth.shape, np.float32))
+    scan = Scan(Volume(image.astype(np.int16)[None]), {"default": Truth(smooth > 100)})
+    return store_of(tmp_path_factory.mktemp("ct"), {"a": scan})
+
+
+def test_a_noisy_scan_with_a_dense_mask_takes_little_over_a_byte_a_voxel(ct_store):
+    size = sum(path.stat().st_size for path in ct_store.glob("scans/*/*"))
+    assert size < 1.25 * 672 * 672 * 64
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
+
+
+def drop_from_cache(path):
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/self/io")
+@pytest.mark.parametrize(("patch_size", "most"), [((128, 128, 32), 3), ((256, 256), 6)])
+def test_an_uncached_patch_reads_little_more_than_itself(ct_store, tmp_path, patch_size, most):
+    def first_batch(root):
+        cf = volumes.Config(data_dir=root, patch_size=patch_size, batch_size=2, p_fg=0)
+        generator = volumes.BatchGenerator(cf, volumes.Dataset(cf))
+        return SingleThreadedAugmenter(generator, cf.pipeline(True)).batch(0)
+
+    first_batch(ct_store)
+    staged = Store(ct_store, tmp_path)
+    staged.require(["a"])
+    for path in staged.root.glob("scans/*/*.bin"):
+        drop_from_cache(path)
+    before = bytes_read()
+    batch = first_batch(staged.root)
+    if (count := bytes_read() - before) == 0:
+        pytest.skip("this file system does not count reads from disk")
+    assert count < most * 2 * batch["data"].size
