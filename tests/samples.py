@@ -52,7 +52,7 @@ def configure(setup, root, **changes):
     """The data set's module and its settings."""
     name, folder, settings = SETUPS[setup]
     module = importlib.import_module(f"patchmill.datasets.{name}")
-    return module, module.Config(data_dir=root / folder, **{"n_workers": 0} | settings | changes)
+    return module, module.Config(data_dir=root / folder, n_workers=0, **settings).replace(**changes)
 
 
 def write_inputs(root, seed=0):

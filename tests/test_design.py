@@ -16,7 +16,15 @@ PACKAGE = Path(patchmill.__file__).parent
 LAYERS = ["utils", "engine", "transforms", "readers", "loaders", "plots", "validation", "datasets"]
 LAYERS += ["commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
-PUBLIC = ["engine", "loaders", "plots", "transforms", "utils.store", "validation"]
+PUBLIC = [
+    "datasets.arrays",
+    "engine",
+    "loaders",
+    "plots",
+    "transforms",
+    "utils.store",
+    "validation",
+]
 
 
 def imports_of(path):
@@ -53,6 +61,19 @@ def test_there_is_no_import_circle(package):
 
     graph = {name: {*map(module_of, imports_of(path))} for name, path in paths.items()}
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        path.relative_to(PACKAGE.parent).with_suffix("").parts: path
+        for path in PACKAGE.rglob("*.py")
+    }
+    paths = {tuple(p for p in parts if p != "__init__"): path for parts, path in paths.items()}
+    graph = {}
+    for module, path in paths.items():
+        named = (tuple(name) for name in imports_of(path) if name[0] == "patchmill")
+        graph[module] = {name if name in paths else name[:-1] for name in named}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,19 +14,15 @@ from patchmill.datasets.detection import testing_generator, train_generators
 from patchmill.datasets.volumes.config import gentle_warp
 from patchmill.loaders import BatchGenerator, DetectionConfig, PatientBatchIterator
 from patchmill.loaders.detection.objects import ObjectCollection
-from patchmill.readers.arrays import ArrayVolume
-from patchmill.readers.case import Case, MaskKind, Objects
-from patchmill.readers.folders import load_all
-from patchmill.readers.masks import WHITES, foreground, label_map
-from patchmill.readers.objects import index_objects
+from patchmill.readers.array_cases import read_arrays
+from patchmill.readers.case import Case, MaskKind
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates, Transform
-from patchmill.utils.axes import check_axes
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.config import refuse_any
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Array
-from patchmill.utils.volume import Converted, Volume
+from patchmill.utils.volume import Converted
 
 __all__ = [
     "BatchGenerator",
@@ -36,8 +32,6 @@ __all__ = [
     "testing_generator",
     "train_generators",
 ]
-
-MAX_CLASS = 2**16 - 1
 
 
 class Config(DetectionConfig):
@@ -118,18 +112,9 @@ class Dataset(ObjectCollection):
         class_names: Mapping[int, str] | None = None,
         objects: pd.DataFrame | None = None,
     ) -> None:
-        self._axes = str(axes).lower()
-        spatial = self._axes.replace("c", "", 1)
-        check_axes(spatial, 2 if len(spatial) <= 2 else 3)
-        if cf.dim > len(spatial):
+        self._given = read_arrays(images, masks, axes, cf.mask_kind, spacing, groups)
+        if self._given and cf.dim > len(self._given[0].axes):
             raise InputError(f"patch_size={cf.patch_size} has more axes than axes={axes!r}")
-        self._images = _by_id(images)
-        pids = list(self._images)
-        is_shared = not isinstance(spacing, Mapping) and np.ndim(spacing) < 2
-        self._masks = _by_id(masks, pids, "masks")
-        self._spacings = _by_id([spacing] * len(pids) if is_shared else spacing, pids, "spacing")
-        self._groups = _by_id(pids if groups is None else groups, pids, "groups")
-        self._voxels: dict[str, Array] = {}
         self.annotation = DEFAULT_TRUTH
         super().__init__(cf)
         self._table = self._tabulate(objects)
@@ -140,18 +125,10 @@ class Dataset(ObjectCollection):
         self.check(cf)
 
     def read(self) -> Iterable[Case]:
-        pids = list(self._images)[: self.cf.select_prototype_subset]
-        cases = load_all(self._open, pids, [], "correct these arrays")
-        counts = {case.volumes["data"].channel_count for case in cases}
-        if len(counts) > 1:
-            raise InputError(f"all images need the same number of channels, not {some(counts)}")
-        labels = {label for case in cases for label in _objects(case).ids.tolist()}
-        if self.cf.mask_kind == "semantic" and labels in WHITES:
-            return [_as_one_class(case) for case in cases]
-        return cases
+        return self._given[: self.cf.select_prototype_subset]
 
     def finish(self, case: Case) -> Case:
-        cf, found = self.cf, _objects(case)
+        cf, found = self.cf, case.indexed_objects()
         objects = self.objects_of(case.id, found.anchors, found.empty_slices)
         image, mask = case.volumes["data"], case.volumes["seg"]
         if cf.mask_kind == "semantic":
@@ -169,40 +146,15 @@ class Dataset(ObjectCollection):
         return self._class_names
 
     def channel_count(self) -> int:
-        return next(iter(self._cases.values())).volumes["data"].channel_count
-
-    def _open(self, pid: str) -> Case:
-        spatial, spacing = self._axes.replace("c", ""), self._spacings[pid]
-        image = _volume(self._images[pid], self._axes, "its image")
-        mask = _volume(self._masks[pid], spatial, "its mask")
-        if image.shape != mask.shape:
-            raise InputError(f"its image has the size {image.shape}, but its mask {mask.shape}")
-        if spacing is not None:
-            spacing = tuple(np.ravel(spacing).astype(float).tolist())
-            if len(spacing) != len(spatial) or not all(0 < step < np.inf for step in spacing):
-                raise InputError(f"its spacing {spacing} needs a size for each of {spatial}")
-        is_semantic = self.cf.mask_kind == "semantic"
-        objects, self._voxels[pid] = index_objects(mask, spatial, is_semantic)
-        if is_semantic and objects.ids.max(initial=0) > MAX_CLASS:
-            raise InputError(f"it has a class over {MAX_CLASS}: set mask_kind='instance'")
-        return Case(
-            pid,
-            {"data": image, "seg": label_map(mask)},
-            spatial,
-            group=str(self._groups[pid]),
-            spacing=spacing,
-            mask_kind=self.cf.mask_kind,
-            objects=objects,
-        )
+        return self._given[0].volumes["data"].channel_count
 
     def _tabulate(self, given: pd.DataFrame | None) -> pd.DataFrame:
         """The table of objects. Its box columns follow the arrays' axes, as `bb_target` does."""
-        found = [_objects(self.raw(pid)) for pid in self.pids]
+        found = [self.raw(pid).indexed_objects() for pid in self.pids]
         boxes = np.concatenate([objects.boxes for objects in found])
         table = pd.DataFrame(boxes, columns=BOX_COLUMNS[: boxes.shape[1]]).assign(
             pid=np.repeat(self.pids, [len(objects.ids) for objects in found]),
             roi_id=np.concatenate([objects.ids for objects in found]),
-            voxels=np.concatenate([self._voxels[pid] for pid in self.pids]),
             first_anchor=np.concatenate([objects.first_anchors for objects in found]),
             anchors=np.concatenate([objects.anchor_counts for objects in found]),
         )
@@ -211,39 +163,6 @@ class Dataset(ObjectCollection):
                 raise InputError("objects describes instances, so set mask_kind='instance'")
             return table.assign(**{"class": table["roi_id"]})
         return table.assign(**{"class": 1}) if given is None else _joined(table, given)
-
-
-def _by_id(values: Any, pids: Sequence[str] | None = None, name: str = "") -> dict[str, Any]:
-    """A dict with text for keys. A list's entries get the given ids, or else their numbers."""
-    if isinstance(values, Mapping):
-        found = {str(key): value for key, value in values.items()}
-    elif pids is not None and len(values) != len(pids):
-        raise InputError(f"{name} has {len(values)} entries, but there are {len(pids)} images")
-    else:
-        found = dict(zip(pids or map(str, range(len(values))), values, strict=True))
-    if pids is not None and (odd := found.keys() ^ {*pids}):
-        raise InputError(f"images and {name} must have the same ids, but only one has {some(odd)}")
-    return found
-
-
-def _volume(array: Any, axes: str, name: str) -> Volume:
-    if len(np.shape(array)) != len(axes) or 0 in array.shape:
-        raise InputError(f"{name} has shape {np.shape(array)}, which does not fit the axes {axes}")
-    return ArrayVolume(array, axes, axes.replace("c", ""))
-
-
-def _objects(case: Case) -> Objects:
-    assert case.objects is not None
-    return case.objects
-
-
-def _as_one_class(case: Case) -> Case:
-    objects = _objects(case)
-    return dataclasses.replace(
-        case,
-        volumes={**case.volumes, "seg": foreground(case.volumes["seg"])},
-        objects=objects._replace(ids=np.ones_like(objects.ids)),
-    )
 
 
 def _renumbered(ids: Array, labels: Array) -> Array:

@@ -90,9 +90,10 @@ class LoaderConfig(Settings):
         """The settings that decide the batches, without defaults: later releases may add some."""
         return self.model_dump(exclude=self.not_in_identity, exclude_defaults=True)
 
-    @model_validator(mode="before")
     @classmethod
-    def _infer_dim(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def in_own_words(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A `patch_size` also says what `dim` is."""
+        values = super().in_own_words(values)
         size = values.get("patch_size")
         if size is not None and hasattr(size, "__len__") and len(size) in (2, 3):
             return {"dim": len(size)} | values
@@ -100,7 +101,8 @@ class LoaderConfig(Settings):
 
     @model_validator(mode="after")
     def _check_augmentation(self) -> Self:
-        replaced = self.augmentation_settings() & self.model_fields_set
+        changed = self.model_dump(include=self.augmentation_settings(), exclude_defaults=True)
+        replaced = changed.keys() & self.model_fields_set
         if self.augmentation is not None and replaced:
             raise ValueError(f"augmentation replaces {some(replaced)}: leave one of them out")
         return self

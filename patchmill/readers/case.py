@@ -98,6 +98,12 @@ class Case:
         """The spatial shape of `data`."""
         return self.volumes["data"].shape
 
+    def indexed_objects(self) -> Objects:
+        """`objects`, for code that cannot do without them."""
+        if self.objects is None:
+            raise TypeError(f"{self.id} has no index of its objects")
+        return self.objects
+
     def __getitem__(self, key: str) -> Any:
         """What a batch holds under a key, for the whole case."""
         if key in self.volumes:

@@ -26,8 +26,8 @@ class _Piece(NamedTuple):
     anchors: Array
 
 
-def index_objects(mask: Volume, axes: str, are_classes: bool) -> tuple[Objects, Array]:
-    """The objects of a mask, without items, and the number of voxels in each."""
+def index_objects(mask: Volume, axes: str, are_classes: bool) -> Objects:
+    """The objects of a mask, without items."""
     rng, dim = np.random.default_rng(0), len(axes)
     most = _ANCHORS_PER_CLASS if are_classes else _ANCHORS
     pieces: dict[int, list[_Piece]] = defaultdict(list)
@@ -48,7 +48,7 @@ def index_objects(mask: Volume, axes: str, are_classes: bool) -> tuple[Objects, 
     whole = [_joined(rng, pieces[label], most) for label in ids]
     counts = np.array([len(piece.anchors) for piece in whole], int)
     boxes = [from_corners(piece.lower, piece.upper) for piece in whole]
-    objects = Objects(
+    return Objects(
         ids=np.array(ids, int),
         boxes=np.array(boxes, int).reshape(-1, 2 * dim),
         items={},
@@ -57,7 +57,6 @@ def index_objects(mask: Volume, axes: str, are_classes: bool) -> tuple[Objects, 
         anchor_counts=counts,
         empty_slices=np.flatnonzero(~is_occupied).tolist() if dim == 3 else [],
     )
-    return objects, np.array([piece.voxels for piece in whole], int)
 
 
 def _joined(rng: np.random.Generator, pieces: list[_Piece], most: int) -> _Piece:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array
 
 
@@ -15,7 +16,7 @@ def as_labels(values: Array, name: str) -> Array:
     with np.errstate(invalid="ignore"):
         labels = values.astype(np.int64 if is_large else np.int32)
     if (wrong := labels != values).any():
-        raise ValueError(
+        raise InputError(
             f"{name} holds values such as {values[wrong][0]:g}, but labels are whole numbers. "
             "Resample masks with nearest neighbour, or threshold probabilities first"
         )

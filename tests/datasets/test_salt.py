@@ -199,3 +199,9 @@ def test_real_nuclei(sample_data):
         assert next(stream)["data"].shape == (32, 3, 128, 128)
     whole = next(generators["val_patient"])
     assert whole["patient_seg"].shape[2:] == whole["original_img_shape"][2:]
+
+
+def test_next_goes_on_past_the_end_of_a_validation_pass(wedges):
+    generators = salt.get_train_generators(salt.Config(data_dir=wedges, batch_size=1, n_workers=0))
+    pids = [next(generators["val_sampling"])["pid"][0] for _ in range(2 * generators["n_val"])]
+    assert pids == ["t0.png", "t5.png"] * 2

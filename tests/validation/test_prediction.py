@@ -5,14 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patchmill.datasets import toy, volumes
 from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.errors import InputError
 from patchmill.utils.store.scan import Scan, Truth
 from patchmill.validation import predict_patient, validate
 from tests.datasets.files import write_image
+from tests.samples import configure
 from tests.support import boxes_scan, store_of
 
 
@@ -183,3 +186,27 @@ def test_only_healthy_scans_can_be_validated(tmp_path, dim, predict):
     result = validate(patients, predict, tmp_path / "out")
     assert '"mean_ap": null' in (tmp_path / "out/metrics.json").read_text()
     assert result.metrics["false_alarms"] == 0
+
+
+@pytest.mark.parametrize(
+    ("setup", "level"), [("microscopy", 0.43), ("salt", 0.43), ("stacks", 0.5)]
+)
+def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, setup, level):
+    module, cf = configure(setup, inputs)
+    patients = module.get_train_generators(cf)["val_patient"]
+    result = validate(patients, lambda chunk: (chunk["data"] > level).astype("f4"), tmp_path)
+    if setup == "stacks":
+        # Only the brighter of two instances is found.
+        saved = tifffile.imread(tmp_path / "masks/3.tif")
+        np.testing.assert_array_equal(saved, tifffile.imread(inputs / "stacks/masks/3.tif") == 300)
+        assert (result.metrics["hits"], result.metrics["misses"]) == (1, 1)
+        assert result.metrics["mean_dice"] == pytest.approx(2 * 224 / (2 * 224 + 105))
+    else:
+        assert (result.metrics["mean_dice"], result.metrics["mean_ap"]) == (1, 1)
+        assert len(list(tmp_path.glob("masks/*"))) == len(patients)
+
+
+def test_validation_without_masks_is_refused(inputs):
+    module, cf = configure("video", inputs)
+    with pytest.raises(InputError, match="frames has none: call predict_patient"):
+        validate(module.get_test_generator(cf)["test"], lambda chunk: chunk["data"])

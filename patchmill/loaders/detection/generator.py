@@ -57,9 +57,9 @@ class BatchGenerator(PatchLoader):
         add_patches(draft, self.dataset, picks)
         bins, forced_ids, forced_bins = [], [], []
         for pick in picks:
-            assert pick.case.objects is not None
-            bins.append(pick.case.objects.by_id(pick.bins))
-            forced_ids.append(0 if pick.row is None else pick.case.objects.ids[pick.row])
+            objects = pick.case.indexed_objects()
+            bins.append(objects.by_id(pick.bins))
+            forced_ids.append(0 if pick.row is None else objects.ids[pick.row])
             forced_bins.append(-1 if pick.row is None else pick.bins[pick.row])
         draft.batch |= {
             "roi_bins": bins,

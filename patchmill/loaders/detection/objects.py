@@ -52,7 +52,7 @@ class ObjectCollection(Collection):
 
     @abstractmethod
     def object_table(self, annotation: str) -> pd.DataFrame:
-        """A row for each object with `pid`, `roi_id`, `class`, its box, `voxels` and anchors."""
+        """A row for each object with `pid`, `roi_id`, `class`, its box and its anchors."""
 
     @abstractmethod
     def declared_classes(self) -> dict[int, str]:

@@ -72,17 +72,17 @@ class ObjectSampler(Sampler):
             choice = self._choose(rng, balancer, position, is_forced, used, seen)
             used.add(choice.case)
             case = dataset[dataset.pids[choice.case]]
-            assert case.objects is not None
+            objects = case.indexed_objects()
             rows = balancer.index.rows(choice.case)
             bins = balancer.bins[rows]
             if choice.row is None:
                 row = anchor = None
-                plan, index, is_empty = self._anywhere(rng, case, case.objects)
+                plan, index, is_empty = self._anywhere(rng, case, objects)
                 empty += is_empty
             else:
                 row = choice.row - rows.start
                 plan = Plan.crop([0] * cf.dim, cf.pre_crop_size)
-                anchor, index = self._anchor(rng, case, case.objects.anchors_of(row))
+                anchor, index = self._anchor(rng, case, objects.anchors_of(row))
                 seen[bins[row]] += 1
             pick = ObjectPick(case, plan, index, anchor, annotation=annotation, bins=bins, row=row)
             picks.append(pick)
