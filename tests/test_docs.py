@@ -15,10 +15,12 @@ from typer.testing import CliRunner
 
 from patchmill import cli, transforms
 from patchmill.datasets import volumes
+from patchmill.validation import validate
 from tests.datasets.files import write_image, write_picture
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHARED_PAGES = ["configuration", "datasets", "sampling", "splits"]
 RELEASED = ROOT / "tests/released/manual"
 BLOCK = re.compile(r"(?:<!-- needs (\w+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 
@@ -34,6 +36,7 @@ def users_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs/examples")
     rng = np.random.default_rng(0)
     Path("archives").mkdir()
+    Path("plants").mkdir()
     for n in range(10):
         mask, flat = np.zeros((36, 40, 44), np.uint8), np.zeros((101, 101), np.uint8)
         mask[8:16, 10 + n : 20 + n, 12:20], flat[20:60, 30 : 40 + n] = 1, 255
@@ -42,6 +45,12 @@ def users_folder(tmp_path, monkeypatch):
         np.savez(f"archives/{n}.npz", image=mask, instances=mask, classes=[1 + n % 2])
         write_picture(Path(f"pictures/images/{n}.png"), flat // 2)
         write_picture(Path(f"pictures/masks/{n}.png"), flat)
+        for time in range(2):
+            write_picture(Path(f"movies/images/{n}_t{time:03}.png"), flat // 2)
+            write_picture(Path(f"movies/masks/{n}_t{time:03}.png"), flat)
+            np.savez(f"plants/{n}_{time}.npz", image=np.dstack([flat] * 3), mask=flat // 255)
+    np.save("images.npy", [100 * mask] * 5)
+    np.save("masks.npy", [mask] * 5)
     for n in range(40):
         folder = "photos" if n < 4 else "frames"
         write_picture(Path(f"{folder}/{n}.png"), rng.integers(256, size=(72, 80, 3), dtype="u1"))
@@ -92,6 +101,18 @@ def test_a_new_data_set_takes_under_50_lines():
         assert patient["patient_bb_target"][0].tolist() == [[8, 10 + n, 16, 20 + n, 12, 20]]
 
 
+@pytest.mark.usefixtures("users_folder")
+def test_a_new_2d_data_set_takes_under_50_lines():
+    leaves = importlib.import_module("leaves")
+    assert len(read(Path(leaves.__file__)).splitlines()) < 50
+    cf = leaves.Config(data_dir="plants", n_workers=0, fold=1)
+    batch = next(leaves.get_train_generators(cf)["train"])
+    assert np.mean((batch["data"][:, :1] > 0.5) != batch["seg"]) < 0.01
+    test = leaves.get_test_generator(cf)["test"]
+    assert sorted(pid[-1] for pid in test.pids) == ["0", "0", "1", "1"]
+    assert validate(test, lambda chunk: chunk["data"][:, :1]).metrics["mean_dice"] == 1
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
@@ -104,7 +125,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("name", ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"])
 def test_every_setting_is_explained(name):
-    pages = [page for page in PAGES if page.stem in (name, "configuration", "datasets")]
+    pages = [page for page in PAGES if page.stem in (name, *SHARED_PAGES)]
     settings = importlib.import_module(f"patchmill.datasets.{name}").Config.model_fields
     assert settings.keys() <= set(re.findall(r"`(\w+)", "".join(map(read, pages))))
 

@@ -189,7 +189,7 @@ def test_a_large_zarr_array_is_never_held_whole(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"axes": "yx"}, "more axes than"),
+        ({"axes": "yx", "images": phantoms()[0][0], "masks": phantoms()[1][0]}, "more axes than"),
         ({"axes": "zyxc"}, r"0: its image has shape \(10, 24, 30\)"),
         ({"axes": "abc"}, "must name"),
         ({"masks": phantoms(4)[1]}, "masks has 4 entries, but there are 5"),
