@@ -23,7 +23,7 @@ def gaussian(
         return None
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     shares = (weights / weights.sum()).astype(np.float32)
-    return Stencil(_neighbours(size, radius, mode), shares[:, None].repeat(size, 1))
+    return Stencil(_neighbours(size, radius, mode), shares[:, None].repeat(size, 1), slides=True)
 
 
 @functools.lru_cache(256)

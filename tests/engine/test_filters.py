@@ -13,8 +13,10 @@ from scipy import ndimage, stats
 from patchmill import transforms as t
 from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.median import median_of_squares
-from patchmill.engine.kernels.noise import count_photons
+from patchmill.engine.kernels.noise import count_photons, scatter
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
+from patchmill.engine.plan import BORDER_MODES
+from patchmill.engine.stencils import gaussian
 from patchmill.utils import colours
 
 seeds = st.integers(0, 2**32)
@@ -99,6 +101,16 @@ def test_stencils_equal_their_sums(seed, dim):
     np.testing.assert_allclose(apply_stencils(source, stencils), expected, rtol=1e-5)
 
 
+@given(seed=seeds, mode=st.sampled_from(["symmetric", "reflect", "wrap", "edge"]))
+def test_gaussians_match_scipy_on_long_rows_too(seed, mode):
+    rng = np.random.default_rng(seed)
+    source = rng.random((3, rng.choice(SIDES[2:]), rng.choice([7, 40, 256, 301])), np.float32)
+    sigmas = rng.choice([0, 0.6, 1.2, 4], 3).tolist()
+    filters = [gaussian(side, sigma, mode) for side, sigma in zip(source.shape, sigmas)]
+    expected = ndimage.gaussian_filter(source, sigmas, mode=BORDER_MODES[mode])
+    np.testing.assert_allclose(apply_stencils(source, filters, source), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(("down", "up"), [(0, 1), (1, 0), (1, 1)])
 def test_low_resolution_in_one_pass_equals_two_zooms(down, up):
     image = np.random.default_rng(0).random((21, 35, 49), np.float32)
@@ -121,6 +133,18 @@ def test_photon_counts_are_poisson(mean):
     assert distance < 0.002
     assert stats.poisson.ppf(1e-9, mean) <= counts[0] <= counts[-1] <= stats.poisson.isf(1e-9, mean)
     assert abs(np.corrcoef(values[:-2:2], values[2::2])[0, 1]) < 0.005
+
+
+@pytest.mark.parametrize("chance", [0, 1e-300, 0.001, 0.3, 1])
+def test_scattered_hits_are_independent(chance):
+    rows = np.full((2, 10**6), 0.5, np.float32)
+    scatter(rows, float(chance), 0.25, 3)
+    np.testing.assert_array_equal(*rows)
+    hits = rows[0] != 0.5
+    events = [(chance, hits), (chance**2, hits[::2] & hits[1::2]), (chance / 4, rows[0] == 1)]
+    for probability, happened in events:
+        low, high = stats.binom.interval(0.9999, happened.size, round(probability, 12))
+        assert low <= happened.sum() <= high
 
 
 def test_no_light_gives_no_photons_and_nan_stays():

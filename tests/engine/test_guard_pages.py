@@ -73,6 +73,7 @@ def run_labels_and_tiles(rng):
 def run_wide_filters(rng):
     for _ in range(20):
         bilateral(rng.random((1, *random_shape(rng, 2)), np.float32), rng.uniform(2, 9), 0.1)
+        t.GaussianBlurTransform()(data=rng.random((1, 1, 45, rng.integers(250, 290)), np.float32))
 
 
 def run_bricks(rng):

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from patchmill.engine.kernels.jit import kernel
 from tests.support import ROOT
 
 SOURCES = {
@@ -68,6 +70,19 @@ def test_only_the_first_run_says_that_it_compiles_and_edits_take_effect(package)
     assert start(package).communicate() == ("12 compiled\n", "")
     (package / "constants.py").write_text("GAIN = 3\n")
     assert start(package).communicate() == ("13 compiled\n", "")
+
+
+def test_layouts_share_a_compilation_but_numbers_keep_their_types():
+    @kernel
+    def shifted(values, offset):
+        return values[0, 1] + offset
+
+    values = np.arange(12).reshape(3, 4)
+    layouts = [values, values.T, values[:, ::2], np.broadcast_to(values[1], (2, 4))]
+    for _ in range(2):
+        assert [shifted(layout, 10) for layout in layouts] == [11, 14, 12, 15]
+    assert len(shifted._dispatcher.signatures) == 1
+    assert shifted(values, 0.5) == 1.5
 
 
 def test_an_edit_during_a_run_is_not_credited_with_the_old_code(package):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from patchmill.engine.kernels.jit import kernel
-from patchmill.engine.kernels.memory import load, load_transposed, prefetch, store, stride
-from patchmill.engine.kernels.simd import LANES, reverse
+from patchmill.engine.kernels.memory import gather, load, load_transposed, prefetch, store, stride
+from patchmill.engine.kernels.simd import LANES, ramp, reverse
 from patchmill.engine.kernels.taps import decode
 from patchmill.utils.types import Array
 
@@ -29,24 +29,24 @@ def copy(source: Array, out: Array, coding: Array | None = None) -> None:
     if coding is None and out.size <= _NOT_WORTH_A_KERNEL:
         out[...] = source
         return
-    axes = sorted(range(1, out.ndim), key=lambda a: (out.shape[a] > 1, -abs(out.strides[a])))
-    source, out = source.transpose(0, *axes), out.transpose(0, *axes)
+    if coding is None and source.dtype == out.dtype:
+        if source.strides[-1] == out.strides[-1] == out.itemsize:
+            out[...] = source
+            return
+        if out.itemsize <= 8:
+            # Values are only moved, so all dtypes of one size share a kernel.
+            source, out = source.view(f"u{out.itemsize}"), out.view(f"u{out.itemsize}")
+    if not out.flags.c_contiguous:
+        axes = sorted(range(1, out.ndim), key=lambda a: (out.shape[a] > 1, -abs(out.strides[a])))
+        source, out = source.transpose(0, *axes), out.transpose(0, *axes)
     if out.ndim == 3:
         source, out = source[:, None], out[:, None]
     if out.strides[3] < 0:
         source, out = source[..., ::-1], out[..., ::-1]
 
-    is_plain = coding is None and source.strides[3] == source.itemsize
     fits = suits_kernels(source) and suits_kernels(out) and out.strides[3] == out.itemsize
-    if fits and not is_plain and out.shape[3] >= LANES:
-        for axis in (3, 2, 1):
-            if abs(source.strides[axis]) == source.itemsize and source.shape[axis] >= LANES:
-                if axis == 1:
-                    source, out = source.swapaxes(1, 2), out.swapaxes(1, 2)
-                if axis < 3 and source.strides[2] < 0:
-                    source, out = source[:, :, ::-1], out[:, :, ::-1]
-                (_copy_rows if axis == 3 else _copy_tiles)(source, out, coding)
-                return
+    if fits and out.shape[3] >= LANES and _copy_by_kernel(source, out, coding):
+        return
     if source.dtype == np.float16 and out.dtype == np.float32:
         _look_up(source.view(np.uint16), _HALVES, out)
     else:
@@ -54,6 +54,23 @@ def copy(source: Array, out: Array, coding: Array | None = None) -> None:
     if coding is not None:
         out *= coding[:, 0, None, None, None]
         out += coding[:, 1, None, None, None]
+
+
+def _copy_by_kernel(source: Array, out: Array, coding: Array | None) -> bool:
+    """Copy along the axis on which the source's elements lie close together, if there is one."""
+    if abs(source.strides[3]) != source.itemsize:
+        for axis in (2, 1):
+            if abs(source.strides[axis]) == source.itemsize and source.shape[axis] >= LANES:
+                if axis == 1:
+                    source, out = source.swapaxes(1, 2), out.swapaxes(1, 2)
+                if source.strides[2] < 0:
+                    source, out = source[:, :, ::-1], out[:, :, ::-1]
+                _copy_tiles(source, out, coding)
+                return True
+    if abs(source.strides[3]) * LANES >= 2**31:
+        return False
+    _copy_rows(source, out, coding)
+    return True
 
 
 @kernel
@@ -65,8 +82,11 @@ def _look_up(source: Array, table: Array, out: Array) -> None:
 
 @kernel
 def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
-    """The source runs along the last axis, forwards or backwards."""
+    """The source has any step along the last axis, but 1 and −1 are the quickest."""
     channels, size0, size1, size2 = out.shape
+    step = stride(source, 3)
+    lowest = min(step * (LANES - 1), 0)
+    offsets = ramp() * step - lowest
     for channel in range(channels):
         for i in range(size0):
             for j in range(size1):
@@ -74,10 +94,12 @@ def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
                 row = channel * stride(out, 0) + i * stride(out, 1) + j * stride(out, 2)
                 for chunk in range(0, size2, LANES):
                     k = min(chunk, size2 - LANES)
-                    if source.strides[3] > 0:
+                    if step == 1:
                         value = load(source, start + k)
+                    elif step == -1:
+                        value = reverse(load(source, start - k + lowest))
                     else:
-                        value = reverse(load(source, start - k - LANES + 1))
+                        value = gather(source, start + k * step + lowest, offsets, (0,))[0]
                     store(out, row + k, decode(value, coding, channel, out), LANES)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from patchmill.engine.kernels.jit import inline, kernel, subroutine
-from patchmill.engine.kernels.memory import aligned_floats, gather, load, store, stride
+from patchmill.engine.kernels.memory import aligned_floats, gather, load, load_one, store, stride
 from patchmill.engine.kernels.simd import LANES, Lanes, floats
 from patchmill.engine.kernels.taps import cubic_weights
 from patchmill.utils.types import Array, Shape
@@ -83,28 +83,32 @@ def densify(
     plane = (size1 * size2 // LANES | 1) * LANES
     memory = aligned_floats(3 * grid0 * plane)
     strides = 4 * grid0 * plane, 4 * plane * (grid0 > 1), 4 * size2, 4
-    line, lines = np.empty(max(grid2, 4), "f4"), np.empty((grid1, size2), "f4")
+    line, lines = np.empty(max(grid2, 4), "f4"), aligned_floats(grid1 * size2)
+    step2 = stride(controls, 3) if grid2 > 1 else 0
     for component in range(3):
         for a in range(grid0 if components[component] < len(basis) else 0):
+            start = (component * grid0 + a) * plane
             for b in range(grid1):
-                for c in range(len(line)):
-                    line[c] = 0
-                    for n in range(len(controls)):
-                        line[c] += (
-                            basis[components[component], n] * controls[n, a, b, min(c, grid2 - 1)]
-                        )
+                line[:] = 0
+                for n in range(len(controls)):
+                    share = basis[components[component], n]
+                    row = (
+                        n * stride(controls, 0) + a * stride(controls, 1) + b * stride(controls, 2)
+                    )
+                    for c in range(len(line) if share else 0):
+                        line[c] += share * load_one(controls, row + c * step2)
+                target, at = (lines, b * size2) if grid1 > 1 else (memory, start)
                 for k in range(0, size2, LANES):
                     run, total = gather(line, 0, load(first2, k), (0, 0, 0, 0)), floats(0)
                     for tap in range(4):
                         total += run[tap] * load(weights2, tap * size2 + k)
-                    store(lines, b * size2 + k, total, LANES)
-            for j in range(size1):
+                    store(target, at + k, total, LANES)
+            for j in range(size1 if grid1 > 1 else 0):
                 for k in range(0, size2, LANES):
                     total = floats(0)
                     for tap in range(4):
-                        row = min(first1[j] + tap, grid1 - 1)
-                        total += load(lines, row * size2 + k) * weights1[tap, j]
-                    store(memory, (component * grid0 + a) * plane + j * size2 + k, total, LANES)
+                        total += load(lines, (first1[j] + tap) * size2 + k) * weights1[tap, j]
+                    store(memory, start + j * size2 + k, total, LANES)
     return as_strided(memory, (3, grid0, size1, size2), strides), first0, weights0
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
-import numpy as np
 from filelock import FileLock
 from numba.core import event
 from numba.extending import overload
@@ -39,11 +38,10 @@ def by_types(stub: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P,
 
 
 class kernel(Generic[P, R]):
-    """Make a function that Python calls with positional arguments.
+    """Make a function that Python and other kernels call with positional arguments.
 
     numba alone would compile again for every memory layout and for read-only arrays. Here all
-    arrays of one dtype and rank share one compilation. Tuples of one length and first type
-    must agree in the types of their other members.
+    arrays of one dtype and rank share one compilation.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -51,39 +49,44 @@ class kernel(Generic[P, R]):
         # Containers often have no folder that numba may write to. Then each process compiles.
         with suppress(RuntimeError):
             self._dispatcher._cache = KernelCache(function)
-        self._compiled: dict[tuple[Any, ...], Callable[..., R]] = {}
+        # A second dispatcher looks up the exact types, in C, and asks us for those that are new.
+        self._lookup = numba.njit(function)
+        self._lookup._compile_for_args = self._add_to_lookup
+        self._known_types: set[tuple[int, ...]] = set()
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        key = tuple([_fingerprint(argument) for argument in args])
-        compiled = self._compiled.get(key)
-        if compiled is None:
-            compiled = self._compiled[key] = self._compile(args)
-        return compiled(*args)
+        result: R = self._lookup(*args)
+        return result
 
-    def _compile(self, args: tuple[Any, ...]) -> Callable[..., R]:
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.typeof(self._dispatcher)
+
+    def _add_to_lookup(self, *args: Any) -> Callable[..., R]:
+        exact_types = [self._lookup.typeof_pyval(argument) for argument in args]
+        compiled = self._compile(tuple(map(_generalised, exact_types)))
+        codes = tuple(exact._code for exact in exact_types)
+        if codes not in self._known_types:
+            self._known_types.add(codes)
+            self._lookup._insert(codes, compiled, False)
+        return compiled
+
+    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., R]:
         # numba's cache index is not safe against concurrent writers, and workers start together.
         folder = self._dispatcher.stats.cache_path
         lock = FileLock(Path(folder, "kernels.lock")) if folder else nullcontext()
         with lock, event.install_listener("numba:compile", _CompilationNotice()):
-            compiled = self._dispatcher.compile(tuple(map(_numba_type, args)))
+            compiled = self._dispatcher.compile(signature)
         return cast("Callable[..., R]", compiled)
 
 
-def _fingerprint(argument: Any) -> Any:
-    if isinstance(argument, np.ndarray):
-        return argument.dtype, argument.ndim
-    if type(argument) is tuple:
-        return tuple, len(argument), type(argument[0]) if argument else None
-    return type(argument)
-
-
-def _numba_type(argument: Any) -> Any:
-    if isinstance(argument, np.ndarray):
-        return numba.types.Array(numba.from_dtype(argument.dtype), argument.ndim, "A")
-    if type(argument) is tuple and argument:
-        return numba.types.Tuple(list(map(_numba_type, argument)))
-    return numba.typeof(argument)
+def _generalised(exact: Any) -> Any:
+    if isinstance(exact, numba.types.Array):
+        return numba.types.Array(exact.dtype, exact.ndim, "A")
+    if isinstance(exact, numba.types.BaseTuple):
+        return numba.types.Tuple(list(map(_generalised, exact)))
+    return exact
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]

@@ -69,9 +69,33 @@ def count_photons(source: Array, out: Array, levels: float, seed: int) -> None:
             counts = _poisson_quantile(mean, load(normals, at - block))
             if any_lane(mean < _MANY_PHOTONS):
                 state, bits = _next(state)
-                searched = _search_poisson(mean, floats(bits >> 8) * 2.0**-24)
+                searched = _search_poisson(mean, _below_one(bits))
                 counts = where(mean < _MANY_PHOTONS, searched, counts)
             store(out, at, counts * (1 / levels), stop - at)
+
+
+@kernel
+def scatter(rows: Array, chance: float, share_of_ones: float, seed: int) -> None:
+    """Set each column of float32 rows, with a chance, to 1 or to 0 as a whole.
+
+    The gaps between hits are drawn, so this costs only as much as the hits.
+    """
+    if chance == 0:
+        return
+    state, gaps, values = _seeded(seed), aligned_floats(LANES), aligned_floats(LANES)
+    scale = max(math.log(2) / math.log1p(-chance), -1e30) if chance < 1 else 0.0
+    column, width = -1, rows.shape[1]
+    while True:
+        state, first = _next(state)
+        state, second = _next(state)
+        store(gaps, 0, log2(_above_zero(first)) * scale, LANES)
+        store(values, 0, where(_below_one(second) < share_of_ones, 1, 0), LANES)
+        for lane in range(LANES):
+            column += 1 + int(min(gaps[lane], width))
+            if column >= width:
+                return
+            for row in range(len(rows)):
+                rows[row, column] = values[lane]
 
 
 @inline
@@ -120,6 +144,18 @@ def _next(state: State) -> tuple[State, Lanes]:
 
 
 @inline
+def _above_zero(bits: Lanes) -> Lanes:
+    """Uniform in (0, 1]. The smallest is 2⁻³², so normal numbers reach 6.6."""
+    return (floats(bits >> 1) + 0.5) * 2.0**-31
+
+
+@inline
+def _below_one(bits: Lanes) -> Lanes:
+    """Uniform in [0, 1)."""
+    return floats(bits >> 8) * 2.0**-24
+
+
+@inline
 def _fill_with_normals(state: State, normals: Array, count: int) -> State:
     """Box and Muller's map, for `count` numbers rounded up to pairs of vectors.
 
@@ -128,8 +164,7 @@ def _fill_with_normals(state: State, normals: Array, count: int) -> State:
     for at in range(0, count, 2 * LANES):
         state, first = _next(state)
         state, second = _next(state)
-        # 31 bits reach 6.6 standard deviations.
-        store(normals, at, (floats(first >> 1) + 0.5) * 2.0**-31, LANES)
+        store(normals, at, _above_zero(first), LANES)
         store(normals, at + LANES, floats(second) * 2.0**-32, LANES)
     for at in range(0, count, 2 * LANES):
         store(normals, at, log2(load(normals, at)) * (-2 * math.log(2)), LANES)

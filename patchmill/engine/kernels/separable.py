@@ -7,20 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.engine.kernels.jit import inline, kernel
-from patchmill.engine.kernels.memory import (
-    aligned_floats,
-    load,
-    load_one,
-    load_some,
-    load_transposed,
-    store,
+from patchmill.engine.kernels.jit import kernel
+from patchmill.engine.kernels.memory import aligned_floats
+from patchmill.engine.kernels.simd import LANES
+from patchmill.engine.kernels.sums import (
+    ABREAST,
+    StencilFields,
+    blend_columns,
+    blend_rows,
+    copy_row,
+    filter_of,
+    filter_rows,
+    odd_pitch,
 )
-from patchmill.engine.kernels.simd import LANES, Lanes, floats
 from patchmill.utils.types import Array, Shape
 
-# This many sums side by side hide the latency of their additions.
-_ABREAST = 4
+# From this many taps and this width on, loading each row once for four outputs pays.
+_WIDE_FILTER, _LONG_ROW = 9, 256
 
 
 class Stencil(NamedTuple):
@@ -28,6 +31,8 @@ class Stencil(NamedTuple):
 
     indices: Array
     weights: Array
+    slides: bool = False
+    """Whether it is a filter: all outputs share their weights, and each reads one place further."""
 
     @classmethod
     def of(cls, indices: Array, weights: Array) -> "Stencil":
@@ -72,10 +77,10 @@ def apply_stencils(
         out = np.empty(shape, np.float32)
     elif np.may_share_memory(source, out):
         source = source.copy()
-    volumes = np.ascontiguousarray(source).reshape(-1, *(1, 1, *source.shape)[-3:])
-    middle = middle or _identity(volumes.shape[2])
-    new_shape = (1, 1, *shape)[-3:]
-    _apply(volumes, out.reshape(-1), new_shape, *(first or _SKIP), *middle, *(last or _SKIP))
+    depth, height, width = (1, 1, *source.shape)[-3:]
+    shapes = (depth, height, width), (1, 1, *shape)[-3:]
+    middle = middle or _identity(height)
+    _apply(source.ravel(), out.ravel(), shapes, first or _SKIP, middle, last or _SKIP)
     return out
 
 
@@ -88,124 +93,56 @@ def _identity(size: int) -> Stencil:
 def _apply(
     source: Array,
     out: Array,
-    new_shape: Shape,
-    indices0: Array,
-    weights0: Array,
-    indices1: Array,
-    weights1: Array,
-    indices2: Array,
-    weights2: Array,
+    shapes: tuple[Shape, Shape],
+    first: StencilFields,
+    middle: StencilFields,
+    last: StencilFields,
 ) -> None:
     """Planes are blended into one, its rows into a band, and the band's columns into the output.
 
     So nothing between the source and the output is larger than a plane, and it stays in the cache.
     """
-    count, depth, height, width = source.shape
-    new_depth, new_height, new_width = new_shape
-    area, rows = height * width, count * new_depth * new_height
-    plane = aligned_floats(area if len(indices0) else 0)
-    # An odd number of cache lines keeps the band's rows in different sets.
-    pitch = (-(-width // LANES) | 1) * LANES
-    band = aligned_floats(LANES * pitch if len(indices2) else 0)
-    columns = aligned_floats(len(band) + LANES * LANES)
+    depth, height, width = shapes[0]
+    new_depth, new_height, new_width = shapes[1]
+    area, row_count = height * width, len(out) // new_width
+    has_first, has_last = len(first[0]) > 0, len(last[0]) > 0
+    plane = aligned_floats(area if has_first else 0)
+    pitch = odd_pitch(width) if has_last else width
+    band = aligned_floats(LANES * pitch) if has_last else out
+    columns = aligned_floats((pitch + LANES) * LANES if has_last else 0)
+
+    column_reads, column_weights = filter_of(last)
+    column_filter = column_reads * LANES, column_weights
+    # A wide filter's rows are copied into a ring, since in the source they may share a cache set.
+    has_ring = middle[2] and _WIDE_FILTER <= len(middle[0]) <= height and width >= _LONG_ROW
+    ring_rows, ring_pitch = len(middle[0]) + ABREAST - 1, odd_pitch(width)
+    ring = aligned_floats(ring_rows * ring_pitch if has_ring else 0)
+    row_reads, row_weights = filter_of(middle)
+    ring_places = np.arange(len(row_reads)) % ring_rows * ring_pitch
+    row_filter = ring_places, row_weights
+
     row = 0
-    for volume in range(count):
+    for volume in range(len(source) // (depth * area)):
         for i in range(new_depth):
-            start = volume * depth * area
-            if len(indices0):
-                _blend_rows(source, start, area, indices0, weights0, i, plane, 0)
-            for j in range(new_height):
-                target, at = band, row % LANES * pitch
-                if not len(indices2):
-                    target, at = out, row * width
-                if len(indices0):
-                    _blend_rows(plane, 0, width, indices1, weights1, j, target, at)
+            if has_first:
+                blend_rows(source, volume * depth * area, area, first, i, plane, 0)
+            rows, start = (plane, 0) if has_first else (source, (volume * depth + i) * area)
+            j = copied = 0
+            while j < new_height:
+                slot = row % LANES if has_last else row
+                if has_ring and j + ABREAST <= new_height and row % ABREAST == 0:
+                    for place in range(max(copied, j), j + ring_rows):
+                        offset = start + row_reads[place] * width
+                        copy_row(rows, offset, width, ring, ring_places[place])
+                    copied = j + ring_rows
+                    filter_rows(ring, width, row_filter, j, band, slot * pitch, pitch)
+                    done = ABREAST
                 else:
-                    _blend_rows(source, start + i * area, width, indices1, weights1, j, target, at)
-                row += 1
-                if len(indices2) and (row % LANES == 0 or row == rows):
-                    filled = (row - 1) % LANES + 1
-                    first = (row - filled) * new_width
-                    _blend_columns(band, pitch, filled, columns, indices2, weights2, out, first)
-
-
-@inline
-def _blend_rows(
-    source: Array,
-    start: int,
-    width: int,
-    indices: Array,
-    weights: Array,
-    n: int,
-    out: Array,
-    at: int,
-) -> None:
-    """Write output n of a stencil over the rows from `start` on to `out`, from `at` on."""
-    taps, length = indices.shape
-    whole = width - width % (_ABREAST * LANES)
-    for x in range(0, whole, _ABREAST * LANES):
-        first = second = third = fourth = floats(0)
-        for tap in range(taps):
-            offset = start + load_one(indices, tap * length + n) * width + x
-            weight = load_one(weights, tap * length + n)
-            first += load(source, offset) * weight
-            second += load(source, offset + LANES) * weight
-            third += load(source, offset + 2 * LANES) * weight
-            fourth += load(source, offset + 3 * LANES) * weight
-        store(out, at + x, first, LANES)
-        store(out, at + x + LANES, second, LANES)
-        store(out, at + x + 2 * LANES, third, LANES)
-        store(out, at + x + 3 * LANES, fourth, LANES)
-    for chunk in range(whole, width, LANES):
-        x, total = max(min(chunk, width - LANES), 0), floats(0)
-        for tap in range(taps):
-            offset = start + load_one(indices, tap * length + n) * width + x
-            total += load_some(source, offset) * load_one(weights, tap * length + n)
-        store(out, at + x, total, width)
-
-
-@inline
-def _blend_columns(
-    band: Array,
-    pitch: int,
-    rows: int,
-    columns: Array,
-    indices: Array,
-    weights: Array,
-    out: Array,
-    at: int,
-) -> None:
-    """Apply a stencil along a band's rows. Transposed, each of its columns is one vector."""
-    for x in range(0, pitch, LANES):
-        tile = load_transposed(band, x, pitch)
-        for lane in range(LANES):
-            store(columns, (x + lane) * LANES, tile[lane], LANES)
-    taps, length = indices.shape
-    results = pitch * LANES
-    for chunk in range(0, length, LANES):
-        x = max(min(chunk, length - LANES), 0)
-        for lane in range(0, LANES, _ABREAST):
-            # The last output stands in for those beyond it.
-            a = min(x + lane, length - 1)
-            b = min(a + 1, length - 1)
-            c = min(a + 2, length - 1)
-            d = min(a + 3, length - 1)
-            first = second = third = fourth = floats(0)
-            for tap in range(taps):
-                first += _weighted_column(columns, indices, weights, tap * length + a)
-                second += _weighted_column(columns, indices, weights, tap * length + b)
-                third += _weighted_column(columns, indices, weights, tap * length + c)
-                fourth += _weighted_column(columns, indices, weights, tap * length + d)
-            store(columns, results + lane * LANES, first, LANES)
-            store(columns, results + (lane + 1) * LANES, second, LANES)
-            store(columns, results + (lane + 2) * LANES, third, LANES)
-            store(columns, results + (lane + 3) * LANES, fourth, LANES)
-        tile = load_transposed(columns, results, LANES)
-        for row in range(LANES):
-            if row < rows:
-                store(out, at + row * length + x, tile[row], length)
-
-
-@inline
-def _weighted_column(columns: Array, indices: Array, weights: Array, entry: int) -> Lanes:
-    return load(columns, load_one(indices, entry) * LANES) * load_one(weights, entry)
+                    blend_rows(rows, start, width, middle, j, band, slot * pitch)
+                    done = 1
+                j += done
+                row += done
+                if has_last and (row % LANES == 0 or row == row_count):
+                    filled = slot + done
+                    at = (row - filled) * new_width
+                    blend_columns(band, pitch, filled, columns, last, column_filter, out, at)

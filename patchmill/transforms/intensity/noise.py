@@ -1,13 +1,12 @@
 """Noise."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import FiniteFloat
 
-from patchmill.engine.kernels.noise import add_noise, add_rician_noise, count_photons
+from patchmill.engine.kernels.noise import add_noise, add_rician_noise, count_photons, scatter
 from patchmill.engine.kernels.pointwise import rescale, statistics
 from patchmill.transforms.intensity.base import (
     ChannelTransform,
@@ -132,9 +131,8 @@ class SaltAndPepperTransform(UnitRangeTransform[int]):
         return new_seed(rng)
 
     def change_unit_range(self, values: Array, parameters: int, first_channel: int) -> None:
-        rng = np.random.default_rng(parameters + first_channel)
-        hits = _scatter(rng, values.size, self.amount)
-        values.reshape(-1)[hits] = rng.random(len(hits)) < self.proportion
+        chances = float(self.amount), float(self.proportion)
+        scatter(values.reshape(1, -1), *chances, parameters + first_channel)
 
 
 @dataclass(repr=False)
@@ -149,16 +147,5 @@ class PixelDropoutTransform(InPlaceTransform[tuple[float, int]]):
         return uniform(rng, self.rate), new_seed(rng)
 
     def change_in_place(self, values: Array, parameters: tuple[float, int]) -> None:
-        hits = _scatter(np.random.default_rng(parameters[1]), values[0].size, parameters[0])
-        for channel in values:
-            channel.reshape(-1)[hits] = 0
-
-
-def _scatter(rng: np.random.Generator, size: int, chance: float) -> Array:
-    """Each index under `size` with that chance. Drawing the gaps costs only as much as the hits."""
-    if chance in (0, 1):
-        return np.arange(size * int(chance))
-    enough = int(size * chance + 8 * (size * chance) ** 0.5 + 32)
-    gaps = np.minimum(rng.standard_exponential(enough) / -math.log1p(-chance), size).astype(int) + 1
-    hits: Array = gaps.cumsum() - 1
-    return hits[: hits.searchsorted(size)]
+        rate, seed = parameters
+        scatter(values.reshape(len(values), -1), float(rate), 0.0, seed)
