@@ -1,12 +1,12 @@
-"""A voxel that a patch must keep in view, whatever geometry follows."""
+"""Voxels that patches must keep in view, whatever geometry follows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from patchmill.engine.plan import Plan
+from patchmill.engine.plans import Plans, times
 from patchmill.utils.types import Array, Shape
 
 
@@ -27,60 +27,83 @@ class Anchor(NamedTuple):
     """A larger output keeps the anchor within a central patch of this size."""
     scan_shape: Shape
 
-    def is_shown_by(self, plan: Plan) -> bool:
-        """Whether a plan's matrix puts the anchor within the central patch."""
-        position = np.linalg.solve(plan.matrix[:-1, :-1], self.voxel - plan.matrix[:-1, -1])
-        return all(
-            first - 0.5 < at < first + size - 0.5
-            for at, (first, size) in zip(position.tolist(), self._patch(plan.shape), strict=True)
-        )
-
     def place(self, plan: Plan) -> Plan:
         """The plan, shifted so that it shows the anchor on a voxel centre."""
-        landing = self._landing(plan.matrix[:-1, :-1], plan.shape)
-        target = self.voxel if plan.exact else self._off_the_edge()
-        matrix = plan.matrix.copy()
-        matrix[:-1, -1] += target - plan.to_input(landing[None])[0]
-        return replace(plan, matrix=matrix)
+        return Anchors([self]).place(Plans.of([plan]))[0]
 
-    def _off_the_edge(self) -> list[float]:
-        """The voxel's position, moved a little so that rounding cannot put it outside the scan."""
-        pairs = zip(self.voxel, self.scan_shape, strict=True)
-        return [at + 0.1 * ((at == 0) - (at == size - 1)) for at, size in pairs]
 
-    def _landing(self, linear: Array, shape: Shape) -> Array:
-        """The output voxel that should show the anchor under a linear map.
+class Anchors:
+    """The anchors of a batch, as arrays with a row for each sample that has one."""
+
+    def __init__(self, anchors: Sequence[Anchor | None]) -> None:
+        self._samples = [sample for sample, anchor in enumerate(anchors) if anchor is not None]
+        table = np.array([anchors[sample] for sample in self._samples], float).swapaxes(0, 1)
+        self._voxels, self._spots, self._margins, self._patch_sizes, self._scan_shapes = table
+
+    def place(self, plans: Plans) -> Plans:
+        """Shift each plan so that it shows its anchor on a voxel centre."""
+        return self._shift(plans, np.ones(len(self._samples), bool))
+
+    def follow(self, plans: Plans, steps: Plans) -> Plans:
+        """`place` after a step. An exact step that kept the anchor in view is not corrected."""
+        is_lost = np.array([not steps.traits[sample].exact for sample in self._samples])
+        if not is_lost.all():
+            matrices = plans.matrices[self._samples]
+            positions = _solve(matrices[:, :-1, :-1], self._voxels - matrices[:, :-1, -1])
+            starts, sizes = self._patches(plans)
+            is_lost |= (np.abs(positions - starts - (sizes - 1) / 2) >= sizes / 2).any(axis=1)
+        return self._shift(plans, is_lost) if is_lost.any() else plans
+
+    def _shift(self, plans: Plans, is_shifted: Array) -> Plans:
+        own = plans.matrices[self._samples]
+        landings = self._landings(own[:, :-1, :-1], *self._patches(plans))
+        shown = times(own[:, :-1, :-1], landings) + own[:, :-1, -1]
+        for row, sample in enumerate(self._samples):
+            if (field := plans.fields[sample]) is not None:
+                shown[row] += field.at(landings[row : row + 1])[0]
+
+        # A voxel at the edge moves in a little, so that rounding cannot put it outside the scan.
+        inwards = 0.1 * (self._voxels == 0) - 0.1 * (self._voxels == self._scan_shapes - 1)
+        inwards[[plans.traits[sample].exact for sample in self._samples]] = 0
+        shifts = self._voxels + inwards - shown
+        shifts[~is_shifted] = 0
+        matrices = plans.matrices.copy()
+        matrices[self._samples, :-1, -1] += shifts
+        return Plans(matrices, plans.traits, plans.fields)
+
+    def _landings(self, linears: Array, starts: Array, sizes: Array) -> Array:
+        """The output voxel that should show each anchor under a linear map.
 
         That is its spot, unless the patch would then stick out of the scan. The margin gives way
         to that, but the anchor never leaves the patch.
         """
-        patch, zones, wanted, centre = self._patch(shape), [], [], []
-        for (first, size), margin, spot in zip(patch, self.margin, self.spot, strict=True):
-            margin = min(margin, (size - 1) // 2)
-            zones.append((first + margin, first + size - 1 - margin))
-            wanted.append(first + margin + int(spot * (size - 2 * margin)))
-            centre.append(first + (size - 1) / 2)
+        halves = (sizes - 1) / 2
+        centres = starts + halves
+        margins = np.minimum(self._margins, np.floor(halves))
+        wanted = starts + margins + np.floor(self._spots * (sizes - 2 * margins))
 
-        shown = self.voxel + linear @ np.subtract(centre, wanted)
         # An upright patch of the same size may lie anywhere in the scan, or the scan in it.
-        weights = linear**2
-        halves = np.sqrt(weights @ [((size - 1) / 2) ** 2 for _, size in patch])
-        middles = np.subtract(self.scan_shape, 1) / 2
-        play = np.abs(middles - halves)
+        middles = (self._scan_shapes - 1) / 2
+        play = np.abs(middles - np.sqrt(times(linears**2, halves**2)))
+        shown = self._voxels + times(linears, centres - wanted)
         allowed = np.minimum(np.maximum(shown, middles - play), middles + play)
-        if (allowed == shown).all():
-            return np.array(wanted, float)
+        fits = (allowed == shown).all(axis=1, keepdims=True)
 
-        landing = np.rint(centre + np.linalg.solve(linear, self.voxel - allowed)).tolist()
-        return np.array(
-            [
-                at if first <= at < first + size else min(max(at, low), high)
-                for at, (first, size), (low, high) in zip(landing, patch, zones, strict=True)
-            ],
-            float,
+        moved = np.rint(centres + _solve(linears, self._voxels - allowed))
+        within_margins = np.minimum(
+            np.maximum(moved, starts + margins), starts + sizes - 1 - margins
         )
+        moved = np.where(np.abs(moved - centres) <= halves, moved, within_margins)
+        landings: Array = np.where(fits, wanted, moved)
+        return landings
 
-    def _patch(self, shape: Shape) -> list[tuple[int, int]]:
-        """The start and size of the central patch along each axis."""
-        sizes = map(min, shape, self.patch_size)
-        return [((whole - size) // 2, size) for whole, size in zip(shape, sizes, strict=True)]
+    def _patches(self, plans: Plans) -> tuple[Array, Array]:
+        """Where the central patch of each output starts, and its size."""
+        shapes = np.array([plans.traits[sample].shape for sample in self._samples], float)
+        sizes = np.minimum(shapes, self._patch_sizes)
+        return (shapes - sizes) // 2, sizes
+
+
+def _solve(matrices: Array, vectors: Array) -> Array:
+    solutions: Array = np.linalg.solve(matrices, vectors[..., None])
+    return solutions[..., 0]

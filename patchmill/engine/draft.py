@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from patchmill.engine.anchor import Anchor
-from patchmill.engine.kernels.copy import copy
+from patchmill.engine.anchor import Anchor, Anchors
 from patchmill.engine.kinds import ARRAY_KINDS, kinds_of, require
 from patchmill.engine.objects import move_objects
 from patchmill.engine.pending import PendingGeometry
 from patchmill.engine.plan import Plan
+from patchmill.engine.plans import Plans
 from patchmill.engine.record import Recorder
+from patchmill.engine.stack import Stack, copy_batch, shapes_of
 from patchmill.engine.stopwatch import Stopwatch
 from patchmill.utils.types import Array, Batch, Shape
 from patchmill.utils.volume import Volume
@@ -80,11 +81,13 @@ class Draft:
             voxel, now and after each step that is fused with it.
         """
         self.resolve()
-        if anchors:
-            pairs = zip(plans, anchors, strict=True)
-            plans = [plan if anchor is None else anchor.place(plan) for plan, anchor in pairs]
         self.batch |= dict.fromkeys(sources, _PENDING)
-        self._pending = PendingGeometry(kinds_of(self.batch), sources, plans, anchors)
+        self._pending = PendingGeometry(kinds_of(self.batch), sources, Plans.of(plans))
+        if any(anchors):
+            if len(anchors) != len(plans):
+                raise ValueError(f"there are {len(anchors)} anchors for {len(plans)} plans")
+            self._pending.anchors = Anchors(anchors)
+            self._pending.plans = self._pending.anchors.place(self._pending.plans)
 
     def move(self, kinds: Mapping[str, str], steps: Sequence[Plan | None]) -> None:
         """Add a geometric step, fused with those before it where that is possible.
@@ -97,15 +100,18 @@ class Draft:
         steps
             A plan for each sample. None leaves a sample as it is.
         """
-        if all(step is None for step in steps):
-            return
+        if not isinstance(steps, Plans):
+            moving = {sample: step for sample, step in enumerate(steps) if step is not None}
+            if not moving:
+                return
+            steps = Plans.of([*moving.values()]).scattered(
+                [*moving], self.shapes(next(iter(kinds)))
+            )
         if self._pending and self._pending.kinds == kinds and self._pending.fuse(steps):
             return
         self.resolve()
         sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
-        pairs = zip(steps, next(iter(sources.values())), strict=True)
-        plans = [step or Plan.identity(volume.shape) for step, volume in pairs]
-        self._pending = PendingGeometry(kinds, sources, plans)
+        self._pending = PendingGeometry(kinds, sources, steps)
 
     def resolve(self) -> Batch:
         """Carry out the pending geometry, and return the batch with plain arrays."""
@@ -114,16 +120,16 @@ class Draft:
             self.recorder.note_pass(pending)
             with self.stopwatch.timing("resampling"):
                 pending.prefetch()
-                for key in pending.sources:
-                    self.put(key, pending.render(key, self.allocate))
+                for key, array in pending.render(self.allocate).items():
+                    self.put(key, array)
                 move_objects(self.batch, pending.kinds, pending.plans)
         return self.batch
 
     def shapes(self, key: str) -> list[Shape]:
         """The spatial shape of each sample, after all geometry so far."""
         if self._pending and key in self._pending.sources:
-            return [plan.shape for plan in self._pending.plans_for(key)]
-        return [volume.shape for volume in self._volumes(key)]
+            return self._pending.plans_for(key).shapes()
+        return shapes_of(self._volumes(key))
 
     def dim(self, key: str) -> int:
         """The number of spatial axes."""
@@ -146,8 +152,7 @@ class Draft:
         dtype = array.dtype if dtype is None else np.dtype(dtype)
         if not self.owns(key) or array.dtype != dtype:
             own = self.allocate(array.shape, dtype)
-            for sample, target in zip(array, own, strict=True):
-                copy(sample, target)
+            copy_batch(array, own)
             self.put(key, own)
         return self._owned[key]
 
@@ -175,7 +180,7 @@ class Draft:
         samples = require(self.batch, key)
         if isinstance(samples, list | tuple):
             return [Volume(_check_array(np.asarray(sample)[None], key)[0]) for sample in samples]
-        return [Volume(sample) for sample in _check_array(np.asarray(samples), key)]
+        return Stack(_check_array(np.asarray(samples), key))
 
 
 def _check_array(array: Array, key: str) -> Array:

@@ -1,20 +1,19 @@
 """Geometry that a batch has been given, but that has not touched its voxels yet."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from patchmill.engine.anchor import Anchor
-from patchmill.engine.cpu.render import render
+from patchmill.engine.anchor import Anchors
+from patchmill.engine.cpu.batch import Target, render_batch
+from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.kernels.spline import MARGIN
-from patchmill.engine.plan import Plan, Resampling
-from patchmill.utils.regions import overlap, whole
+from patchmill.engine.plan import Resampling
+from patchmill.engine.plans import Plans
+from patchmill.engine.stack import distinct, shapes_of
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
-
-_PLAIN = Resampling()
 
 
 @dataclass
@@ -25,51 +24,42 @@ class PendingGeometry:
     """The keys that follow the plans, boxes and points included."""
     sources: Mapping[str, Sequence[Volume]]
     """A volume per sample for each array. The plans are on the grid of the first key."""
-    plans: Sequence[Plan]
-    anchors: Sequence[Anchor | None] = ()
-    """What each sample must keep in view, if anything."""
+    plans: Plans
+    anchors: Anchors | None = None
+    """What the samples must keep in view."""
 
-    def fuse(self, steps: Sequence[Plan | None]) -> bool:
+    def fuse(self, steps: Plans) -> bool:
         """Chain a step to each plan. If any takes a second pass, change none and return False."""
-        fused = []
-        for plan, step in zip(self.plans, steps, strict=True):
-            both = plan if step is None else plan.then(step)
-            if both is None:
-                return False
-            fused.append(both)
-        for sample, (anchor, step) in enumerate(zip(self.anchors, steps, strict=False)):
-            if anchor is None or step is None:
-                continue
-            if not (step.exact and anchor.is_shown_by(fused[sample])):
-                fused[sample] = anchor.place(fused[sample])
-        self.plans = fused
+        fused = self.plans.then(steps)
+        if fused is None:
+            return False
+        self.plans = self.anchors.follow(fused, steps) if self.anchors else fused
         return True
 
     def input_shapes(self) -> list[Shape]:
         """The spatial shape that each plan reads."""
-        return [volume.shape for volume in next(iter(self.sources.values()))]
+        return shapes_of(next(iter(self.sources.values())))
 
-    def plans_for(self, key: str) -> Sequence[Plan]:
+    def plans_for(self, key: str) -> Plans:
         """The plans on a key's own grid. Continuous targets and weights may be finer."""
         first = next(iter(self.sources))
         if key == first:
             return self.plans
-        volumes = self.sources[key]
-        if len(volumes) != len(self.plans):
+        shapes, input_shapes = shapes_of(self.sources[key]), self.input_shapes()
+        if shapes == input_shapes:
+            return self.plans
+        if len(shapes) != len(self.plans):
             raise ValueError(
-                f"{key!r} has {len(volumes)} samples, but {first!r} has {len(self.plans)}"
+                f"{key!r} has {len(shapes)} samples, but {first!r} has {len(self.plans)}"
             )
-        plans = list(self.plans)
-        for sample, (volume, shape) in enumerate(zip(volumes, self.input_shapes(), strict=True)):
-            if volume.shape == shape:
-                continue
-            factors = _whole_factors(volume.shape, shape)
-            if factors is None or self.kinds[key] not in ("continuous", "weight"):
-                raise ValueError(
-                    f"{key!r} has spatial shape {volume.shape}, but {first!r} has {shape}"
-                )
-            plans[sample] = plans[sample].at_resolution(factors)
-        return plans
+        plans = []
+        for plan, fine, coarse in zip(self.plans, shapes, input_shapes, strict=True):
+            factors = _whole_factors(fine, coarse)
+            may_differ = self.kinds[key] in ("continuous", "weight")
+            if factors is None or (fine != coarse and not may_differ):
+                raise ValueError(f"{key!r} has spatial shape {fine}, but {first!r} has {coarse}")
+            plans.append(plan if fine == coarse else plan.at_resolution(factors))
+        return Plans.of(plans)
 
     def prefetch(self) -> None:
         """Have the disk read for all samples at once, and go on while the first are rendered."""
@@ -77,32 +67,39 @@ class PendingGeometry:
             return
         for key, volumes in self.sources.items():
             for volume, plan in zip(volumes, self.plans_for(key), strict=True):
-                order = (plan.resampling or _PLAIN).of(self.kinds[key]).order
-                margin = MARGIN + 1 if order == 3 and not plan.exact else 0
-                spans = [
-                    slice(math.floor(low) - margin, math.ceil(high) + 1 + margin)
-                    for low, high in plan.footprint()
-                ]
-                if region := overlap(tuple(spans), whole(volume.shape)):
+                is_cubic = plan.traits.sampling(self.kinds[key]).order == 3 and not plan.exact
+                if region := footprint_within(plan, volume.shape, MARGIN + 1 if is_cubic else 0):
                     volume.prefetch(region)
 
-    def render(self, key: str, allocate: Callable[[Shape, np.dtype], Array]) -> Array:
-        """Carry out the plans for one key."""
-        volumes, plans, kind = self.sources[key], self.plans_for(key), self.kinds[key]
-        shapes = {
-            (volume.channel_count, *plan.shape) for volume, plan in zip(volumes, plans, strict=True)
-        }
-        if len(shapes) > 1:
-            raise ValueError(
-                f"the samples of a batch come out in different shapes, {sorted(shapes)}: crop or "
-                "resize them to one, and exchange only axes of equal length"
-            )
-        settings = {plan.resampling or _PLAIN for plan in plans}
-        dtype = _output_dtype(np.result_type(*{v.dtype for v in volumes}), kind, settings)
-        out = allocate((len(plans), *shapes.pop()), dtype)
-        for volume, plan, target in zip(volumes, plans, out, strict=True):
-            render(volume, plan, (plan.resampling or _PLAIN).of(kind), target)
-        return out
+    def render(self, allocate: Callable[[Shape, np.dtype], Array]) -> dict[str, Array]:
+        """Carry out the plans for every array."""
+        arrays, on_first_grid = {}, []
+        for key, volumes in self.sources.items():
+            plans, kind = self.plans_for(key), self.kinds[key]
+            arrays[key] = allocate(*_output_layout(volumes, plans, kind))
+            target = Target(volumes, kind, arrays[key])
+            if plans is self.plans:
+                on_first_grid.append(target)
+            else:
+                render_batch(plans, [target])
+        render_batch(self.plans, on_first_grid)
+        return arrays
+
+
+def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[Shape, np.dtype]:
+    if len(volumes) != len(plans):
+        raise ValueError(f"there are {len(plans)} plans for {len(volumes)} samples")
+    all_traits, volumes = set(plans.traits), distinct(volumes)
+    channel_counts = {volume.channel_count for volume in volumes}
+    shapes = {(count, *traits.shape) for count in channel_counts for traits in all_traits}
+    if len(shapes) > 1:
+        raise ValueError(
+            f"the samples of a batch come out in different shapes, {sorted(shapes)}: crop or "
+            "resize them to one, and exchange only axes of equal length"
+        )
+    dtype = np.result_type(*{volume.dtype for volume in volumes})
+    settings = {traits.resampling for traits in all_traits if traits.resampling}
+    return (len(plans), *shapes.pop()), _output_dtype(dtype, kind, settings)
 
 
 def _whole_factors(fine: Shape, coarse: Shape) -> list[int] | None:

@@ -1,7 +1,7 @@
 """Plans: where each output voxel comes from, and how plans chain into one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -76,6 +76,51 @@ class Resampling(NamedTuple):
         return self.weight if kind == "weight" else self.image
 
 
+_PLAIN = Resampling()
+
+
+class Traits(NamedTuple):
+    """All of a `Plan` but its matrix and its field, which the samples of a batch mostly share."""
+
+    shape: Shape
+    exact: bool = False
+    resampling: Resampling | None = None
+    pads: bool = False
+    stays_inside: bool = False
+
+    def plan(self, matrix: Array, field: Field | None) -> "Plan":
+        """The plan with these traits."""
+        shape, exact, resampling, pads, stays_inside = self
+        return Plan(matrix, shape, exact, resampling, field, pads, stays_inside)
+
+    def sampling(self, kind: str) -> Sampling:
+        """The sampling for a kind of array."""
+        return (self.resampling or _PLAIN).of(kind)
+
+    def then(self, step: "Traits") -> "Traits | None":
+        """Those of one plan for this one followed by `step`, or None if it takes two passes."""
+        if step.pads or (self.pads and not step.exact):
+            return None
+        if not (self.exact or step.exact or self._samples_like(step)):
+            return None
+        exact = self.exact and step.exact
+        stays_inside = self.stays_inside and step.exact
+        return Traits(step.shape, exact, self._resampling_with(step), self.pads, stays_inside)
+
+    def _resampling_with(self, step: "Traits") -> Resampling | None:
+        """Of two fused plans, the one that interpolates or pads says how."""
+        if step.resampling is None:
+            return self.resampling
+        makes_values = self.pads or not self.exact
+        return self.resampling if makes_values and step.exact else step.resampling
+
+    def _samples_like(self, step: "Traits") -> bool:
+        ours, theirs = self.resampling, step.resampling
+        if self.stays_inside and ours and theirs:
+            return (ours.image.order, ours.label.order) == (theirs.image.order, theirs.label.order)
+        return ours == theirs
+
+
 @dataclass(slots=True)
 class Plan:
     """Output voxel v of `shape` shows the input at `matrix @ (*v, 1) + field(v)`.
@@ -115,6 +160,11 @@ class Plan:
     field: Field | None = None
     pads: bool = False
     stays_inside: bool = False
+
+    @property
+    def traits(self) -> Traits:
+        """All but the matrix and the field."""
+        return Traits(tuple(self.shape), self.exact, self.resampling, self.pads, self.stays_inside)
 
     @classmethod
     def crop(
@@ -186,14 +236,6 @@ class Plan:
         shape = tuple((own * self.shape).astype(int).tolist())
         return Plan(matrix, shape, self.exact, self.resampling, field)
 
-    def transposed(self, axes: Sequence[int]) -> "Plan":
-        """The same plan for an input and an output that are both transposed to the order `axes`."""
-        permutation = _IDENTITY[len(axes)][[*axes, -1]]
-        field = self.field and self.field.mapped(permutation[:-1, :-1]).seen_through(permutation.T)
-        matrix = permutation @ self.matrix @ permutation.T
-        shape = tuple([self.shape[axis] for axis in axes])
-        return replace(self, matrix=matrix, shape=shape, field=field)
-
     def inverse(self, shape: Shape) -> "Plan":
         """The plan from the output back to an input of `shape`, with zeros for what is lost."""
         if self.field is not None:
@@ -209,39 +251,16 @@ class Plan:
 
     def then(self, step: "Plan") -> "Plan | None":
         """One plan for this one followed by `step`, or None if it takes two passes."""
-        if step.pads or (self.pads and not step.exact):
+        traits, field = self.traits.then(step.traits), self.field_with(step)
+        if traits is None or (field is None and (self.field or step.field)):
             return None
-        if not (self.exact or step.exact or self._samples_like(step)):
-            return None
-        field = None
-        if self.field is not None:
-            field = None if step.field else self.field.seen_through(step.matrix)
-            if field is None:
-                return None
-        elif step.field is not None:
-            field = step.field.mapped(self.matrix[:-1, :-1])
-        return Plan(
-            self.matrix @ step.matrix,
-            step.shape,
-            self.exact and step.exact,
-            self._resampling_with(step),
-            field,
-            self.pads,
-            self.stays_inside and step.exact,
-        )
+        return traits.plan(self.matrix @ step.matrix, field)
 
-    def _resampling_with(self, step: "Plan") -> Resampling | None:
-        """Of two fused plans, the one that interpolates or pads says how."""
-        if step.resampling is None:
-            return self.resampling
-        makes_values = self.pads or not self.exact
-        return self.resampling if makes_values and step.exact else step.resampling
-
-    def _samples_like(self, step: "Plan") -> bool:
-        ours, theirs = self.resampling, step.resampling
-        if self.stays_inside and ours and theirs:
-            return (ours.image.order, ours.label.order) == (theirs.image.order, theirs.label.order)
-        return ours == theirs
+    def field_with(self, step: "Plan") -> Field | None:
+        """The field of this plan followed by `step`. None if there is none, or not just one."""
+        if self.field is None:
+            return step.field and step.field.mapped(self.matrix[:-1, :-1])
+        return None if step.field else self.field.seen_through(step.matrix)
 
     def to_input(self, voxels: Array) -> Array:
         """Where output positions `(n, dim)` read from."""

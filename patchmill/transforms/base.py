@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
+from patchmill.engine.plans import Plans
 from patchmill.engine.record import Drawn
 from patchmill.transforms.transposition import Transposition
 from patchmill.utils.seeds import Seed
@@ -130,15 +132,23 @@ class GeometricTransform(RandomTransform[Parameters]):
         return [self.draw(rng, shape) for shape in self.shapes(draft)]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
-        shapes = draft.shapes(self.data_key)
+        shapes = self.shapes(draft)
         spacings = _spacings(draft.batch, len(shapes), len(shapes[0]))
-        steps = [
-            None if parameters is None else self._plan_for_array(parameters, shape, spacing)
-            for parameters, shape, spacing in zip(drawn, shapes, spacings, strict=True)
-        ]
-        draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
-        if self.changes_spacing and spacings[0] is not None:
-            draft.batch["spacing"] = np.array(list(map(_spacing_after, steps, spacings)))
+        if len(drawn) != len(shapes):
+            raise ValueError(f"there are parameters for {len(drawn)} samples, not {len(shapes)}")
+        samples = [sample for sample, own in enumerate(drawn) if own is not None]
+        steps = None
+        if samples:
+            steps = self.plan_batch(
+                [drawn[sample] for sample in samples],  # type: ignore[misc]
+                [shapes[sample] for sample in samples],
+                None if spacings is None else self.transposition.columns(spacings[samples]),
+            ).scattered(samples, shapes)
+            if self.transposition.order:
+                steps = steps.transposed(self.transposition.inverse().order)
+            draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
+        if self.changes_spacing and spacings is not None:
+            draft.batch["spacing"] = _spacings_after(steps, spacings)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
@@ -148,13 +158,34 @@ class GeometricTransform(RandomTransform[Parameters]):
     def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
         """The map that these parameters stand for."""
 
-    def _plan_for_array(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
-        order = self.transposition.order
-        if not order:
-            return self.plan(parameters, shape, spacing)
-        spacing = None if spacing is None else spacing[list(order)]
-        plan = self.plan(parameters, self.transposition.permute(shape), spacing)
-        return plan.transposed(self.transposition.inverse().order)
+    def plan_batch(
+        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        """The `plan` of each of several samples."""
+        each_spacing = itertools.repeat(None) if spacings is None else spacings
+        return Plans.of(list(map(self.plan, parameters, shapes, each_spacing)))
+
+
+class VectorisedTransform(GeometricTransform[Parameters]):
+    """A geometric transform that works out the matrices of all samples together."""
+
+    @abstractmethod
+    def plans(
+        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        """The maps that these parameters stand for. `spacings` has a row for each sample."""
+
+    def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
+        spacings = None if spacing is None else np.array([spacing], float)
+        return self.plans([parameters], [shape], spacings)[0]
+
+    def plan_batch(
+        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        has_own_plan = type(self).plan is not VectorisedTransform.plan
+        if has_own_plan:
+            return super().plan_batch(parameters, shapes, spacings)
+        return self.plans(parameters, shapes, spacings)
 
 
 def step_name(step: Any) -> str:
@@ -190,22 +221,26 @@ def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
     draft.batch = dict(result)
 
 
-def _spacing_after(step: Plan | None, spacing: Any) -> Any:
-    return spacing if step is None else np.linalg.norm(spacing * step.matrix[:-1, :-1].T, axis=1)
+def _spacings_after(steps: Plans | None, spacings: Array) -> Array:
+    if steps is None:
+        return spacings.copy()
+    voxel_edges = steps.matrices[:, :-1, :-1] * spacings[:, :, None]
+    lengths: Array = np.linalg.norm(voxel_edges, axis=1)
+    return lengths
 
 
-def _spacings(batch: Batch, count: int, dim: int) -> Sequence[Array | None]:
+def _spacings(batch: Batch, count: int, dim: int) -> Array | None:
+    """The batch's `spacing` with a row for each sample."""
     if batch.get("spacing") is None:
-        return [None] * count
+        return None
     spacing = np.asarray(batch["spacing"], float)
-    if spacing.shape not in ((dim,), (count, dim)) or not (
-        0 < spacing.min() <= spacing.max() < np.inf
-    ):
+    has_shape = spacing.shape in ((dim,), (count, dim))
+    if not (has_shape and 0 < spacing.min() <= spacing.max() < np.inf):
         raise ValueError(
             f"'spacing' needs positive sizes of shape ({dim},) or ({count}, {dim}), "
             f"not {spacing.tolist()}"
         )
-    return list(spacing) if spacing.ndim == 2 else [spacing] * count
+    return spacing if spacing.ndim == 2 else spacing[None].repeat(count, axis=0)
 
 
 @functools.cache

@@ -39,6 +39,10 @@ class Transposition(NamedTuple):
             return tuple(per_axis)
         return tuple([per_axis[axis] for axis in self.order])
 
+    def columns(self, table: Array) -> Array:
+        """A table with a column for each of the array's axes, in the step's order."""
+        return table[:, self.order] if self.order else table
+
     def view(self, array: Array) -> Array:
         """An array with its last axes in the step's order."""
         if not self.order:

@@ -17,7 +17,7 @@ from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.kernels.runs import Runs
-from patchmill.engine.plan import BorderMode, Sampling
+from patchmill.engine.plan import BorderMode, Plan, Resampling, Sampling
 from patchmill.transforms.camera.base import CameraStage
 from patchmill.transforms.intensity.base import IntensityTransform
 from patchmill.utils.store.bricks import BrickVolume
@@ -26,6 +26,7 @@ from patchmill.utils.store.objects import split_classes
 from patchmill.utils.volume import Volume
 from patchmill.validation.blending import Blender
 from tests.engine.guard_pages import guarded_kernels
+from tests.engine.test_batches import moved, random_warp
 from tests.engine.test_render import MAPS, positions_of, random_case, scrambled
 from tests.support import finish, start_script
 from tests.transforms.examples import EXAMPLES, example_batch
@@ -54,6 +55,16 @@ def run_warps(rng):
             render(Volume(labels), plan, Sampling(order, mode, 0, "nearest"), out)
 
 
+def run_batches(rng):
+    for mode, dim in itertools.product(get_args(BorderMode) * 3, (2, 3)):
+        source, shape = (tuple(rng.choice(SIDES[:-1], dim).tolist()) for _ in range(2))
+        images = rng.random((2, 2, *source), np.float32)
+        resampling = Resampling(Sampling(int(rng.integers(2)), mode))
+        crop = Plan.crop(rng.integers(-9, 9, dim), shape, resampling)
+        moved(images, [crop, crop.then(Plan.reorient(shape, range(dim), [dim - 1]))])
+        moved(images, [random_warp(rng, shape, resampling) for _ in images])
+
+
 def run_copies(rng):
     for dtype in ("f4", "i2", "f2") * 40:
         source = rng.integers(0, 99, (2, *rng.choice([16, 17, 33], 3))).astype(dtype)
@@ -65,6 +76,7 @@ def run_labels_and_tiles(rng):
         shape = random_shape(rng, 3)
         labels = rng.integers(0, rng.choice([1, 3]), shape, np.uint8)
         find_objects(labels)
+        t.ConvertSegToBoundingBoxCoordinates(3, [])(seg=labels[None, None])
         relabel(labels.ravel(), np.array([1, 2]), np.array([2, 1]))
         tiles = np.array([[end for side in shape for end in (0, side)]])
         Blender(tiles, shape, "gaussian", 1).add(np.ones((2, *shape), np.float32), tiles[0])
@@ -104,7 +116,15 @@ def run_transforms(rng):
                 transform.run({"data": data}, seed)
 
 
-RUNS = run_warps, run_copies, run_labels_and_tiles, run_wide_filters, run_bricks, run_transforms
+RUNS = (
+    run_warps,
+    run_batches,
+    run_copies,
+    run_labels_and_tiles,
+    run_wide_filters,
+    run_bricks,
+    run_transforms,
+)
 
 
 def run_all(at_end):

@@ -148,7 +148,7 @@ def test_affine_geometry_inverts():
 
 def test_a_record_from_workers_cuts_the_same_patch_from_a_whole_scan(toy_store):
     cf = toy.Config(data_dir=toy_store, patch_size=(32, 32, 8), p_fg=1)
-    dataset, pipeline = toy.Dataset(cf), t.Compose(cf.augmentation(), record=True)
+    dataset, pipeline = toy.Dataset(cf), t.Compose(cf.own_augmentation(), record=True)
     with MultiThreadedAugmenter(toy.BatchGenerator(cf, dataset), pipeline, 1) as stream:
         batch = next(stream)
     again = t.warp(batch["record"][3], {"data": dataset[batch["pid"][3]]["data"][None]})

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from patchmill.engine.cpu.padding import PAD_MODES, copy_region
-from patchmill.engine.cpu.route import find_route
+from patchmill.engine.cpu.route import Route, find_route
 from patchmill.engine.cpu.window import open_window
 from patchmill.engine.kernels.columns import warp_columns
 from patchmill.engine.kernels.copy import suits_kernels
@@ -16,28 +16,52 @@ from patchmill.utils.regions import Region, overlap, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
-_TAPS = {0: (0,), 1: (0, 0), 3: (0, 0, 0, 0)}
+TAPS = {0: (0,), 1: (0, 0), 3: (0, 0, 0, 0)}
+
+Routes = dict[tuple[Shape, bool], Route]
+"""The routes that one plan has taken, by the input's shape and by whether columns were allowed."""
 
 
-def render(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
-    """Write what the plan shows of a volume to a C-contiguous `out` of `(c, *plan.shape)`."""
+def render(
+    volume: Volume, plan: Plan, sampling: Sampling, out: Array, routes: Routes | None = None
+) -> None:
+    """Write what the plan shows of a volume to a C-contiguous `out` of `(c, *plan.shape)`.
+
+    Calls with one plan spare each other work if they share a dict of `routes`.
+    """
+    routes = {} if routes is None else routes
     if plan.exact:
         _move_voxels(volume, plan, sampling, out)
     elif sampling.order == 3 and sampling.tiebreak:
-        _vote_by_splines(volume, plan, sampling, out)
+        _vote_by_splines(volume, plan, sampling, out, routes)
     elif suits_kernels(out):
-        _interpolate(volume, plan, sampling, out)
+        _interpolate(volume, plan, sampling, out, routes)
     else:
         stand_in = np.empty(out.shape, np.float32 if out.dtype.itemsize < 4 else np.float64)
-        _interpolate(volume, plan, sampling, stand_in)
+        _interpolate(volume, plan, sampling, stand_in, routes)
         out[...] = stand_in
     if sampling.clips and sampling.order == 3:
-        spans = tuple(slice(math.floor(low), math.ceil(high) + 1) for low, high in plan.footprint())
-        read = Volume(
-            volume.read(overlap(spans, whole(volume.shape)) or whole(volume.shape)), volume.coding
-        )
-        for values, channel in zip(read.to_array(), out, strict=True):
-            channel.clip(values.min(), values.max(), out=channel)
+        _clip_overshoot(volume, plan, out)
+
+
+def tiebreak_code(sampling: Sampling) -> int | None:
+    """How the kernels decide a vote between labels, or None if there is no vote."""
+    return TIEBREAKS.index(sampling.tiebreak) if sampling.tiebreak and sampling.order else None
+
+
+def footprint_within(plan: Plan, shape: Shape, margin: int = 0) -> Region | None:
+    """The part of an input that a plan reads, with a margin. None if it reads only beyond it."""
+    spans = [
+        slice(math.floor(low) - margin, math.ceil(high) + 1 + margin)
+        for low, high in plan.footprint()
+    ]
+    return overlap(tuple(spans), whole(shape))
+
+
+def _clip_overshoot(volume: Volume, plan: Plan, out: Array) -> None:
+    region = footprint_within(plan, volume.shape) or whole(volume.shape)
+    for values, channel in zip(volume.to_array(region), out, strict=True):
+        channel.clip(values.min(), values.max(), out=channel)
 
 
 def _move_voxels(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
@@ -59,15 +83,20 @@ def _as_indexing(matrix: bytes, shape: Shape) -> tuple[Region, Shape, Region]:
     return tuple(region), tuple(axes), tuple(directions)
 
 
-def _interpolate(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
-    tiebreak = TIEBREAKS.index(sampling.tiebreak) if sampling.tiebreak and sampling.order else None
-    route = find_route(plan, volume.shape, by_columns=tiebreak is None)
+def _interpolate(
+    volume: Volume, plan: Plan, sampling: Sampling, out: Array, routes: Routes
+) -> None:
+    tiebreak = tiebreak_code(sampling)
+    key = volume.shape, tiebreak is None and len(volume.shape) == 3
+    if key not in routes:
+        routes[key] = find_route(plan, *key)
+    route = routes[key]
     window = open_window(volume, route, sampling, out.dtype)
     if window is None:
         out[...] = 0
         return
     matrix, field = route.for_kernel(window.axes, window.corner)
-    taps, fill = _TAPS[sampling.order], out.dtype.type(sampling.fill)
+    taps, fill = TAPS[sampling.order], out.dtype.type(sampling.fill)
     common = (
         window.array,
         route.arrange(out),
@@ -84,15 +113,17 @@ def _interpolate(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> 
         warp(*common, taps if route.plane_axis is None else (), tiebreak)
 
 
-def _vote_by_splines(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> None:
+def _vote_by_splines(
+    volume: Volume, plan: Plan, sampling: Sampling, out: Array, routes: Routes
+) -> None:
     """Give each voxel the label whose cubic-interpolated indicator is largest."""
     nearest = np.empty_like(out)
-    render(volume, plan, sampling._replace(order=0), nearest)
+    render(volume, plan, sampling._replace(order=0), nearest, routes)
     labels = volume.to_array()
     out[...] = sampling.fill
     best, score = np.zeros((2, *out.shape), np.float32)
     for label in np.unique(labels):
-        _interpolate(Volume(labels == label), plan, Sampling(3, sampling.mode), score)
+        _interpolate(Volume(labels == label), plan, Sampling(3, sampling.mode), score, routes)
         wins_ties = {"nearest": nearest == label, "lowest": False, "highest": True}
         wins = (score > best) | ((score == best) & (score > 0) & wins_ties[str(sampling.tiebreak)])
         out[wins], best[wins] = label, score[wins]

@@ -1,6 +1,6 @@
 """Notice the structure in a plan that lets a cheaper kernel carry it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class Route:
     is_stack_reversed: bool = False
     column_axis: int | None = None
     """The input axis that the output's last axis runs along, independently of the others."""
+    _footprint: list[tuple[float, float]] | None = None
+    _dense_fields: dict[Shape, DenseField] = field(default_factory=dict)
+
+    def footprint(self) -> list[tuple[float, float]]:
+        """That of the plan, worked out once."""
+        if self._footprint is None:
+            self._footprint = self.plan.footprint()
+        return self._footprint
 
     def arrange(self, out: Array) -> Array:
         """The output as the kernel takes it."""
@@ -40,8 +48,11 @@ class Route:
         ]
         if self.plan.field is None:
             return np.array(matrix), NO_FIELD
-        layout = self.out_axes if self.column_axis is None else (0, 2, 1)
-        return np.array(matrix), self.plan.field.dense(axes, layout, (*self.plan.shape, 1)[:3])
+        if axes not in self._dense_fields:
+            layout = self.out_axes if self.column_axis is None else (0, 2, 1)
+            shape = (*self.plan.shape, 1)[:3]
+            self._dense_fields[axes] = self.plan.field.dense(axes, layout, shape)
+        return np.array(matrix), self._dense_fields[axes]
 
 
 def find_route(plan: Plan, source_shape: Shape, by_columns: bool) -> Route:

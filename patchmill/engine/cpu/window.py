@@ -75,22 +75,41 @@ def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtyp
     The axis of a stack of planes comes in the middle, and that of columns last. Stored values are
     copied only if they have to be filtered, padded, converted or rearranged.
     """
-    if (array := volume.in_memory) is not None and max(volume.shape) <= _LARGEST_WHOLE_SIDE:
-        array = array if array.ndim == 4 else array[..., None]
-        if found := _whole_window(_Layout.of(array), sampling, route.plane_axis, route.column_axis):
-            axes, order, borders = found
-            return Window(array.transpose(order), axes, (0, 0, 0), borders, volume.coding)
+    if volume.in_memory is not None:
+        window = whole_window(
+            volume.in_memory, sampling, route.plane_axis, route.column_axis, volume.coding
+        )
+        if window is not None:
+            return window
     return _open_footprint(volume, route, sampling, dtype)
 
 
+def whole_window(
+    array: Array,
+    sampling: Sampling,
+    plane: int | None,
+    column: int | None,
+    coding: Array | None = None,
+) -> Window | None:
+    """A whole array as it is, if a kernel can read it so. That spares finding a footprint."""
+    array = array if array.ndim == 4 else array[..., None]
+    found = _arrange_whole(_Layout.of(array), sampling, plane, column)
+    if found is None:
+        return None
+    axes, order, borders = found
+    return Window(array.transpose(order), axes, (0, 0, 0), borders, coding)
+
+
 @functools.lru_cache(1024)
-def _whole_window(
+def _arrange_whole(
     layout: _Layout, sampling: Sampling, plane: int | None, column: int | None
 ) -> tuple[Shape, Shape, Array] | None:
-    """How a kernel can read a whole array as it is, if it can. That spares finding a footprint."""
     axes, sizes = _order_axes(layout.strides, plane, column), layout.shape[1:]
+    if max(sizes) > _LARGEST_WHOLE_SIDE or (plane is not None and sizes[plane] > 1):
+        return None
     for axis, size in enumerate(sizes):
-        if (size > 1) if axis == plane else (_span(-1, size, size, sampling) != slice(0, size)):
+        needs_padding = _span(-1, size, size, sampling) != slice(0, size)
+        if needs_padding and axis != plane:
             return None
     if not layout.is_ready(axes, sampling, column):
         return None
@@ -101,7 +120,7 @@ def _whole_window(
 def _open_footprint(
     volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype
 ) -> Window | None:
-    footprint = route.plan.footprint()
+    footprint = route.footprint()
     spans, edges, is_padded = [], [], sampling.order == 3
     for axis, size in enumerate(volume.shape):
         span = _span(*footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
@@ -159,7 +178,7 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
     """Whether to read only the volume's support: the borders must bring in nothing but zeros."""
     if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
         return False
-    spans = zip(route.plan.footprint(), volume.shape, strict=True)
+    spans = zip(route.footprint(), volume.shape, strict=True)
     return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
 
 

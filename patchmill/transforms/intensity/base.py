@@ -36,12 +36,7 @@ class IntensityTransform(RandomTransform[Parameters]):
         for key in self._keys(draft):
             if draft.read(key).dtype != np.float32 or any(p is not None for p in drawn):
                 sources, outs = draft.rewrite(key)
-                for sample, (source, parameters) in enumerate(zip(sources, drawn, strict=True)):
-                    out = source if sources is outs else outs[sample]
-                    if parameters is not None:
-                        self._change_array(source, out, parameters, first_channel)
-                    elif out is not source:
-                        out[...] = source
+                self.change_batch(sources, outs, drawn, first_channel)
             first_channel += draft.channel_count(key)
 
     @abstractmethod
@@ -52,12 +47,23 @@ class IntensityTransform(RandomTransform[Parameters]):
     def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
         """Fill `out` from `source`. Both are contiguous float32 `(c, *spatial)`, or are one."""
 
-    def _change_array(
+    def change_batch(
+        self, sources: Array, outs: Array, drawn: Sequence[Parameters | None], first_channel: int
+    ) -> None:
+        """`change` each sample that has parameters, and copy the others."""
+        for sample, (source, parameters) in enumerate(zip(sources, drawn, strict=True)):
+            out = source if sources is outs else outs[sample]
+            if parameters is None:
+                if out is not source:
+                    out[...] = source
+            elif self.transposition.order:
+                self._change_transposed(source, out, parameters, first_channel)
+            else:
+                self.change(source, out, parameters, first_channel)
+
+    def _change_transposed(
         self, source: Array, out: Array, parameters: Parameters, first_channel: int
     ) -> None:
-        if not self.transposition.order:
-            self.change(source, out, parameters, first_channel)
-            return
         view = self.transposition.view(source)
         values = np.empty(view.shape, np.float32)
         copy(view, values)
@@ -106,8 +112,8 @@ class InPlaceTransform(IntensityTransform[Parameters]):
         """Change a sample."""
 
 
-class ChannelTransform(IntensityTransform[tuple[Value | None, ...]]):
-    """Changes each channel by itself, with probability `p_per_channel`.
+class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
+    """Changes each channel with probability `p_per_channel`.
 
     With `per_channel` each has its own value, and otherwise they share one.
     """
@@ -118,13 +124,25 @@ class ChannelTransform(IntensityTransform[tuple[Value | None, ...]]):
     def draw(
         self, rng: np.random.Generator, channels: int, shape: Shape
     ) -> tuple[Value | None, ...] | None:
-        shared = self.draw_value(rng, shape)
-        values = [
-            self.draw_value(rng, shape) if self.per_channel and c else shared
-            for c in range(channels)
-        ]
-        chosen = tuple([value if rng.random() < self.p_per_channel else None for value in values])
-        return chosen if any(value is not None for value in chosen) else None
+        values: list[Value | None]
+        if self.per_channel:
+            values = [self.draw_value(rng, shape) for _ in range(channels)]
+        else:
+            values = [self.draw_value(rng, shape)] * channels
+        skipped = 0
+        for channel in range(channels):
+            if rng.random() >= self.p_per_channel:
+                values[channel] = None
+                skipped += 1
+        return tuple(values) if skipped < channels else None
+
+    @abstractmethod
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
+        """Draw what one channel needs."""
+
+
+class ChannelTransform(ChannelwiseTransform[Value]):
+    """Changes each channel by itself."""
 
     def change(
         self, source: Array, out: Array, parameters: tuple[Value | None, ...], first_channel: int
@@ -137,9 +155,42 @@ class ChannelTransform(IntensityTransform[tuple[Value | None, ...]]):
                 target[...] = values
 
     @abstractmethod
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
-        """Draw what one channel needs."""
-
-    @abstractmethod
     def change_channel(self, source: Array, out: Array, value: Value, channel: int) -> None:
         """As `change`, for one channel."""
+
+
+class RowTransform(IntensityTransform[tuple[Value | None, ...]]):
+    """Changes a whole batch in one call, as the rows of a table.
+
+    A sample's parameters hold a value for each channel, or a single one for all as one row.
+    """
+
+    def change(
+        self, source: Array, out: Array, parameters: tuple[Value | None, ...], first_channel: int
+    ) -> None:
+        self.change_batch(source[None], out[None], [parameters], first_channel)
+
+    def change_batch(
+        self,
+        sources: Array,
+        outs: Array,
+        drawn: Sequence[tuple[Value | None, ...] | None],
+        first_channel: int,
+    ) -> None:
+        is_one_row = all(len(own) == 1 for own in drawn if own)
+        part = slice(0, 1) if is_one_row else slice(first_channel, first_channel + len(outs[0]))
+        skipped = (None,) * (part.stop - part.start)
+        values = [value for own in drawn for value in (own[part] if own else skipped)]
+        source_rows = sources.reshape(len(drawn) * len(skipped), -1)
+        out_rows = outs.reshape(len(values), -1)
+        changed = {row: value for row, value in enumerate(values) if value is not None}
+        if changed:
+            self.change_rows(source_rows, out_rows, np.array([*changed]), [*changed.values()])
+        if sources is not outs and len(changed) < len(values):
+            for row in range(len(values)):
+                if row not in changed:
+                    out_rows[row] = source_rows[row]
+
+    @abstractmethod
+    def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[Value]) -> None:
+        """Fill some `rows` of `outs` from those of `sources`, each by its value."""

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
-from patchmill.engine.kernels.pointwise import UNBOUNDED, apply_gamma, rescale, statistics
+from patchmill.engine.kernels.batches import gamma_rows, rescale_rows, stretch_rows
+from patchmill.engine.kernels.pointwise import UNBOUNDED, apply_gamma, rescale
 from patchmill.transforms.intensity.base import (
-    ChannelTransform,
-    IntensityTransform,
+    ChannelwiseTransform,
+    RowTransform,
     UnitRangeTransform,
 )
 from patchmill.transforms.transposition import SLICES_FIRST
@@ -27,7 +28,7 @@ from patchmill.utils.types import Array, Shape
 
 
 @dataclass(repr=False)
-class BrightnessTransform(ChannelTransform[float]):
+class BrightnessTransform(ChannelwiseTransform[float], RowTransform[float]):
     """Add a number from a normal distribution."""
 
     mu: FiniteFloat
@@ -40,12 +41,12 @@ class BrightnessTransform(ChannelTransform[float]):
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
         return rng.normal(self.mu, self.sigma)
 
-    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
-        rescale(source.ravel(), out.ravel(), 1.0, value, *UNBOUNDED)
+    def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
+        rescale_rows(sources, outs, rows, np.ones(len(rows)), np.array(values, float))
 
 
 @dataclass(repr=False)
-class BrightnessMultiplicativeTransform(ChannelTransform[float]):
+class BrightnessMultiplicativeTransform(ChannelwiseTransform[float], RowTransform[float]):
     """Multiply by a number from a range."""
 
     multiplier_range: Range = (0.5, 2)
@@ -58,12 +59,12 @@ class BrightnessMultiplicativeTransform(ChannelTransform[float]):
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
         return uniform(rng, self.multiplier_range)
 
-    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
-        rescale(source.ravel(), out.ravel(), value, 0.0, *UNBOUNDED)
+    def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
+        rescale_rows(sources, outs, rows, np.array(values, float), np.zeros(len(rows)))
 
 
 @dataclass(repr=False)
-class ContrastAugmentationTransform(ChannelTransform[float]):
+class ContrastAugmentationTransform(ChannelwiseTransform[float], RowTransform[float]):
     """Stretch a channel about its mean, and with `preserve_range` clip it to its old range."""
 
     contrast_range: NonNegativeRange | Callable[[], float] = (0.75, 1.25)
@@ -78,10 +79,8 @@ class ContrastAugmentationTransform(ChannelTransform[float]):
             return _ask(self.contrast_range, rng)
         return around_one(rng, self.contrast_range)
 
-    def change_channel(self, source: Array, out: Array, value: float, channel: int) -> None:
-        low, high, mean, _ = statistics(source.ravel())
-        bounds = (low, high) if self.preserve_range else UNBOUNDED
-        rescale(source.ravel(), out.ravel(), value, mean * (1 - value), *bounds)
+    def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
+        stretch_rows(sources, outs, rows, np.array(values, float), self.preserve_range)
 
 
 class Gamma(NamedTuple):
@@ -92,7 +91,7 @@ class Gamma(NamedTuple):
 
 
 @dataclass(repr=False)
-class GammaTransform(IntensityTransform[tuple[Gamma, ...]]):
+class GammaTransform(RowTransform[Gamma]):
     """Raise values to a power, on the scale from their minimum to their maximum.
 
     With `invert_image` that scale runs downwards. `retain_stats` restores mean and deviation.
@@ -106,30 +105,19 @@ class GammaTransform(IntensityTransform[tuple[Gamma, ...]]):
     p_per_sample: Probability = 1
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Gamma, ...]:
-        retain = self.retain_stats
-        return tuple(
-            Gamma(
-                around_one(rng, self.gamma_range),
-                bool(_ask(retain, rng)) if callable(retain) else retain,
-            )
-            for _ in range(channels if self.per_channel else 1)
+        return tuple([self._draw_one(rng) for _ in range(channels if self.per_channel else 1)])
+
+    def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[Gamma]) -> None:
+        gammas, retains_stats = zip(*values, strict=True)
+        gamma_rows(
+            sources, outs, rows, np.array(gammas, float), np.array(retains_stats), self.invert_image
         )
 
-    def change(
-        self, source: Array, out: Array, parameters: tuple[Gamma, ...], first_channel: int
-    ) -> None:
-        parts = len(source) if self.per_channel else 1
-        drawn = parameters[first_channel if self.per_channel else 0 :]
-        for values, target, (gamma, retains_stats) in zip(
-            source.reshape(parts, -1), out.reshape(parts, -1), drawn, strict=False
-        ):
-            low, high, mean, spread = statistics(values)
-            black, white = (high, low) if self.invert_image else (low, high)
-            apply_gamma(values, target, black, white, gamma)
-            if retains_stats:
-                _, _, new_mean, new_spread = statistics(target)
-                gain = spread / new_spread if new_spread else 1.0
-                rescale(target, target, gain, mean - gain * new_mean, *UNBOUNDED)
+    def _draw_one(self, rng: np.random.Generator) -> Gamma:
+        gamma = around_one(rng, self.gamma_range)
+        if callable(self.retain_stats):
+            return Gamma(gamma, bool(_ask(self.retain_stats, rng)))
+        return Gamma(gamma, self.retain_stats)
 
 
 @dataclass(repr=False)

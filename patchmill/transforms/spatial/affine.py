@@ -1,6 +1,8 @@
 """Warps within one plane, which treat all slices of a volume alike."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -8,9 +10,10 @@ import numpy as np
 from pydantic import Field as Bounds
 
 from patchmill.engine.field import Field
-from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
-from patchmill.transforms.base import GeometricTransform, Parameters
-from patchmill.transforms.spatial.warps import rotation
+from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling, Traits
+from patchmill.engine.plans import Plans, times
+from patchmill.transforms.base import GeometricTransform, Parameters, VectorisedTransform
+from patchmill.transforms.spatial.warps import in_voxels, rotations
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below, new_seed, uniform
 from patchmill.utils.settings import (
@@ -36,6 +39,7 @@ class Affine(NamedTuple):
     shift: tuple[float, ...]
 
 
+@functools.cache
 def planar_sampling(mode: PadMode, labels_follow_mode: bool = True) -> Resampling:
     """Linear images and nearest labels. Weights are 0 where pixels are invented."""
     border, zeros = BORDER_MODES[mode], BORDER_MODES["constant"]
@@ -57,7 +61,7 @@ class _InPlane(GeometricTransform[Parameters]):
 
 
 @dataclass(repr=False)
-class AffineTransform(_InPlane[Affine]):
+class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
     """Zoom, turn, shear and shift about the centre, keeping the shape.
 
     Parameters
@@ -105,20 +109,19 @@ class AffineTransform(_InPlane[Affine]):
             tuple(zooms), uniform(rng, self.rotation), uniform(rng, self.shear), tuple(shifts)
         )
 
-    def plan(self, parameters: Affine, shape: Shape, spacing: Array | None) -> Plan:
-        y, x = plane = self._plane_in(shape)
-        linear = rotation((math.radians(parameters.angle),), plane, len(shape))
-        shift = np.zeros(len(shape))
-        linear[:, y] -= math.tan(math.radians(parameters.shear)) * linear[:, x]
-        if spacing is not None:
-            linear *= spacing / spacing[:, None]
-        linear[y] /= parameters.zoom[0]
-        linear[x] /= parameters.zoom[1]
-        shift[y], shift[x] = parameters.shift
-        centre = [(side - 1) / 2 for side in shape] - linear @ shift
-        return Plan.about(
-            centre.tolist(), linear, shape, planar_sampling(self.mode, self.labels_follow_mode)
-        )
+    def plans(
+        self, parameters: Sequence[Affine], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        y, x = plane = self._plane_in(shapes[0])
+        zooms, angles, shears, shifts = map(np.array, zip(*parameters, strict=True))
+        linears = rotations(np.radians(angles)[:, None], plane, len(shapes[0]))
+        linears[:, :, y] -= np.tan(np.radians(shears))[:, None] * linears[:, :, x]
+        linears = in_voxels(linears, spacings)
+        linears[:, plane] /= zooms[:, :, None]
+        centres = (np.array(shapes) - 1) / 2 - times(linears[:, :, plane], shifts)
+        resampling = planar_sampling(self.mode, self.labels_follow_mode)
+        traits = {shape: Traits(shape, resampling=resampling) for shape in set(shapes)}
+        return Plans.about(centres, linears, [traits[shape] for shape in shapes])
 
 
 @dataclass(repr=False)

@@ -1,7 +1,8 @@
 """Transforms that change the size of samples without interpolating."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,13 +10,18 @@ import numpy as np
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
 from patchmill.transforms.base import GeometricTransform
 from patchmill.transforms.transposition import SLICES_FIRST
-from patchmill.utils.seeds import below
+from patchmill.utils.seeds import below, between
 from patchmill.utils.settings import Count, Natural, NonNegative, Plain, Size, per_axis
 from patchmill.utils.types import Array, Shape
 
 Corner = tuple[int, ...]
 
 
+size_for = functools.lru_cache(256)(per_axis)
+"""`per_axis`, for a setting that each sample asks for."""
+
+
+@functools.lru_cache(256)
 def central_corner(shape: Shape, size: Shape) -> Corner:
     """Where a centred crop starts."""
     return tuple([(whole - part) // 2 for whole, part in zip(shape, size, strict=True)])
@@ -25,21 +31,27 @@ def random_corner(
     rng: np.random.Generator, shape: Shape, size: Shape, margins: Sequence[int]
 ) -> Corner:
     """Where a random crop starts. It is centred along axes with no room for it and its margins."""
-    return tuple(
-        int(rng.integers(margin, whole - part - margin, endpoint=True))
-        if whole - part >= 2 * margin
-        else (whole - part) // 2
-        for whole, part, margin in zip(shape, size, margins, strict=True)
-    )
+    corner = []
+    for whole, part, margin in zip(shape, size, margins, strict=True):
+        room = whole - part
+        corner.append(between(rng, (margin, room - margin)) if room >= 2 * margin else room // 2)
+    return tuple(corner)
 
 
+# Small samples, for which making a plan would take longer than the copy, have few corners.
+@functools.lru_cache(1024)
 def _crop(corner: Corner, size: Shape, shape: Shape, padding: Resampling | None = None) -> Plan:
-    plan = Plan.crop(corner, size)
-    if any(
-        at < 0 or at + part > whole for at, part, whole in zip(corner, size, shape, strict=True)
-    ):
-        plan.pads, plan.resampling = True, padding
-    return plan
+    sides = zip(corner, size, shape, strict=True)
+    if all(0 <= at <= whole - part for at, part, whole in sides):
+        return Plan.crop(corner, size)
+    return replace(Plan.crop(corner, size, padding), pads=True)
+
+
+@functools.lru_cache(256)
+def _pad(size: Shape, shape: Shape, *modes_and_fills: tuple[PadMode, float]) -> Plan:
+    image, label = (Sampling(0, BORDER_MODES[mode], fill) for mode, fill in modes_and_fills)
+    corner = tuple([-before for before in central_corner(size, shape)])
+    return _crop(corner, size, shape, Resampling(image, label))
 
 
 @dataclass(repr=False)
@@ -51,10 +63,10 @@ class CenterCropTransform(GeometricTransform[Corner]):
     label_key: str | None = "seg"
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Corner:
-        return central_corner(shape, per_axis(self.crop_size, len(shape), "crop_size"))
+        return central_corner(shape, size_for(self.crop_size, len(shape), "crop_size"))
 
     def plan(self, parameters: Corner, shape: Shape, spacing: Array | None) -> Plan:
-        return _crop(parameters, per_axis(self.crop_size, len(shape), "crop_size"), shape)
+        return _crop(parameters, size_for(self.crop_size, len(shape), "crop_size"), shape)
 
 
 @dataclass(repr=False)
@@ -68,11 +80,11 @@ class RandomCropTransform(GeometricTransform[Corner]):
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Corner:
         margins = self.margins[: len(shape)] if isinstance(self.margins, tuple) else self.margins
-        size = per_axis(self.crop_size, len(shape), "crop_size")
-        return random_corner(rng, shape, size, per_axis(margins, len(shape), "margins"))
+        size = size_for(self.crop_size, len(shape), "crop_size")
+        return random_corner(rng, shape, size, size_for(margins, len(shape), "margins"))
 
     def plan(self, parameters: Corner, shape: Shape, spacing: Array | None) -> Plan:
-        return _crop(parameters, per_axis(self.crop_size, len(shape), "crop_size"), shape)
+        return _crop(parameters, size_for(self.crop_size, len(shape), "crop_size"), shape)
 
 
 @dataclass(repr=False)
@@ -91,19 +103,15 @@ class PadTransform(GeometricTransform[Shape]):
     label_key: str | None = "seg"
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
-        size = tuple(map(max, shape, per_axis(self.new_size, len(shape), "new_size")))
+        size = tuple(map(max, shape, size_for(self.new_size, len(shape), "new_size")))
         return None if size == shape else size
 
     def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
-        image, label = (
-            Sampling(0, BORDER_MODES[mode], (keywords or {}).get("constant_values", 0))
-            for mode, keywords in (
-                (self.pad_mode_data, self.np_pad_kwargs_data),
-                (self.pad_mode_seg, self.np_pad_kwargs_seg),
-            )
+        image_fill = (self.np_pad_kwargs_data or {}).get("constant_values", 0)
+        label_fill = (self.np_pad_kwargs_seg or {}).get("constant_values", 0)
+        return _pad(
+            parameters, shape, (self.pad_mode_data, image_fill), (self.pad_mode_seg, label_fill)
         )
-        corner = tuple(-before for before in central_corner(parameters, shape))
-        return _crop(corner, parameters, shape, Resampling(image, label))
 
 
 @dataclass(repr=False)

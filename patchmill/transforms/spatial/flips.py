@@ -1,5 +1,6 @@
 """Transforms that only reorder voxels."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
@@ -24,11 +25,15 @@ class Reorientation(NamedTuple):
     axes: Shape
 
 
+# There are few ways to reorient a sample.
+_reorient = functools.lru_cache(256)(Plan.reorient)
+
+
 class _Reorienting(GeometricTransform[Reorientation]):
     changes_spacing = True
 
     def plan(self, parameters: Reorientation, shape: Shape, spacing: Array | None) -> Plan:
-        return Plan.reorient(shape, parameters.axes, parameters.flips)
+        return _reorient(shape, parameters.axes, parameters.flips)
 
 
 @dataclass(repr=False)
@@ -71,7 +76,7 @@ class MirrorTransform(GeometricTransform[Shape]):
         return tuple(flips) or None
 
     def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
-        return Plan.reorient(shape, range(len(shape)), parameters)
+        return _reorient(shape, range(len(shape)), parameters)
 
     def apply(self, draft: Draft, drawn: Sequence[Shape | None]) -> None:
         super().apply(draft, drawn)
@@ -84,16 +89,16 @@ class MirrorTransform(GeometricTransform[Shape]):
         partners = dict(sorted([*self.swap_labels, *((b, a) for a, b in self.swap_labels)]))
         if kinds_of(draft.batch, self.data_key, self.label_key).get(key) == "label":
             old, new = np.array([*partners]), np.array([*partners.values()])
-            replace_labels(
-                draft, key, [old] * len(is_flipped), [new if f else old for f in is_flipped]
-            )
+            replacements = np.concatenate([new if flipped else old for flipped in is_flipped])
+            replace_labels(draft, key, [old] * len(is_flipped), replacements)
             return
-        draft.batch[key] = [
-            np.array(
-                [partners.get(v, v) if flipped else v for v in np.asarray(values).tolist()], int
-            )
-            for values, flipped in zip(require(draft.batch, key), is_flipped, strict=True)
-        ]
+        swapped = []
+        for values, flipped in zip(require(draft.batch, key), is_flipped, strict=True):
+            labels = np.asarray(values).tolist()
+            if flipped:
+                labels = [partners.get(label, label) for label in labels]
+            swapped.append(np.array(labels, int))
+        draft.batch[key] = swapped
 
 
 @dataclass(repr=False)

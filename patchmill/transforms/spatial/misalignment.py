@@ -12,7 +12,7 @@ from patchmill.engine.plan import Plan
 from patchmill.transforms.base import RandomTransform
 from patchmill.transforms.occlusion.regions import editable_kinds, scaled
 from patchmill.transforms.spatial.affine import planar_sampling
-from patchmill.transforms.spatial.warps import rotation
+from patchmill.transforms.spatial.warps import rotations
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.seeds import below, between, uniform
@@ -88,7 +88,7 @@ def _plan(slip: Slip, shape: Shape) -> Plan:
     dim = len(shape)
     if not slip.angle:
         return Plan.crop([-by for by in (0, *slip.shift)[-dim:]], shape)
-    linear = rotation((slip.angle,), (dim - 2, dim - 1), dim)
+    linear = rotations(np.array([[slip.angle]]), (dim - 2, dim - 1), dim)[0]
     return Plan.about(
         [(side - 1) / 2 for side in shape], linear, shape, planar_sampling("constant")
     )

@@ -1,6 +1,8 @@
 """Elastic deformation, rotation, scaling and cropping in one pass."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
 
@@ -11,13 +13,14 @@ from patchmill.engine.field import Field
 from patchmill.engine.plan import (
     BorderMode,
     Order,
-    Plan,
     Resampling,
     Sampling,
     Tiebreak,
+    Traits,
 )
-from patchmill.transforms.base import GeometricTransform
-from patchmill.transforms.spatial.crops import central_corner, random_corner
+from patchmill.engine.plans import Plans
+from patchmill.transforms.base import VectorisedTransform
+from patchmill.transforms.spatial.crops import central_corner, random_corner, size_for
 from patchmill.transforms.transposition import AxisOrder
 from patchmill.utils.seeds import around_one, new_seed, uniform
 from patchmill.utils.settings import (
@@ -42,6 +45,12 @@ class Elastic(NamedTuple):
     sigma: float
     seed: int
 
+    def field(self, shape: Shape, axes: Shape) -> Field | None:
+        """The displacements within and along `axes`."""
+        if not self.alpha:
+            return None
+        return Field.elastic(np.random.default_rng(self.seed), shape, self.alpha, self.sigma, axes)
+
 
 class Warp(NamedTuple):
     """What `SpatialTransform` drew for a sample. A part that was not drawn is None."""
@@ -53,7 +62,7 @@ class Warp(NamedTuple):
 
 
 @dataclass(repr=False)
-class SpatialTransform(GeometricTransform[Warp]):
+class SpatialTransform(VectorisedTransform[Warp]):
     """Deform, rotate and scale each sample, and cut a patch from it.
 
     The arguments are those of batchgenerators' class, and three more. If the batch has a `spacing`,
@@ -130,7 +139,7 @@ class SpatialTransform(GeometricTransform[Warp]):
         if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
             elastic = Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
         if self.do_rotation and rng.random() < self.p_rot_per_sample:
-            ranges = (self.angle_x, self.angle_y, self.angle_z)[: 3 if len(axes) == 3 else 1]
+            ranges = (self.angle_x, self.angle_y, self.angle_z)[: _angle_count(axes)]
             angles = tuple(
                 [uniform(rng, r) if rng.random() < self.p_rot_per_axis else 0.0 for r in ranges]
             )
@@ -144,26 +153,26 @@ class SpatialTransform(GeometricTransform[Warp]):
         warped = axes if elastic or angles or scales else ()
         return Warp(self._draw_centre(rng, shape, size, warped), elastic, angles, scales)
 
-    def plan(self, parameters: Warp, shape: Shape, spacing: Array | None) -> Plan:
-        centre, elastic, angles, scales = parameters
-        size, axes = self._size(shape), self._axes(shape)
-        if not (elastic or angles or scales):
-            corner = [round(at - (part - 1) / 2) for at, part in zip(centre, size, strict=True)]
-            return Plan.crop(corner, size, self._resampling(is_crop=True))
+    def plans(
+        self, parameters: Sequence[Warp], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        dim, axes = len(shapes[0]), self._axes(shapes[0])
+        no_angles, no_scales = (0.0,) * _angle_count(axes), (1.0,) * len(axes)
+        linears = rotations(np.array([warp.angles or no_angles for warp in parameters]), axes, dim)
+        linears = in_voxels(linears, spacings)
+        linears[:, axes] *= np.array([warp.scales or no_scales for warp in parameters])[:, :, None]
 
-        linear = rotation(angles or (0.0,), axes, len(shape))
-        if spacing is not None:
-            linear *= spacing / spacing[:, None]
-        for axis, scale in zip(axes, scales or (), strict=False):
-            linear[axis] *= scale
-        field = None
-        if elastic and elastic.alpha:
-            rng = np.random.default_rng(elastic.seed)
-            field = Field.elastic(rng, size, elastic.alpha, elastic.sigma, axes)
-        return Plan.about(centre, linear, size, self._resampling(is_crop=False), field)
+        for_crops, for_warps = self._resampling(is_crop=True), self._resampling(is_crop=False)
+        traits, fields = [], []
+        for warp, shape in zip(parameters, shapes, strict=True):
+            size = self._size(shape)
+            is_crop = not (warp.elastic or warp.angles or warp.scales)
+            traits.append(Traits(size, is_crop, for_crops if is_crop else for_warps))
+            fields.append(warp.elastic and warp.elastic.field(size, axes))
+        return Plans.about(np.array([warp.centre for warp in parameters]), linears, traits, fields)
 
     def _size(self, shape: Shape) -> Shape:
-        return per_axis(self.patch_size or shape, len(shape), "patch_size")
+        return size_for(self.patch_size, len(shape), "patch_size") if self.patch_size else shape
 
     def _axes(self, shape: Shape) -> tuple[int, ...]:
         if self.plane is not None and max(self.plane) >= len(shape):
@@ -174,21 +183,18 @@ class SpatialTransform(GeometricTransform[Warp]):
         self, rng: np.random.Generator, shape: Shape, size: Shape, warped: tuple[int, ...]
     ) -> tuple[float, ...]:
         """Along axes that are not warped, the patch keeps to whole voxels."""
-        if self.random_crop:
-            name = "patch_center_dist_from_border"
-            distances = per_axis(self.patch_center_dist_from_border, len(shape), name)
-            margins = [int(far) - part // 2 for far, part in zip(distances, size, strict=True)]
-            corner = random_corner(rng, shape, size, margins)
-            # With no room for the distance, the middle is as far from the edges as it gets.
-            free = [
-                uniform(rng, (far, whole - far)) if 2 * far <= whole else (whole - 1) / 2
-                for far, whole in zip(distances, shape, strict=True)
-            ]
-        else:
-            corner, free = central_corner(shape, size), [(whole - 1) / 2 for whole in shape]
-        return tuple(
-            [free[a] if a in warped else corner[a] + (size[a] - 1) / 2 for a in range(len(shape))]
-        )
+        if not self.random_crop:
+            return _central_position(shape, size, warped)
+        name = "patch_center_dist_from_border"
+        distances = per_axis(self.patch_center_dist_from_border, len(shape), name)
+        margins = [int(far) - part // 2 for far, part in zip(distances, size, strict=True)]
+        corner = random_corner(rng, shape, size, margins)
+        # With no room for the distance, the middle is as far from the edges as it gets.
+        free = [
+            uniform(rng, (far, whole - far)) if 2 * far <= whole else (whole - 1) / 2
+            for far, whole in zip(distances, shape, strict=True)
+        ]
+        return _patch_centre(corner, size, free, warped)
 
     def _resampling(self, is_crop: bool) -> Resampling:
         image = Sampling(self.order_data, self.border_mode_data, self.border_cval_data)
@@ -201,13 +207,44 @@ class SpatialTransform(GeometricTransform[Warp]):
         return Resampling(image, label, as_float=True)
 
 
-def rotation(angles: tuple[float, ...], axes: tuple[int, ...], dim: int) -> Array:
-    """The output-to-input matrix of one turn in the plane of `axes`, or of three in space."""
-    planes = [axes] if len(angles) == 1 else [(1, 2), (2, 0), (0, 1)]
-    rows = [[float(row == column) for column in range(dim)] for row in range(dim)]
-    for angle, (first, second, *_) in zip(angles, planes, strict=True):
-        cos, sin = math.cos(angle), math.sin(angle)
-        pairs = list(zip(rows[first], rows[second], strict=True))
-        rows[first] = [cos * a + sin * b for a, b in pairs]
-        rows[second] = [cos * b - sin * a for a, b in pairs]
-    return np.array(rows)
+def rotations(angles: Array, axes: Sequence[int], dim: int) -> Array:
+    """The output-to-input matrix for each row of `angles`, which are in radians.
+
+    One angle rotates in the plane of `axes`, and three about each axis of space in turn.
+    """
+    planes = [axes] if angles.shape[1] == 1 else [(1, 2), (2, 0), (0, 1)]
+    cosines, sines = np.cos(angles), np.sin(angles)
+    factors = np.empty((len(planes), len(angles), dim, dim))
+    factors[...] = np.eye(dim)
+    for number, (first, second) in enumerate(planes):
+        factor = factors[number]
+        factor[:, first, first] = factor[:, second, second] = cosines[:, number]
+        factor[:, first, second] = sines[:, number]
+        factor[:, second, first] = -sines[:, number]
+    product: Array = functools.reduce(np.matmul, factors[::-1])
+    return product
+
+
+def in_voxels(linears: Array, spacings: Array | None) -> Array:
+    """Turn linear maps of millimetres into maps of voxels."""
+    return linears if spacings is None else linears * (spacings[:, None] / spacings[:, :, None])
+
+
+def _angle_count(axes: Shape) -> int:
+    return 3 if len(axes) == 3 else 1
+
+
+@functools.lru_cache(256)
+def _central_position(shape: Shape, size: Shape, warped: Shape) -> tuple[float, ...]:
+    middle = [(whole - 1) / 2 for whole in shape]
+    return _patch_centre(central_corner(shape, size), size, middle, warped)
+
+
+def _patch_centre(
+    corner: Shape, size: Shape, free: Sequence[float], warped: Shape
+) -> tuple[float, ...]:
+    """`free` along the axes that are warped, and along the others the centre of the crop."""
+    centre = [at + (part - 1) / 2 for at, part in zip(corner, size, strict=True)]
+    for axis in warped:
+        centre[axis] = free[axis]
+    return tuple(centre)

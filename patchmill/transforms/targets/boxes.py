@@ -1,6 +1,6 @@
 """From masks to boxes."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kernels.labels import find_objects, relabel
+from patchmill.engine.kernels.batches import find_objects_in_batch, relabel_rows
 from patchmill.engine.kinds import BOX_ITEM, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
 from patchmill.utils.boxes import from_corners
@@ -52,41 +52,54 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     by_piece: bool = False
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        seg = self._checked_seg(draft)
-        keys = [*self.roi_item_keys, *({"roi_bins"} & draft.batch.keys())]
-        keys += ["class_targets"] * (self.class_specific_seg or self.get_rois_from_seg)
-        find = functools.partial(self._find, draft.batch, keys)
-        samples, old = zip(*map(find, range(len(seg)), seg[:, 0]), strict=True)
-        if not (self.class_specific_seg or self.by_piece):
-            replace_labels(draft, "seg", old, [np.ones_like(labels) for labels in old])
-        elif not (self.get_rois_from_seg or self.by_piece):
-            classes = [as_labels(found["class_targets"], "'class_targets'") for found in samples]
-            replace_labels(draft, "seg", old, classes)
-        draft.batch |= {key: [found[key] for found in samples] for key in samples[0]}
-        if undeclared := [key for key in keys if key not in USUAL_KINDS]:
-            declared = draft.batch.get("kinds", {})
-            draft.batch["kinds"] = dict.fromkeys(undeclared, BOX_ITEM) | declared
-        count_objects(draft.batch)
-
-    def _find(
-        self, batch: Batch, keys: list[str], sample: int, labels: Array
-    ) -> tuple[dict[str, Array], Array]:
-        """One sample's boxes and items, and the positive values that its mask holds."""
+        instances, batch = self._checked_seg(draft)[:, 0], draft.batch
         if self.get_rois_from_seg or self.by_piece:
-            labels, values = split_components(labels)
-        ids, lower, upper = find_objects(labels)
+            pieces, values = zip(*map(split_components, instances), strict=True)
+            instances = np.array(pieces)
+            ids, boxes = _find_boxes(instances)
+        else:
+            ids, boxes = _find_boxes(instances)
+            values = tuple(ids)
+
+        items = self._items(batch, values)
+        if self.roi_masks:
+            items["roi_masks"] = [
+                np.equal.outer(own, labels[None]).view(np.uint8)
+                for own, labels in zip(ids, instances, strict=True)
+            ]
+        if not self.by_piece:
+            self._reduce_seg(draft, values, items)
+        batch |= items | {"bb_target": boxes}
+        if undeclared := [key for key in self.roi_item_keys if key not in USUAL_KINDS]:
+            batch["kinds"] = dict.fromkeys(undeclared, BOX_ITEM) | batch.get("kinds", {})
+        count_objects(batch)
+
+    def _items(self, batch: Batch, values: Sequence[Array]) -> dict[str, list[Array]]:
+        """The items of the objects found, given the value that each has in `seg`."""
+        keys = list(self.roi_item_keys)
+        if "roi_bins" in batch:
+            keys.append("roi_bins")
         if self.get_rois_from_seg:
             others = [key for key in keys if key != "class_targets"]
-            found = {key: _shared(batch, key, sample, len(ids)) for key in others}
-            found["class_targets"], ids_or_classes = values, np.unique(values)
-        elif self.by_piece:
-            found = {key: _entries(batch, key, sample, values) for key in keys}
-            found["roi_ids"] = ids_or_classes = values
-        else:
-            found, ids_or_classes = {key: _entries(batch, key, sample, ids) for key in keys}, ids
-        if self.roi_masks:
-            found["roi_masks"] = np.equal.outer(ids, labels[None]).view(np.uint8)
-        return found | {"bb_target": from_corners(lower, upper)}, ids_or_classes
+            items = {key: _shared(batch, key, list(map(len, values))) for key in others}
+            return items | {"class_targets": list(values)}
+        if self.class_specific_seg:
+            keys.append("class_targets")
+        rows = [ids - 1 for ids in values]
+        items = {key: _entries(batch, key, rows) for key in dict.fromkeys(keys)}
+        if self.by_piece:
+            items["roi_ids"] = list(values)
+        return items
+
+    def _reduce_seg(
+        self, draft: Draft, values: Sequence[Array], items: dict[str, list[Array]]
+    ) -> None:
+        if not self.class_specific_seg:
+            old = list(map(np.unique, values)) if self.get_rois_from_seg else values
+            replace_labels(draft, "seg", old, np.ones(sum(map(len, old)), int))
+        elif not self.get_rois_from_seg:
+            classes = as_labels(np.concatenate(items["class_targets"]), "'class_targets'")
+            replace_labels(draft, "seg", values, classes)
 
     def _checked_seg(self, draft: Draft) -> Array:
         seg = draft.read("seg")
@@ -100,18 +113,17 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         return labels
 
 
-def replace_labels(draft: Draft, key: str, old: Sequence[Array], new: Sequence[Array]) -> None:
-    """In each sample, replace the sorted, positive labels `old` by `new`."""
-    changes = [n for n in range(len(old)) if not np.array_equal(old[n], new[n])]
-    if changes:
-        dtype = draft.read(key).dtype
-        values = np.concatenate([new[sample] for sample in changes])
-        for extreme in (values.min(), values.max()):
-            if dtype.kind != "f" and not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
-                dtype = np.promote_types(dtype, np.min_scalar_type(extreme))
-        labels = draft.writable(key, dtype)
-        for sample in changes:
-            relabel(labels[sample].reshape(-1), old[sample].astype("i8"), new[sample].astype("i8"))
+def replace_labels(draft: Draft, key: str, old: Sequence[Array], new: Array) -> None:
+    """Replace each sample's sorted, positive labels `old`. `new` has all samples' in one vector."""
+    starts = np.array([0, *itertools.accumulate(map(len, old))])
+    all_old, new = np.concatenate(old, dtype=np.int64), new.astype(np.int64)
+    if np.array_equal(all_old, new):
+        return
+    dtype = draft.read(key).dtype
+    for extreme in (new.min(), new.max()):
+        if dtype.kind != "f" and not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+            dtype = np.promote_types(dtype, np.min_scalar_type(extreme))
+    relabel_rows(draft.writable(key, dtype).reshape(len(old), -1), starts, all_old, new)
 
 
 def count_objects(batch: Batch) -> None:
@@ -123,31 +135,43 @@ def count_objects(batch: Batch) -> None:
         seg = batch.get("seg")
         if not isinstance(seg, np.ndarray) or len(seg) != len(bins):
             return
-        found = [
-            find_objects(labels if labels.dtype.kind in "iu" else labels.astype("i4"))[0]
-            for labels in seg[:, 0]
-        ]
+        found, _ = _find_boxes(seg[:, 0] if seg.dtype.kind in "iu" else seg[:, 0].astype("i4"))
         bins = [known[ids[ids <= len(known)] - 1] for known, ids in zip(bins, found, strict=True)]
     batch["roi_counts"] = np.bincount(np.concatenate(bins), minlength=len(batch["roi_counts"]))
     batch["empty_samples_count"] = sum(len(sample) == 0 for sample in bins)
 
 
-def _entries(batch: Batch, key: str, sample: int, ids: Array) -> Array:
-    values = np.atleast_1d(require(batch, key)[sample])
-    if len(ids) and ids.max() > len(values):
-        patient = f" (patient {batch['pid'][sample]})" if "pid" in batch else ""
-        raise ValueError(
-            f"'seg' of sample {sample}{patient} holds id {ids.max()}, but {key!r} has only "
-            f"{len(values)} entries there. If 'seg' holds classes, set get_rois_from_seg=True"
-        )
-    entries: Array = values[ids - 1]
+def _find_boxes(instances: Array) -> tuple[list[Array], list[Array]]:
+    """The sorted ids in each sample of `(b, *spatial)`, and their boxes."""
+    samples, ids, lower, upper = find_objects_in_batch(instances)
+    boxes = from_corners(lower, upper)
+    starts = samples.searchsorted(np.arange(len(instances) + 1)).tolist()
+    parts = list(map(slice, starts, starts[1:]))
+    return [ids[part] for part in parts], [boxes[part] for part in parts]
+
+
+def _entries(batch: Batch, key: str, rows: Sequence[Array]) -> list[Array]:
+    entries, all_values = [], require(batch, key)
+    for sample, own in enumerate(rows):
+        values = np.atleast_1d(all_values[sample])
+        try:
+            entries.append(values[own])
+        except IndexError:
+            patient = f" (patient {batch['pid'][sample]})" if "pid" in batch else ""
+            raise ValueError(
+                f"'seg' of sample {sample}{patient} holds id {own.max() + 1}, but {key!r} has only "
+                f"{len(values)} entries there. If 'seg' holds classes, set get_rois_from_seg=True"
+            ) from None
     return entries
 
 
-def _shared(batch: Batch, key: str, sample: int, count: int) -> Array:
-    values = np.atleast_1d(require(batch, key)[sample])
-    if len(values) != 1:
-        raise ValueError(
-            f"with get_rois_from_seg, {key!r} needs one value per sample, not {len(values)}"
-        )
-    return np.repeat(values, count, axis=0)
+def _shared(batch: Batch, key: str, counts: Sequence[int]) -> list[Array]:
+    entries = []
+    for sample, count in enumerate(counts):
+        values = np.atleast_1d(require(batch, key)[sample])
+        if len(values) != 1:
+            raise ValueError(
+                f"with get_rois_from_seg, {key!r} needs one value per sample, not {len(values)}"
+            )
+        entries.append(np.repeat(values, count, axis=0))
+    return entries

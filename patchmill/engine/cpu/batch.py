@@ -1,0 +1,113 @@
+"""Carry out the plans of a batch, with one call for all its samples where a kernel can."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine.cpu.padding import PAD_MODES
+from patchmill.engine.cpu.render import TAPS, Routes, render, tiebreak_code
+from patchmill.engine.cpu.window import whole_window
+from patchmill.engine.kernels.copy import suits_kernels
+from patchmill.engine.kernels.moves import PADDINGS, move_voxels
+from patchmill.engine.kernels.planes import warp_planes
+from patchmill.engine.plan import Sampling, Traits
+from patchmill.engine.plans import Plans
+from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, stacked
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
+
+
+class Target(NamedTuple):
+    """One key of a batch: what it reads, its kind, and the C-contiguous array that it fills."""
+
+    volumes: Sequence[Volume]
+    kind: str
+    out: Array
+
+
+def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
+    """Fill each target with what the plans show of its volumes."""
+    groups = defaultdict(list)
+    for sample, (traits, field) in enumerate(zip(plans.traits, plans.fields, strict=True)):
+        if field is None:
+            groups[traits].append(sample)
+    done = [_render_groups(plans, groups, target) for target in targets]
+
+    # One sample's keys follow each other, since they share its routes and its dense field.
+    for sample in sorted(set(range(len(plans))) - set.intersection(*done)):
+        plan, routes = plans[sample], Routes()
+        for (volumes, kind, out), finished in zip(targets, done, strict=True):
+            if sample not in finished:
+                sampling = plans.traits[sample].sampling(kind)
+                render(volumes[sample], plan, sampling, out[sample], routes)
+
+
+def _render_groups(plans: Plans, groups: dict[Traits, list[int]], target: Target) -> set[int]:
+    """Render the groups of samples that one call can serve, and return those samples."""
+    finished: set[int] = set()
+    sources = stacked(target.volumes) if groups and len(plans) > 1 else None
+    if sources is None:
+        return finished
+    for traits, samples in groups.items():
+        kernel = _move if traits.exact else _warp
+        sampling = traits.sampling(target.kind)
+        if kernel(sources, target.out, np.array(samples), plans.matrices, sampling):
+            finished.update(samples)
+    return finished
+
+
+def _move(sources: Array, out: Array, samples: Array, matrices: Array, sampling: Sampling) -> bool:
+    if math.prod(out.shape[1:]) > SMALL_SAMPLE or out.itemsize > 8:
+        return False
+    if sources.dtype != out.dtype or not (sources.flags.c_contiguous and sources.flags.aligned):
+        if math.prod(sources.shape[1:]) > SMALL_SAMPLE:
+            return False
+        sources = _converted(sources, out.dtype)
+    if out.ndim == 4:
+        sources, out = sources[:, :, None], out[:, :, None]
+    # Values are only moved, so all dtypes of one size share a kernel.
+    bits = f"u{out.itemsize}"
+    fill = np.array(sampling.fill).astype(out.dtype).view(bits)[()]
+    padding = PADDINGS.index(PAD_MODES[sampling.mode])
+    move_voxels(sources.view(bits), out.view(bits), samples, matrices, padding, fill)
+    return True
+
+
+def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling: Sampling) -> bool:
+    if out.ndim != 4 or sampling.order == 3 or not suits_kernels(out):
+        return False
+    if math.prod(sources.shape[1:]) <= SMALL_SAMPLE:
+        if sampling.mode == "grid-constant" and sampling.order == 1:
+            sources, matrices = _with_rim(sources, matrices, out.dtype.type(sampling.fill))
+            sampling = sampling._replace(mode="nearest")
+        elif not (sources.flags.c_contiguous and suits_kernels(sources)):
+            sources = _converted(sources, out.dtype)
+    if not sources.flags.c_contiguous:
+        return False
+    window = whole_window(sources[0], sampling, plane=2, column=None)
+    if window is None or window.axes != (0, 2, 1):
+        return False
+    fill, taps = out.dtype.type(sampling.fill), TAPS[sampling.order]
+    warp_planes(
+        sources, out, samples, matrices, window.borders, fill, taps, tiebreak_code(sampling)
+    )
+    return True
+
+
+def _converted(sources: Array, dtype: np.dtype) -> Array:
+    converted = np.empty(sources.shape, dtype)
+    copy_batch(sources, converted)
+    return converted
+
+
+def _with_rim(planes: Array, matrices: Array, fill: np.generic) -> tuple[Array, Array]:
+    """Planes within one pixel of `fill`, and the matrices that read them there."""
+    *leading, height, width = planes.shape
+    rimmed = np.full((*leading, height + 2, width + 2), fill)
+    rimmed[..., 1:-1, 1:-1] = planes
+    shifted = matrices.copy()
+    shifted[:, :-1, -1] += 1
+    return rimmed, shifted

@@ -1,0 +1,184 @@
+"""Work on whole batches, against numpy, scipy and the same work sample by sample."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from patchmill import transforms as t
+from patchmill.engine import Anchor, Draft, Plan, Resampling, Sampling, Volume
+from patchmill.engine.cpu.padding import PAD_MODES
+from patchmill.engine.cpu.render import render
+from patchmill.engine.field import Field
+from patchmill.engine.plan import BorderMode
+from patchmill.engine.plans import Plans
+from patchmill.utils.boxes import corners
+from patchmill.utils.seeds import Seed
+from tests.engine.test_render import expected_and_stable, scrambled
+
+seeds = st.integers(0, 2**32)
+
+
+def moved(array, plans, kind="image"):
+    draft = Draft({"data": array})
+    draft.move({"data": kind}, plans)
+    return draft.read("data")
+
+
+def random_warp(rng, shape, resampling, elastic=False):
+    linear = np.eye(len(shape)) + rng.normal(0, 0.4, (len(shape),) * 2)
+    field = Field.elastic(rng, shape, 20, 4, range(len(shape))) if elastic else None
+    return Plan.about(rng.uniform(0, 20, len(shape)), linear, shape, resampling, field)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@given(seed=seeds, mode=st.sampled_from(list(PAD_MODES)))
+def test_exact_plans_equal_numpy(dim, seed, mode):
+    rng = np.random.default_rng(seed)
+    sides = [1, 2, 3, 16, 21, 40] if dim == 2 else [1, 3, 17, 21]
+    source, size = (tuple(rng.choice(sides, dim).tolist()) for _ in range(2))
+    dtype = rng.choice(["?", "i2", "f2", "f4", ">f4", "i8"])
+    images = rng.integers(-99, 99, (3, 2, *source)).astype(dtype)
+    padding, axes = Resampling(Sampling(0, mode, -1)), rng.permutation(dim).tolist()
+    keywords = {"constant_values": -1} if PAD_MODES[mode] == "constant" else {}
+
+    plans, expected = [], []
+    for image in images:
+        corner = rng.integers(-20, 9, dim)
+        flips = np.flatnonzero(rng.random(dim) < 0.5).tolist()
+        plans.append(Plan.crop(corner, size, padding).then(Plan.reorient(size, axes, flips)))
+        padded = np.pad(image[1].astype(float), (20, 50), PAD_MODES[mode], **keywords)
+        cropped = padded[tuple(map(slice, corner + 20, corner + 20 + size))]
+        expected.append(np.flip(cropped, flips).transpose(axes))
+    np.testing.assert_array_equal(moved(scrambled(rng, images), plans)[:, 1], expected)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@given(seed=seeds, mode=st.sampled_from(get_args(BorderMode)))
+def test_warps_of_planes_match_scipy(order, seed, mode):
+    rng = np.random.default_rng(seed)
+    source, shape = (tuple(rng.choice([1, 2, 17, 37], 2).tolist()) for _ in range(2))
+    images = rng.integers(0, 4, (4, 2, *source)).astype(rng.choice(["u1", "f2", "f4"]))
+    sampling = Sampling(order, mode, 1.5)
+    resampling = Resampling(sampling, as_float=True)
+    plans = [random_warp(rng, shape, resampling, elastic=sample == 2) for sample in range(4)]
+    given_images = images if rng.random() < 0.6 else scrambled(rng, images)
+    for image, plan, found in zip(images, plans, moved(given_images, plans)):
+        expected, stable = expected_and_stable(image[1], plan, sampling)
+        np.testing.assert_allclose(found[1][stable], expected[stable], atol=1e-3)
+
+
+@given(seed=seeds, order=st.sampled_from([0, 1]), mode=st.sampled_from(get_args(BorderMode)))
+def test_labels_come_out_as_they_do_alone(seed, order, mode):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(0, 5, (5, 1, 6, 7), np.uint8).repeat(4, axis=2).repeat(4, axis=3)
+    resampling = Resampling(label=Sampling(order, mode, -1, "nearest"))
+    plans = [random_warp(rng, (20, 19), resampling) for _ in range(4)]
+    plans.insert(1, Plan.crop((-3, 12), (20, 19), resampling))
+    together = moved(labels, plans, "label")
+    alone = [moved(labels[[sample]], [plans[sample]], "label")[0] for sample in range(5)]
+    assert together.dtype == np.int16
+    assert np.mean(together != alone) < 2e-3
+
+
+@pytest.mark.parametrize("codings", [[None, None, None], [1, 2, 3], [None, 2, 3]])
+def test_small_volumes_are_read_with_their_own_codings(codings):
+    rng = np.random.default_rng(0)
+    volumes = [
+        Volume(rng.integers(0, 255, (2, 18, 23), np.uint8), n and np.float32([[n, 1], [0.5, -n]]))
+        for n in codings
+    ]
+    resampling = Resampling(Sampling(1, "mirror"), as_float=True)
+    plans = [random_warp(rng, (9, 20), resampling) for _ in range(2)] + [Plan.crop((2, 1), (9, 20))]
+    draft = Draft({})
+    draft.defer({"data": volumes}, plans)
+    for volume, plan, found in zip(volumes, plans, draft.read("data")):
+        render(volume, plan, resampling.image, alone := np.empty_like(found))
+        np.testing.assert_allclose(found, alone, atol=1e-3)
+
+
+@given(seed=seeds)
+def test_chained_plans_read_where_the_steps_do_in_turn(seed):
+    rng, shape = np.random.default_rng(seed), (9, 12, 7)
+    warps = [random_warp(rng, shape, Resampling(), elastic) for elastic in (True, False, True)]
+    flips = [Plan.reorient(shape, (0, 1, 2), [axis]) for axis in range(3)]
+    voxels = rng.uniform(0, 6, (5, 3))
+    for firsts, seconds in ((warps, flips), (flips, warps)):
+        chained = Plans.of(firsts).then(Plans.of(seconds))
+        for both, first, second in zip(chained, firsts, seconds):
+            expected = first.to_input(second.to_input(voxels))
+            np.testing.assert_allclose(both.to_input(voxels), expected, atol=1e-5)
+    assert Plans.of(warps).then(Plans.of(warps)) is None
+
+
+@given(seed=seeds, dim=st.sampled_from([2, 3]))
+def test_each_anchor_stays_in_its_own_patch(seed, dim):
+    rng, size = np.random.default_rng(seed), (16, 12, 8)[:dim]
+    volumes, anchors = [], []
+    for sample in range(5):
+        marked = np.zeros((1, *rng.integers(6, 40, dim)), np.uint8)
+        voxel = rng.integers(marked.shape[1:]).tolist()
+        marked[0, *voxel] = 1
+        volumes.append(Volume(marked))
+        anchor = Anchor(voxel, rng.random(dim), (2,) * dim, size, marked.shape[1:])
+        anchors.append(None if sample == 1 else anchor)
+    warp = t.SpatialTransform(
+        size, alpha=(0, 90), order_data=1, random_crop=False, p_rot_per_sample=0.5
+    )
+    draft = Draft({})
+    draft.defer({"data": volumes, "seg": volumes}, [Plan.crop((0,) * dim, size)] * 5, anchors)
+    t.Compose([t.MirrorTransform(), warp, t.MirrorTransform()]).process(draft, Seed(seed))
+    assert all(draft.read("seg")[sample].any() for sample in (0, 2, 3, 4))
+
+
+@pytest.mark.parametrize("most", [3, 400])
+def test_boxes_stay_with_their_samples(most):
+    rng = np.random.default_rng(0)
+    seg = rng.integers(0, most + 1, (5, 1, 24, 20)).repeat(2, axis=3)
+    seg[[0, 3]] = 0
+    seg[4] %= 3
+    classes = [rng.integers(1, 9, most) for _ in seg]
+    convert = t.ConvertSegToBoundingBoxCoordinates(2, [], class_specific_seg=True)
+    result = convert(seg=seg, class_targets=classes)
+    for sample, labels in enumerate(seg[:, 0]):
+        expected = [box for box in ndimage.find_objects(labels) if box]
+        found = zip(*corners(result["bb_target"][sample]))
+        assert [tuple(map(slice, *ends)) for ends in found] == expected
+        np.testing.assert_array_equal(result["seg"][sample, 0], np.r_[0, classes[sample]][labels])
+
+
+def test_a_subclass_keeps_its_own_plan():
+    @dataclass
+    class ShiftedAsWell(t.AffineTransform):
+        def plan(self, parameters, shape, spacing):
+            return Plan.crop((0, 2), shape).then(super().plan(parameters, shape, spacing))
+
+    ramp = np.broadcast_to(np.arange(9.0), (3, 1, 4, 9))
+    np.testing.assert_allclose(ShiftedAsWell()(data=ramp)["data"][..., :7], ramp[..., 2:])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        t.BrightnessTransform(0, 1, p_per_sample=0.7, p_per_channel=0.6),
+        t.BrightnessMultiplicativeTransform(p_per_sample=0.7),
+        t.ContrastAugmentationTransform(p_per_sample=0.7, p_per_channel=0.6),
+        t.GammaTransform(per_channel=True, retain_stats=True, p_per_sample=0.7),
+    ],
+    ids=repr,
+)
+def test_each_channel_of_each_key_gets_its_own_value(step):
+    images = np.random.default_rng(0).random((12, 3, 5, 7), np.float32)
+    batch = {"data": images[:, :1], "more": images[:, 1:].copy(), "kinds": {"more": "image"}}
+    result = t.Compose([step], record=True).run(batch, 0)
+    found = np.hstack([result["data"], result["more"]])
+    for sample, parameters in enumerate(result["record"].steps[0].parameters):
+        for channel, value in enumerate(parameters or [None] * 3):
+            expected = images[sample, [channel]]
+            if value is not None:
+                step.change(expected, expected, (value,), 0)
+            np.testing.assert_array_equal(found[sample, channel], expected[0])
