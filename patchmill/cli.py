@@ -36,6 +36,21 @@ Exclude = Annotated[list[str] | None, Option(help="An id or pattern to leave out
 Spacing = Annotated[
     tuple[float, float, float] | None, Option(metavar="Y X Z", help="Resample, in mm.")
 ]
+_IMAGES = "Scans: a folder, a task's root, or a pattern such as 'data/{id}/{id}_{channel}.nii.gz'."
+Labels = Annotated[
+    Path | None,
+    Option(help="Masks, if not among the images: a folder, or a pattern with {id} and {class}."),
+]
+Channels = Annotated[
+    list[str] | None, Option(help="A channel or DICOM series to take, in order. Repeatable.")
+]
+Classes = Annotated[
+    list[str] | None,
+    Option("--class", help="A class to take, in order: NAME or NAME=PATTERN. Repeatable."),
+]
+MaxGap = Annotated[
+    float | None, Option(metavar="MM", help="Interpolate across DICOM gaps up to this wide.")
+]
 Interpolation = Annotated[
     Literal["linear", "cubic"] | None, Option(help="For resampling images. Linear by default.")
 ]
@@ -70,9 +85,11 @@ def prepare_toy(
 
 @prepare.command("volumes")
 def prepare_volumes(
-    images: Annotated[Path, Option(help="Scans, or a Decathlon, nnU-Net or nnDetection task.")],
+    images: Annotated[Path, Option(help=_IMAGES)],
     out: NewStore,
-    labels: Annotated[Path | None, Option(help="Masks, named like their scans.")] = None,
+    labels: Labels = None,
+    channel: Channels = None,
+    class_: Classes = None,
     table: Annotated[Path | None, Option(help="A CSV or Excel file of scans or objects.")] = None,
     mask_kind: Literal["binary", "semantic", "instance"] | None = None,
     healthy: Annotated[
@@ -85,10 +102,14 @@ def prepare_volumes(
         tuple[float, float] | None, Option(metavar="LOW HIGH", help="Clip, and map to 0 to 1.")
     ] = None,
     normalisation: Literal["zscore", "window", "none"] | None = None,
+    max_gap: MaxGap = None,
     workers: Workers = None,
 ) -> None:
     """Prepare your own NIfTI, NRRD, MHA or DICOM scans."""
     options = _given(
+        channels=channel,
+        classes=class_,
+        max_gap=max_gap,
         mask_kind=mask_kind,
         healthy=healthy,
         exclude=exclude,
@@ -111,10 +132,11 @@ def prepare_lidc(
     exclude: Exclude = None,
     spacing: Spacing = None,
     interpolation: Interpolation = None,
+    max_gap: MaxGap = None,
     workers: Workers = None,
 ) -> None:
     """Prepare LIDC-IDRI."""
-    options = _given(exclude=exclude, spacing=spacing, interpolation=interpolation)
+    options = _given(exclude=exclude, spacing=spacing, interpolation=interpolation, max_gap=max_gap)
     _report(_module("datasets.lidc").prepare(source, out, n_workers=workers, **options))
 
 

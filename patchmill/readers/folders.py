@@ -1,4 +1,4 @@
-"""Find files, pair them, and read many at once."""
+"""Find files, and read many at once."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,6 @@ from typing import TypeVar
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import visible_files
 from patchmill.utils.machine import usable_cpus
-from patchmill.utils.names import common_part, is_mask_name
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,25 +16,6 @@ Result = TypeVar("Result")
 def list_files(folder: Path, extensions: tuple[str, ...]) -> list[Path]:
     """The files of these kinds in a folder, sorted. All else is passed over."""
     return [path for path in visible_files(folder) if path.suffix.lower() in extensions]
-
-
-def pair_files(images: list[Path], masks: list[Path], problems: list[str]) -> dict[Path, Path]:
-    """Each image's mask. Where both lie in one folder, the masks' names must say so."""
-    if images == masks:
-        masks = [path for path in masks if is_mask_name(path.stem)]
-        images = sorted({*images} - {*masks})
-    is_exact = {path.stem for path in images} & {path.stem for path in masks}
-    sides: list[dict[str, Path]] = [{}, {}]
-    for found, paths in zip(sides, (images, masks), strict=True):
-        for path in paths:
-            other = found.setdefault(
-                path.stem if path.stem in is_exact else common_part(path.stem), path
-            )
-            if other != path:
-                problems.append(f"{path} and {other.name} have the same name: keep one")
-    for found, others, partner in zip(sides, sides[::-1], ("mask or target", "image"), strict=True):
-        problems += [f"{path} has no {partner}" for key, path in found.items() if key not in others]
-    return {path: sides[1][key] for key, path in sides[0].items() if key in sides[1]}
 
 
 def load_all(

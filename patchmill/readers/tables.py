@@ -16,7 +16,8 @@ MAX_BYTES = 2**29
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-_GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
+# Excel's, in any language, and LibreOffice's.
+_ERROR_CELL = r"#[^\W\d][\w/ ]*[!?]|#n/?[avbd]|#{3,}|err:\d+"
 
 
 def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd.DataFrame:
@@ -61,32 +62,59 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
 def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFrame:
     """These columns as floats, with NaN for cells that hold no number.
 
-    Decimal commas are understood. A cell such as `1,234` is refused unless the other cells show
-    which mark is the decimal one.
+    `1,001.75`, `1.001,75` and `1 001,75` are understood. A cell such as `1,234` is refused unless
+    its column, or else the table, shows what the comma means.
     """
     text = table[columns].apply(lambda column: column.str.normalize("NFKC").str.replace("−", "-"))
-    cells = text.stack()
-    is_decimal, doubtful = {}, {}
-    for mark in ",.":
-        marked = cells[cells.str.fullmatch(rf"[-+]?\d*{re.escape(mark)}\d+([eE][-+]?\d+)?")]
-        doubtful[mark] = marked[marked.str.fullmatch(_GROUPED % re.escape(mark))]
-        is_decimal[mark] = len(marked) > len(doubtful[mark])
-    for mark in ",.":
-        if len(doubtful[mark]) and not is_decimal[mark] and (mark == "," or is_decimal[","]):
-            (row, column), value = next(iter(doubtful[mark].items()))
-            raise InputError(
-                f"{path}, row {row}: {column} is {value}, which may or may not have a thousands "
-                "separator. Save numbers with a decimal point and no grouping"
-            )
-    numbers = text.apply(
-        lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    )
-    return numbers.astype(float)
+    if not any(text[column].str.contains(r"[, '\u2019]|\..*\.").any() for column in columns):
+        return text.apply(pd.to_numeric, errors="coerce").astype(float)
+    readings = {mark: text.apply(_read_numbers, mark=mark) for mark in ".,"}
+    numbers = readings["."].fillna(readings[","])
+    for mark, other in (".,", ",."):
+        has_mark = text.apply(lambda column, mark=mark: column.str.contains(mark, regex=False))
+        as_decimal = has_mark & readings[mark].notna()
+        as_grouping = has_mark & readings[other].notna()
+        is_open = as_decimal & as_grouping
+        for column in is_open.columns[is_open.any()]:
+            for scope in ([column], columns):
+                is_decimal = (as_decimal & ~is_open)[scope].any(axis=None)
+                is_grouping = (as_grouping & ~is_open)[scope].any(axis=None)
+                if is_decimal or is_grouping:
+                    break
+            else:
+                # A point is a decimal point, unless commas are.
+                is_decimal = mark == "." and not (numbers.notna() & readings["."].isna()).any(
+                    axis=None
+                )
+            rows = is_open[column]
+            if is_decimal == is_grouping:
+                row = rows.idxmax()
+                raise InputError(
+                    f"{path}, row {row}: {column} is {text[column][row]}, which may or may not "
+                    "have a thousands separator. Save numbers with a decimal point and no grouping"
+                )
+            numbers.loc[rows, column] = readings[mark if is_decimal else other][column]
+    return numbers
+
+
+def is_faulty(column: pd.Series) -> pd.Series:
+    """Which cells are a spreadsheet's errors, NaN or infinite."""
+    return column.str.fullmatch(rf"{_ERROR_CELL}|[-+]?(nan|inf|infinity|∞)", case=False)
 
 
 def is_missing(column: pd.Series) -> pd.Series:
     """Which cells are empty or say so."""
     return column.str.lower().isin(_MISSING)
+
+
+def _read_numbers(column: pd.Series, mark: str) -> pd.Series:
+    """The cells that are numbers if `mark` is the decimal mark."""
+    group = "[" + ",.".replace(mark, "") + " '\u2019]"
+    # India groups by two, but for the last three digits.
+    whole = rf"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}|\d*"
+    is_number = column.str.fullmatch(rf"[-+]?({whole})([{mark}]\d*)?([eE][-+]?\d+)?")
+    plain = column.where(is_number).str.replace(group, "", regex=True).str.replace(",", ".")
+    return pd.to_numeric(plain, errors="coerce").astype(float)
 
 
 def _plain_name(cell: str) -> str:
@@ -100,7 +128,8 @@ def _candidates(path: Path) -> list[list[list[str]]]:
             raise InputError(f"it is over the limit of {MAX_BYTES // 2**20} MB")
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False)
-            return [sheet.to_numpy().tolist() for sheet in sheets.values()]
+            # pandas gives NaN for every kind of error cell.
+            return [sheet.fillna("#ERROR!").to_numpy().tolist() for sheet in sheets.values()]
         text = path.read_text(encoding="utf-8-sig")
         head = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
         separators = [mark for mark in _SEPARATORS if mark in head] or [","]

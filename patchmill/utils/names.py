@@ -14,12 +14,20 @@ def _role(words: str) -> re.Pattern[str]:
 
 _MASK_ROLE = _role(_MASK_WORDS)
 _ANY_ROLE = _role(f"{_IMAGE_WORDS}|{_MASK_WORDS}")
+_MODALITY = re.compile(
+    r"000\d|t[12](w|c|n|f|ce|gd)?|flair|pd|dwi|adc|hbv|swi|ct|ctres|cta|mri?|pe?t|suv"
+)
 _TIME_POINT = re.compile(r"^t(?=\d{3,}$)")
 
 
 def is_mask_name(name: str) -> bool:
     """Whether a name without extension starts or ends with a word such as `mask` or `label`."""
     return bool(_MASK_ROLE.search(name))
+
+
+def is_modality(name: str) -> bool:
+    """Whether a name is a usual one for a channel, such as `ct`, `t1ce` or nnU-Net's `0001`."""
+    return bool(_MODALITY.fullmatch(name.casefold()))
 
 
 def without_role(name: str) -> str:

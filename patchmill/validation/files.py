@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
-import SimpleITK as sitk
 import tifffile
 from PIL import Image
 
 from patchmill.engine.regrid import resample_labels
 from patchmill.loaders import Collection, DetectionDataset
+from patchmill.readers.medical.files import write_volume
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.errors import InputError, some
@@ -97,9 +97,5 @@ def save_mask(labels: Array, dataset: Collection, pid: str, folder: Path) -> Non
 def export_mask(labels: Array, scan: StoredScan, path: str | Path) -> None:
     """Save labels `(y, x, z)` on the original scan's grid. The extension decides the format."""
     grid = scan.original_grid
-    image = sitk.GetImageFromArray(resample_labels(labels.transpose(2, 0, 1), scan.grid, grid))
-    image.SetSpacing(grid.spacing)
-    image.SetOrigin(grid.origin)
-    image.SetDirection(grid.direction)
     with atomic(Path(path)) as partial:
-        sitk.WriteImage(image, str(partial), useCompression=True)
+        write_volume(resample_labels(labels.transpose(2, 0, 1), scan.grid, grid), grid, partial)

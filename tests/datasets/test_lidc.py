@@ -4,10 +4,12 @@ import tarfile
 import numpy as np
 import pandas as pd
 import pytest
+from pydicom import uid
 
 from patchmill.datasets import detection, lidc
 from patchmill.utils.errors import InputError
 from tests.datasets.files import write_dicom
+from tests.readers.clinic import save
 
 pytestmark = pytest.mark.filterwarnings("ignore:these scans")
 
@@ -148,6 +150,46 @@ def test_single_annotator_batches_hold_one_readers_nodules(store, patch, tasks):
 def test_faulty_xml_is_refused(tmp_path, annotation, message):
     with pytest.raises(InputError, match=message):
         lidc.prepare(download(tmp_path / "raw", annotation), tmp_path / "store")
+
+
+@pytest.mark.parametrize(
+    ("steps", "note"),
+    [
+        ([1.25, 1.25, 0.5, 0.5, 0.75], "resampled to 1.25 mm"),
+        ([2.5, 0.5, 2.5, 2.5, 0.5], "resampled to 2.5 mm"),
+        ([38, 2, 2, 2, 2], "lies 38 mm from all others"),
+        ([0.625, 1.25, 0.625, 0.625, 1.25], "resampled to 0.625 mm"),
+        ([1.25, 0, 1.25, 1.25, 1.25], "doubles another slice"),
+    ],
+    ids=["0123", "0267", "0514", "0672", "0085"],
+)
+def test_the_downloads_odd_scans_keep_their_nodules_in_place(tmp_path, caplog, steps, note):
+    depths = np.cumsum([0, *steps])
+    usual = {38: 2}.get(steps[0], steps[0])
+    depths = np.r_[depths, depths[-1] + usual * np.arange(1, 13)]
+    volume = np.zeros((len(depths), 32, 34))
+    volume[9:12, 3:12, 5:14] = 500
+    write_dicom(tmp_path / "raw/P1", volume, depths)
+    marks = nodule(3, *(square(depth / 2.5, 2, 12) for depth in depths[9:12]))
+    (tmp_path / "raw/1.xml").write_text(xml(*[marks] * 4))
+    store = lidc.prepare(tmp_path / "raw", tmp_path / "store", spacing=None, normalisation="none")
+    scan = lidc.Dataset(lidc.Config(data_dir=store.root))["P1"]
+    np.testing.assert_array_equal(scan["seg"] > 0, scan["data"] > 249)
+    z = store.open("P1").grid.to_world(np.argwhere(scan["seg"][0]))[:, 2].mean()
+    assert abs(z - depths[10]) <= usual / 2
+    assert note in caplog.text
+
+
+def test_corrections_copies_links_and_reports_in_a_download(tmp_path):
+    download(tmp_path / "disk", xml(*READERS))
+    root = tmp_path / "raw"
+    save(root / "report/1.dcm", uid.EnhancedSRStorage, Modality="SR", SeriesInstanceUID="1.9")
+    (root / "P1").symlink_to(tmp_path / "disk/P1")
+    correction = xml(*[nodule(2, square(2, 2, 12))] * 4)
+    (root / "161-resubmitted-correction-3-9-12.xml").write_text(correction)
+    (root / "report/161-resubmitted.xml").write_text(correction.replace("<roi>", "\n<roi>"))
+    store = lidc.prepare(root, tmp_path / "store", spacing=None)
+    assert store.objects["malignancy"].tolist() == [2] * 5
 
 
 def test_a_regrcnn_directory_is_imported(tmp_path):

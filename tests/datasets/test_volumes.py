@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+from PIL import Image
 
 from patchmill.datasets import volumes
 from patchmill.datasets.volumes.table import read_table
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError
-from tests.datasets.files import write_dicom, write_image
+from tests.datasets.files import write_dicom, write_image, write_picture
 from tests.support import assert_same
 
 IMAGE = np.random.default_rng(0).integers(-500, 900, (6, 14, 11)).astype(np.int16)
@@ -201,6 +202,60 @@ def test_task_layouts(tmp_path, layout):
     assert store.objects["class"].map(store.class_names).tolist() == ["cyst", "tumour"]
 
 
+def test_a_task_with_regions_listed_files_and_chosen_channels(tmp_path):
+    write_image(tmp_path / "x/first.nii", IMAGE)
+    write_image(tmp_path / "x/second.nii", -IMAGE)
+    write_image(tmp_path / "x/truth.nii", MASK)
+    description = {
+        "channel_names": {"0": "T1", "1": "T2"},
+        "labels": {"background": 0, "whole": [2, 3], "core": 3},
+        "dataset": {"a": {"images": ["x/first.nii", "x/second.nii"], "label": "x/truth.nii"}},
+    }
+    (tmp_path / "dataset.json").write_text(json.dumps(description))
+    store = volumes.prepare(tmp_path, None, tmp_path / "s", channels=["t2"], normalisation="none")
+    np.testing.assert_allclose(voxels_of(store, "a"), [-IMAGE], atol=1e-3)
+    assert store.class_names == {2: "rest of whole", 3: "core"}
+    assert store.manifest["settings"]["regions"] == {"whole": [2, 3], "core": [3]}
+    assert store.manifest["settings"]["channel_names"] == ["T2"]
+
+
+def test_a_task_of_pictures_with_a_palette_mask(tmp_path):
+    colours = np.stack([IMAGE[1], IMAGE[2], IMAGE[3]]).astype("u1")
+    write_picture(tmp_path / "imagesTr/a_0000.png", colours.transpose(1, 2, 0))
+    mask = Image.fromarray(MASK[1]).convert("P")
+    mask.putpalette([0, 0, 0, 9, 9, 9, 255, 0, 0])
+    write_picture(tmp_path / "labelsTr/a.png", mask)
+    store = volumes.prepare(tmp_path, None, tmp_path / "store", normalisation="none")
+    np.testing.assert_allclose(voxels_of(store, "a")[:, 0], colours, atol=1e-3)
+    assert (boxes_of(store), store.objects["class"].tolist()) == ([[2, 1, 5, 3, 0, 1]], [2])
+
+
+def test_a_mask_is_never_taken_for_a_channel_nor_its_scan_for_healthy(tmp_path):
+    for name, values in {"ct": IMAGE, "liver": MASK // 3}.items():
+        write_image(tmp_path / f"data/a/{name}.nii", values)
+    with pytest.raises(InputError, match="channels ct, liver and no mask: give --labels"):
+        volumes.prepare(tmp_path / "data", None, tmp_path / "store")
+    with pytest.raises(InputError, match="channel liver holds two values"):
+        volumes.prepare(tmp_path / "data", None, tmp_path / "store", healthy=["a"])
+    patterns = tmp_path / "data/{id}/ct.nii", tmp_path / "data/{id}/{class}.nii"
+    store = volumes.prepare(*patterns, tmp_path / "store")
+    assert (store.class_names, boxes_of(store)) == ({1: "liver"}, BOXES[1:])
+
+
+def test_no_scan_is_called_healthy_while_masks_lie_unpaired(add, prepare, tmp_path):
+    add("a", mask=None)
+    write_image(tmp_path / "labels/patient one.nii", MASK)
+    with pytest.raises(InputError, match="belongs to no scan") as caught:
+        prepare()
+    assert "declare" not in str(caught.value)
+
+
+def test_a_box_counts_the_files_slices_where_they_are_uneven(prepare, tmp_path):
+    write_dicom(tmp_path / "images/a", IMAGE, depths=[0, 2, 4, 6, 7, 8])
+    (tmp_path / "labels").mkdir()
+    assert boxes_of(prepare("pid,y1,x1,y2,x2,z1,z2\na,1,1,3,3,4,6")) == [[1, 1, 3, 3, 7, 9]]
+
+
 def test_dicom_slices_are_ordered_and_spaced_by_position(prepare, tmp_path):
     write_dicom(tmp_path / "images/a/study", IMAGE)
     write_image(tmp_path / "labels/a.nii", MASK, (1, 1, 2.5), (0, 0, 0))
@@ -211,14 +266,14 @@ def test_dicom_slices_are_ordered_and_spaced_by_position(prepare, tmp_path):
 
 def test_faulty_dicom_series_are_reported(prepare, tmp_path):
     write_dicom(tmp_path / "images/gap", IMAGE, depths=[0, 2.5, 5, 10, 12.5, 15])
-    write_dicom(tmp_path / "images/same", IMAGE, depths=[0, 2.5, 5, 5, 7.5, 10])
+    write_dicom(tmp_path / "images/same", IMAGE, depths=[0, 0, 5, 5, 10, 10])
     for name, series in [("two", "1.2.3"), ("two", "1.2.4"), ("torn", "1.2.3")]:
         write_dicom(tmp_path / "images" / name, IMAGE, series=series)
     torn = tmp_path / "images/torn/1.2.3-0.dcm"
     torn.write_bytes(torn.read_bytes()[:-100])
     (tmp_path / "labels").mkdir()
     with pytest.raises(
-        InputError, match=r"(?s)gap: .*5 mm apart.*same slice.*torn: .*two: .*2 series"
+        InputError, match=r"(?s)gap: .*5 mm apart.*same: .*several slices.*torn: .*two: .*2 series"
     ):
         prepare(healthy=["*"])
 

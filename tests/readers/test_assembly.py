@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import SimpleITK as sitk
 from scipy import ndimage
 from typer.testing import CliRunner
 
 from patchmill.cli import app
 from patchmill.readers.medical.assembly import Preprocessing, assemble
+from patchmill.readers.medical.images import Image, Placement
 from patchmill.utils.errors import InputError
+from patchmill.utils.grid import Grid
 from patchmill.utils.store import Store
 from tests.datasets.files import write_image
 
@@ -18,7 +19,8 @@ VALUES = np.random.default_rng(0).normal(0, 400, (70, 14, 11))
 
 
 def image_of(values, **settings):
-    scan = assemble([sitk.GetImageFromArray(values)], {}, Preprocessing(**settings), [], {})
+    image = Image(values, Placement(Grid(values.shape[::-1])))
+    scan = assemble([image], {}, Preprocessing(**settings), [], {})
     return scan.image
 
 

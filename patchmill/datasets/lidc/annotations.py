@@ -11,6 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from patchmill.datasets.lidc.config import READERS
 from patchmill.utils.errors import InputError
+from patchmill.utils.files import digest
 from patchmill.utils.types import Array
 
 CHARACTERISTICS = (
@@ -66,6 +67,13 @@ def read_marks(path: Path) -> tuple[list[Mark], int]:
         ]
     # Smaller nodules are marked by one point.
     return [m for m in marks if any(len(o.points) > 1 for o in m.outlines)], len(sessions)
+
+
+def marks_digest(path: Path) -> str:
+    """What two files share if they differ only in dates, layout and the like."""
+    marks, readers = read_marks(path)
+    outlines = [[(o.z, o.includes, o.points.tolist()) for o in mark.outlines] for mark in marks]
+    return digest([readers, [(mark.reader, mark.ratings) for mark in marks], outlines])
 
 
 def _mark(reader: int, nodule: Element) -> Mark:

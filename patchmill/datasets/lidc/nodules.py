@@ -10,7 +10,7 @@ from skimage.draw import polygon, polygon_perimeter
 from patchmill.datasets.lidc.annotations import CHARACTERISTICS, Mark
 from patchmill.datasets.lidc.config import MERGED, READERS
 from patchmill.readers.medical.assembly import Objects
-from patchmill.readers.medical.dicom import Header
+from patchmill.readers.medical.dicom.stacks import Stack
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array, Shape
@@ -27,12 +27,11 @@ class Region(NamedTuple):
     ratings: Mapping[str, float]
 
 
-def rasterise(
-    marks: list[Mark], slices: list[Header], shape: Shape, notes: list[str]
-) -> list[Region]:
+def rasterise(marks: list[Mark], stack: Stack, notes: list[str]) -> list[Region]:
     """Fill the outlines. Their points lie just outside the nodule, so they are not part of it."""
-    by_instance = {header.instance: index for index, header in enumerate(slices)}
-    depths = np.array([header.origin[2] for header in slices])
+    shape = stack.placement.grid.size[::-1]
+    by_instance = {frame.instance: index for index, frame in enumerate(stack.frames)}
+    depths = np.array([frame.position[2] if frame.position else 0 for frame in stack.frames])
     regions = []
     for mark in marks:
         name, missing = f"reader {mark.reader + 1}'s {mark.name}", 0
@@ -40,14 +39,15 @@ def rasterise(
         for outline in mark.outlines:
             nearest = int(np.argmin(np.abs(depths - outline.z)))
             is_near = abs(depths[nearest] - outline.z) < _SAME_SLICE_MM
-            z = by_instance.get(outline.instance, nearest if is_near else None)
+            index = by_instance.get(outline.instance, nearest if is_near else None)
+            slices = range(0) if index is None else stack.placement.slices_for(index)
             if ((outline.points < 0) | (outline.points > shape[1:])).any():
                 raise InputError(f"{name} has an outline outside the image")
-            if z is None:
+            if not slices:
                 missing += 1
             elif len(outline.points) > 2:
                 area = _area(outline.points, shape[1:], with_line=not outline.includes)
-                filled[outline.includes].append(area + z * shape[1] * shape[2])
+                filled[outline.includes] += [area + z * shape[1] * shape[2] for z in slices]
         if missing:
             notes.append(
                 f"{missing} of the {len(mark.outlines)} outlines of {name} lie on missing slices"

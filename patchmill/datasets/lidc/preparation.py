@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from patchmill.datasets.lidc import nodules
-from patchmill.datasets.lidc.annotations import read_marks, series_of
+from patchmill.datasets.lidc.annotations import marks_digest, read_marks, series_of
 from patchmill.datasets.lidc.config import READERS
+from patchmill.readers.layouts import walk
 from patchmill.readers.medical.assembly import Preprocessing, assemble
-from patchmill.readers.medical.dicom import Header, dicom_files, read_header, read_series
-from patchmill.utils.errors import InputError
-from patchmill.utils.files import matches_any, visible_files
-from patchmill.utils.grid import Grid
+from patchmill.readers.medical.dicom.headers import Header, dicom_files, read_header
+from patchmill.readers.medical.dicom.series import find_series, read_headers
+from patchmill.readers.medical.dicom.stacks import MAX_GAP, read_stack, stack_frames
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.files import matches_any
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.reader import Store
 from patchmill.utils.store.scan import Scan
@@ -26,6 +28,8 @@ class Options(Preprocessing):
     spacing: tuple[Positive, Positive, Positive] | None = (0.7, 0.7, 1.25)
     window: Range | None = (-1200, 600)
     normalisation: Literal["zscore", "window", "none"] = "zscore"
+    max_gap: Positive = MAX_GAP
+    """Millimetres. Wider gaps between slices are refused."""
 
 
 def prepare(
@@ -50,18 +54,13 @@ def prepare(
         pid = header.patient + (f"-{visits[header.patient]}" if visits[header.patient] > 1 else "")
         if matches_any(pid, exclude):
             continue
-        found = annotations[header.series]
-        found = [path for path in found if path.parent == files[0].parent] or found
-        if len({path.read_bytes() for path in found}) != 1:
-            fault = (
-                f"{' and '.join(map(str, found))} differ: keep one"
-                if found
-                else "no XML file is about it"
-            )
-            problems.append(f"{pid}: {fault}")
+        try:
+            xml = _choose_annotation(annotations[header.series], files[0].parent)
+        except InputError as error:
+            problems.append(f"{pid}: {error}")
             continue
-        load = functools.partial(_load, files, found[0], settings)
-        sources.append(Source(pid, load, [*files, found[0]]))
+        load = functools.partial(_load, files, header, xml, settings)
+        sources.append(Source(pid, load, [*files, xml]))
     return build_store(
         out,
         sources,
@@ -76,27 +75,37 @@ def prepare(
 def _find_series(
     root: Path, exclude: Sequence[str], problems: list[str]
 ) -> list[tuple[Header, list[Path]]]:
-    """One header and the files of each CT series. The collection also has radiographs."""
+    """One header of each CT series, and the files of its folder, which may hold others too."""
     folders = defaultdict(list)
     for path in dicom_files(root):
         folders[path.parent].append(path)
-    series = []
-    for files in folders.values():
+    series: dict[str, tuple[Header, list[Path]]] = {}
+    for folder, files in folders.items():
         try:
-            header = read_header(files[0])
+            # The download has a quarter of a million files, and one series in each folder.
+            headers = [read_header(files[0]), read_header(files[-1])]
+            if headers[0].series != headers[1].series:
+                headers = read_headers(files)
         except InputError as error:
             problems += [] if _is_excluded(files[0], exclude) else [str(error)]
             continue
-        if header.modality == "CT":
-            series.append((header._replace(patient=header.patient or files[0].parent.name), files))
-    return sorted(series, key=lambda found: found[0].series)
+        for header in {header.series: header for header in headers if _is_ct(header)}.values():
+            named = header._replace(patient=header.patient or folder.name)
+            series.setdefault(header.series, (named, []))[1].extend(files)
+    return [series[uid] for uid in sorted(series)]
+
+
+def _is_ct(header: Header) -> bool:
+    """The collection also has radiographs, reports and segmentations."""
+    is_localiser = "LOCALIZER" in header.image_type
+    return header.kind == "image" and header.modality == "CT" and not is_localiser
 
 
 def _find_annotations(
     root: Path, exclude: Sequence[str], problems: list[str]
 ) -> dict[str | None, list[Path]]:
     found = defaultdict(list)
-    for path in visible_files(root, "**/*.[xX][mM][lL]"):
+    for path in (path for path in walk(root) if path.suffix.lower() == ".xml"):
         try:
             found[series_of(path)].append(path)
         except InputError as error:
@@ -104,17 +113,33 @@ def _find_annotations(
     return found
 
 
+def _choose_annotation(found: list[Path], folder: Path) -> Path:
+    """A resubmitted correction, or else the file beside the series, or else the only one."""
+    corrections = [path for path in found if "resubmitted" in path.name.lower()]
+    found = corrections or [path for path in found if path.parent == folder] or found
+    if not found:
+        raise InputError("no XML file is about it")
+    if len(found) > 1 and len({marks_digest(path) for path in found}) > 1:
+        raise InputError(f"{' and '.join(map(str, found))} differ: keep one")
+    return found[0]
+
+
 def _is_excluded(path: Path, exclude: Sequence[str]) -> bool:
     """A file that cannot be read is known by its patient's folder."""
     return any(matches_any(part, exclude) for part in path.parts)
 
 
-def _load(files: list[Path], xml: Path, settings: Options) -> Scan:
+def _load(files: list[Path], header: Header, xml: Path, settings: Options) -> Scan:
     marks, readers = read_marks(xml)
-    image, slices = read_series(files)
-    grid = Grid.of(image)
-    notes = [f"only {readers} readers saw it"] if readers < len(READERS) else []
-    regions = nodules.rasterise(marks, slices, grid.size[::-1], notes)
+    found = find_series(filter(_is_ct, read_headers(files)))
+    own = [series for series in found if series.header.series == header.series]
+    if len(own) > 1:
+        raise InputError(f"its slices form several volumes, {some(own)}: keep the files of one")
+    stack = stack_frames(own[0].frames, settings.max_gap)
+    grid, notes = stack.placement.grid, stack.notes
+    if readers < len(READERS):
+        notes.append(f"only {readers} readers saw it")
+    regions = nodules.rasterise(marks, stack, notes)
     masks = nodules.truths(nodules.group(regions, grid), grid.size[::-1], notes)
-    about = {"patient": slices[0].patient or files[0].parent.name, "series": slices[0].series}
-    return assemble([image], masks, settings, notes, about)
+    about = {"patient": header.patient, "series": header.series}
+    return assemble(read_stack(stack), masks, settings, notes, about)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from patchmill.datasets.microscopy.config import WITH_MASKS, WITH_TARGETS, Config
-from patchmill.readers.folders import list_files, pair_files
+from patchmill.readers.folders import list_files
+from patchmill.readers.layouts import pair_files
 from patchmill.readers.picture_cases import Entry
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import STACKS, File

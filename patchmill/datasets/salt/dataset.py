@@ -9,7 +9,8 @@ import numpy as np
 
 from patchmill.datasets.salt.config import Config
 from patchmill.loaders import Case, Collection
-from patchmill.readers.folders import list_files, pair_files
+from patchmill.readers.folders import list_files
+from patchmill.readers.layouts import pair_files
 from patchmill.readers.masks import binary_mask
 from patchmill.readers.picture_cases import Entry, read_cases, with_equal_channels
 from patchmill.readers.pictures import PICTURES

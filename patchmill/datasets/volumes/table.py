@@ -1,5 +1,7 @@
 """The user's table of scans or of objects."""
 
+import logging
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from patchmill.readers.tables import is_missing, read_user_table, to_numbers
+from patchmill.readers.tables import is_faulty, is_missing, read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.store import layout
@@ -18,6 +20,10 @@ _ALIASES = {"seriesuid": "pid", "coordx": "coord_x", "coordy": "coord_y", "coord
 _OF_SCANS = ["pid", "patient", "healthy"]
 _RESERVED = {"truth", "scan", "voxels", "anchors", "first_anchor", "channels", "checksum", "folder"}
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"", "0", "false", "no", "n"}
+# Floats hold every whole number below this.
+_EXACT = 2**53
+# Signs, and marks within numbers, carry meaning: HER2+ and HER2-, or 1.5 and 15.
+_PUNCTUATION = re.compile(r"(?<!\d)(?!-$)[^\w+<>=]|(?!-$)[^\w+<>=](?!\d)|_")
 
 Row = dict[str, Any]
 
@@ -49,6 +55,7 @@ def read_table(path: Path) -> Table:
     placing = table.shape_columns or [column for column in ["roi_id"] if column in text]
     values = _typed(text, placing, path)
     if "class" in values:
+        _check_class_names(values["class"], path)
         values["class"], table.class_names = _number_classes(values["class"])
 
     scan_columns = [column for column in values if column in _OF_SCANS or not placing]
@@ -83,16 +90,24 @@ def _typed(text: pd.DataFrame, numeric: list[str], path: Path) -> pd.DataFrame:
     numbers = to_numbers(text, others, path) if others and len(text) else text[[]]
     for column in numbers:
         is_text = ~np.isfinite(numbers[column]) & ~is_missing(text[column])
-        is_whole = (numbers[column].dropna() % 1 == 0).all()
+        given = numbers[column].dropna()
+        is_whole = ((given % 1 == 0) & (given.abs() < _EXACT)).all()
         if column in (*numeric, "roi_id"):
             needs_whole = column in ("roi_id", *BOX_COLUMNS)
-            if (wrong := is_text | (needs_whole & (numbers[column] % 1 > 0))).any():
+            is_unfit = (numbers[column] % 1 > 0) | (numbers[column].abs() >= _EXACT)
+            if (wrong := is_text | (needs_whole & is_unfit)).any():
                 kind = "a whole number" if needs_whole else "a number"
                 row = wrong.idxmax()
                 raise InputError(
                     f"{path}, row {row}: {column} is {text[column][row]!r}, not {kind}"
                 )
         elif is_text.any() or text[column].str.match(r"0\d").any():
+            if column != "class" and 0 < is_text.sum() <= np.isfinite(numbers[column]).sum():
+                row = is_text.idxmax()
+                logging.getLogger("patchmill").warning(
+                    "%s, row %d: %s is %r, not a number, so the column is kept as text",
+                    *(path, row, column, text[column][row]),
+                )
             continue
         values[column] = numbers[column].astype("Int64" if is_whole else float)
     if "healthy" in text:
@@ -101,6 +116,29 @@ def _typed(text: pd.DataFrame, numeric: list[str], path: Path) -> pd.DataFrame:
             raise InputError(f"{path}, row {wrong.idxmax()}: healthy must be yes or no")
         values["healthy"] = answers.isin(_YES)
     return values
+
+
+def _check_class_names(classes: pd.Series, path: Path) -> None:
+    """Refuse cells that would become classes of their own by mistake."""
+    if pd.api.types.is_numeric_dtype(classes):
+        return
+    names = classes.dropna().astype(str)
+    is_number = names.str.fullmatch(r"\d+")
+    # A few words among numbers are remarks. Grades such as 4a are not.
+    is_remark = ~names.str.contains(r"\d") & (is_number.sum() >= len(names) / 2)
+    if (wrong := is_faulty(names) | is_remark).any():
+        raise InputError(
+            f"{path}, row {wrong.idxmax()}: class is {names[wrong.idxmax()]!r}. Give all classes "
+            "as numbers, or all as names"
+        )
+    first_rows: dict[str, int] = {}
+    for row, name in names.drop_duplicates().items():
+        other = first_rows.setdefault(_PUNCTUATION.sub("", name.casefold()) or name, row)
+        if names[other].casefold() != name.casefold():
+            raise InputError(
+                f"{path}, rows {other} and {row}: are {names[other]!r} and {name!r} one class? "
+                "Spell them alike, or let them differ in more than punctuation"
+            )
 
 
 def _number_classes(classes: pd.Series) -> tuple[pd.Series, dict[int, str]]:

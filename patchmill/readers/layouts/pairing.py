@@ -3,13 +3,19 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from patchmill.utils.errors import some
-from patchmill.utils.names import common_part, is_mask_name, natural_order, without_image_suffix
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.names import (
+    common_part,
+    is_mask_name,
+    is_modality,
+    natural_order,
+    without_image_suffix,
+)
 
 _CELLPOSE_OUTPUT = re.compile(r"(.+?)_(flows|dP|cp_output|outlines|outlines_cp|cp_outlines)")
 _TRACKING_MASK = re.compile(r"man_(seg|track)\d+")
@@ -44,8 +50,41 @@ class Layout:
     """Masks without an image."""
     skipped: list[Path] = field(default_factory=list)
     """Files of the right type that fit no pattern."""
+    skipped_masks: list[Path] = field(default_factory=list)
+    """Those of them that look like masks."""
     patterns: tuple[str, ...] = ()
     """Of the images, and of the masks if there are any."""
+
+    def choose_channels(self, wanted: Sequence[str]) -> None:
+        """Put the channels of all cases in one order, and report those that are missing."""
+        spellings = defaultdict(list)
+        for case in self.cases:
+            for name in filter(None, case.channels):
+                spellings[name.casefold()].append(name)
+        if not spellings:
+            return
+        is_single = all(len(case.channels) == 1 for case in self.cases)
+        if is_single and not wanted and not any(map(is_modality, spellings)):
+            # One file a case may be called anything.
+            for case in self.cases:
+                case.channels[""] = case.channels.popitem()[1]
+            return
+        if unknown := [name for name in wanted if name.casefold() not in spellings]:
+            raise InputError(f"there is no channel {some(unknown)}, only {some(spellings)}")
+        chosen = [name.casefold() for name in wanted] or sorted(spellings, key=natural_order)
+        for case in self.cases:
+            files = {name.casefold(): path for name, path in case.channels.items()}
+            if missing := [name for name in chosen if name not in files]:
+                self.problems.setdefault(
+                    case.id,
+                    f"the file of channel {some(missing)} is missing: add it, or choose the "
+                    "channels that all cases have with --channel",
+                )
+            self.skipped += [path for name, path in files.items() if name not in chosen]
+            case.channels.clear()
+            case.channels.update(
+                {spellings[name][0]: files[name] for name in chosen if name in files}
+            )
 
 
 def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Layout:

@@ -71,6 +71,7 @@ class Pattern:
         self.depth = text.count("/") + 1
         self._pieces = tuple(_PLACEHOLDER.split(text))
         literals, placeholders = self._pieces[::2], self._pieces[1::2]
+        self.literal_length = len("".join(literals))
         allowed = {"{id}", f"{{{part}}}", "*"}
         if {*placeholders} - allowed or {"{", "}"} & {*"".join(literals)}:
             raise InputError(f"the pattern {text} may hold only {{id}}, {{{part}}} and single *")

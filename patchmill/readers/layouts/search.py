@@ -1,15 +1,14 @@
 """Find a source's cases, by the user's patterns or by the well-known ones."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from patchmill.readers.layouts.pairing import Entry, Layout, pair
 from patchmill.readers.layouts.patterns import FileTypes, Pattern, split_pattern
-from patchmill.utils.errors import InputError, some
-from patchmill.utils.names import common_part, is_mask_name, natural_order, without_role
+from patchmill.utils.errors import InputError
+from patchmill.utils.names import common_part, is_mask_name, is_modality, without_role
 
 # Of the layouts that give most cases a mask, the first is taken.
 IMAGE_PATTERNS = (
@@ -31,10 +30,6 @@ MASK_PATTERNS = (
     "*/{id}",
     "*/{id}/{class}",
 )
-MODALITY = re.compile(
-    r"000\d|t[12](w|c|n|f|ce|gd)?|flair|pd|dwi|adc|hbv|swi|ct|ctres|cta|mri?|pe?t|suv",
-    re.IGNORECASE,
-)
 
 _DEEPEST = 3
 
@@ -48,6 +43,20 @@ class _Side(NamedTuple):
     names: Names
     patterns: list[Pattern]
     is_given: bool
+
+    def where(self, fits: Callable[[str], object]) -> "_Side":
+        return self._replace(names={path: name for path, name in self.names.items() if fits(name)})
+
+    def without(self, other: "_Side") -> "_Side":
+        taken = {*other._places()}
+        places = zip(self.names, self._places(), strict=True)
+        return self._replace(
+            names={path: self.names[path] for path, at in places if at not in taken}
+        )
+
+    def _places(self) -> list[Path]:
+        root = self.root.resolve()
+        return [root / path.relative_to(self.root) for path in self.names]
 
 
 def find_layout(
@@ -76,17 +85,22 @@ def find_layout(
         labels or image_side.root, FileTypes(types.extensions), MASK_PATTERNS, "class"
     )
     listed = {*image_side.names, *mask_side.names}
+    root, name = image_side.root, image_side.root.resolve().name
+    if all(map(_is_mask, image_side.names.values())) and types.is_image_folder(root):
+        image_side = image_side._replace(names={root: name})
     image_side, mask_side = _separate(image_side, mask_side)
 
     known = {*known_ids}
-    layouts = _layouts(image_side, mask_side, known)
+    layouts = [*_layouts(image_side, mask_side, known)]
+    if image_side.root == mask_side.root and _is_one_case(image_side):
+        layouts += _layouts(_from_parent(image_side), _from_parent(mask_side), known)
     layout = max(layouts, key=lambda layout: _fit(layout, known), default=Layout([]))
-    used = {
-        path for case in layout.cases for path in (*case.channels.values(), *case.masks.values())
-    }
-    used |= {entry.path for entry in layout.unpaired}
+    used = {entry.path for entry in layout.unpaired}
+    for case in layout.cases:
+        used.update(case.channels.values(), case.masks.values())
     layout.skipped = sorted(listed - used)
-    _choose_channels(layout, channels)
+    layout.skipped_masks = sorted(mask_side.names.keys() - used)
+    layout.choose_channels(channels)
     return layout
 
 
@@ -110,25 +124,37 @@ def _side(source: Path, types: FileTypes, usual: Sequence[str], part: str) -> _S
 
 def _separate(images: _Side, masks: _Side) -> tuple[_Side, _Side]:
     """Decide for each file that both sides list whether it is an image or a mask."""
-    mask_names = masks.names
+    image_root, mask_root = images.root.resolve(), masks.root.resolve()
     if masks.is_given:
-        mask_names = {path: n for path, n in mask_names.items() if masks.patterns[0].match(n)}
-    elif masks.root.resolve() == images.root.resolve():
-        mask_names = {path: n for path, n in mask_names.items() if _is_mask(n)}
-    elif images.root.resolve().is_relative_to(masks.root.resolve()):
-        inner = masks.root / images.root.resolve().relative_to(masks.root.resolve())
-        mask_names = {path: n for path, n in mask_names.items() if not path.is_relative_to(inner)}
-
-    taken = {_place(masks.root, path) for path in mask_names}
-    image_names = {p: n for p, n in images.names.items() if _place(images.root, p) not in taken}
-    if images.names and not image_names and not masks.is_given:
+        masks = masks.where(masks.patterns[0].match)
+        # Of `{id}/ct` and `{id}/{class}`, the pattern that spells more out has the file.
+        if images.is_given and images.patterns[0].literal_length > masks.patterns[0].literal_length:
+            masks = masks.without(images.where(images.patterns[0].match))
+    elif mask_root == image_root:
         # Scans may well be called roi_1 and roi_2.
-        return images, masks._replace(names={})
-    return images._replace(names=image_names), masks._replace(names=mask_names)
+        has_images = not all(map(_is_mask, images.names.values()))
+        masks = masks.where(lambda name: has_images and _is_mask(name))
+    elif image_root.is_relative_to(mask_root):
+        masks = masks.without(images)
+    return images.without(masks), masks
 
 
-def _place(root: Path, path: Path) -> Path:
-    return root.absolute() / path.relative_to(root)
+def _is_one_case(images: _Side) -> bool:
+    """Whether the root is itself a case's folder, with files such as `ct` and `image`."""
+    if images.is_given or not images.names:
+        return False
+    if images.root in images.names:
+        return True
+    own = images.root.resolve().name
+    parts = [name.removeprefix(own).lstrip("-_") for name in images.names.values()]
+    is_plain = all(is_modality(part) or not without_role(part) for part in parts)
+    return is_plain and all(path.is_file() for path in images.names)
+
+
+def _from_parent(side: _Side) -> _Side:
+    own = side.root.resolve()
+    names = {p: n if p == side.root else f"{own.name}/{n}" for p, n in side.names.items()}
+    return side._replace(root=own.parent, names=names)
 
 
 def _is_mask(name: str) -> bool:
@@ -188,7 +214,7 @@ def _is_plausible(layout: Layout, pattern: Pattern, names: Names, known: set[str
     if any(case.masks or case.id in known for case in layout.cases):
         return True
     channels = {name for case in layout.cases for name in case.channels}
-    if not all(map(MODALITY.fullmatch, channels)):
+    if not all(map(is_modality, channels)):
         return False
     if not any(name.isdecimal() for name in channels):
         return any(len(case.channels) > 1 for case in layout.cases)
@@ -203,33 +229,3 @@ def _fit(layout: Layout, known: set[str]) -> tuple[int, bool, bool]:
         any(case.masks for case in layout.cases),
         bool(layout.unpaired),
     )
-
-
-def _choose_channels(layout: Layout, wanted: Sequence[str]) -> None:
-    """Put the channels of all cases in one order, and report those that are missing."""
-    spellings = defaultdict(list)
-    for case in layout.cases:
-        for name in filter(None, case.channels):
-            spellings[name.casefold()].append(name)
-    if not spellings:
-        return
-    is_single = all(len(case.channels) == 1 for case in layout.cases)
-    if is_single and not wanted and not any(map(MODALITY.fullmatch, spellings)):
-        # One file a case may be called anything.
-        for case in layout.cases:
-            case.channels[""] = case.channels.popitem()[1]
-        return
-    if unknown := [name for name in wanted if name.casefold() not in spellings]:
-        raise InputError(f"there is no channel {some(unknown)}, only {some(spellings)}")
-    chosen = [name.casefold() for name in wanted] or sorted(spellings, key=natural_order)
-    for case in layout.cases:
-        files = {name.casefold(): path for name, path in case.channels.items()}
-        if missing := [name for name in chosen if name not in files]:
-            layout.problems.setdefault(
-                case.id,
-                f"the file of channel {some(missing)} is missing: add it, or choose the channels "
-                "that all cases have with --channel",
-            )
-        layout.skipped += [path for name, path in files.items() if name not in chosen]
-        case.channels.clear()
-        case.channels.update({spellings[name][0]: files[name] for name in chosen if name in files})

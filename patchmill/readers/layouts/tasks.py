@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
@@ -42,6 +42,11 @@ class Task(NamedTuple):
     channel_names: list[str]
     cases: list[CaseFiles]
     """Those that the description lists itself, in place of folders."""
+
+    def declarations(self) -> dict[str, Any]:
+        """What a store should remember of the description."""
+        declared = {"regions": self.regions, "channel_names": self.channel_names}
+        return {name: value for name, value in declared.items() if value}
 
 
 def find_task(images: Path, labels: Path | None) -> Task:

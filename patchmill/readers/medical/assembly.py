@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-import SimpleITK as sitk
 from pydantic import Field, model_validator
 
 from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.plan import Order
 from patchmill.engine.regrid import grid_plan, resample_labels, resample_planes
 from patchmill.readers.medical.grids import upright
+from patchmill.readers.medical.images import Image
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import some
 from patchmill.utils.grid import Grid
@@ -50,7 +50,7 @@ class Preprocessing(Settings):
 
 
 def assemble(
-    channels: Sequence[sitk.Image],
+    channels: Sequence[Image],
     masks: Mapping[str, tuple[Array, Objects]],
     settings: Preprocessing,
     notes: list[str],
@@ -58,7 +58,7 @@ def assemble(
     is_semantic: bool = False,
 ) -> Scan:
     """Reorient, resample and normalise. The masks are (z, y, x) on the first channel's grid."""
-    source = Grid.of(channels[0])
+    source = channels[0].grid
     target = upright(source, settings.spacing)
     truths = {}
     for name, (labels, objects) in masks.items():
@@ -81,26 +81,27 @@ def numbered(labels: Array, objects: Objects, notes: list[str], is_semantic: boo
     return Truth(labels.transpose(1, 2, 0), rows, is_semantic)
 
 
-def _resample_channels(
-    channels: Sequence[sitk.Image], target: Grid, settings: Preprocessing
-) -> Volume:
+def _resample_channels(channels: Sequence[Image], target: Grid, settings: Preprocessing) -> Volume:
     """Only a slab is ever held as floats. Values keep their units: the coding normalises them."""
-    sources = [sitk.GetArrayViewFromImage(channel) for channel in channels]
+    sources = [channel.values for channel in channels]
     ranges = [_clipped_range(values, settings.window) for values in sources]
     steps = [_step(values, settings.window) for values in sources]
-    is_exact = all(grid_plan(Grid.of(channel), target).exact for channel in channels)
+    is_exact = all(grid_plan(channel.grid, target).exact for channel in channels)
     levels = choose_levels(ranges, steps, is_interpolated=not is_exact)
 
     stored = np.empty((len(channels), *target.size[::-1]), np.int16 if levels else np.float32)
     order, coding = _ORDERS[settings.interpolation], []
     for number, channel in enumerate(channels):
         moments = []
-        planes = resample_planes(sources[number], Grid.of(channel), target, order)
+        planes = resample_planes(sources[number], channel.grid, target, order)
         for plane, out in zip(planes, stored[number], strict=True):
+            is_measured = ... if channel.padding is None else plane > channel.padding + 0.5
             # This applies the window, and cuts back the overshoot of splines.
             plane.clip(*ranges[number], out=plane)
-            moments.append((plane.mean(dtype=np.float64), plane.var(dtype=np.float64)))
-            require_finite(moments[-1])
+            if (measured := plane[is_measured]).size:
+                mean, variance = measured.mean(dtype=np.float64), measured.var(dtype=np.float64)
+                moments.append((measured.size, mean, variance))
+                require_finite(moments[-1])
             out[...] = levels[number].quantise(plane) if levels else plane
         centre, spread = _centre_and_spread(np.array(moments), settings)
         step, origin = levels[number] if levels else (1.0, 0.0)
@@ -120,12 +121,13 @@ def _step(values: Array, window: Range | None) -> float | None:
 
 
 def _centre_and_spread(moments: Array, settings: Preprocessing) -> tuple[float, float]:
-    """What normalising subtracts and divides by, given each plane's mean and variance."""
-    if settings.normalisation == "none":
+    """What normalising subtracts and divides by, given each plane's size, mean and variance."""
+    if settings.normalisation == "none" or not len(moments):
         return 0.0, 1.0
     if settings.normalisation == "window":
         assert settings.window is not None
         low, high = settings.window
         return low, high - low or 1.0
-    means, variances = moments.T
-    return float(means.mean()), math.sqrt(variances.mean() + means.var()) or 1.0
+    sizes, means, variances = moments.T
+    mean = float(np.average(means, weights=sizes))
+    return mean, math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes)) or 1.0

@@ -3,25 +3,35 @@
 import itertools
 
 import numpy as np
-import SimpleITK as sitk
 
 from patchmill.engine.kernels.labels import find_objects
 from patchmill.engine.regrid import resample_labels
-from patchmill.readers.medical.reading import check_size
+from patchmill.readers.medical.images import (
+    Image,
+    Placement,
+    axes_of,
+    check_size,
+    corners_of,
+    grid_of,
+    is_sheared,
+    squared,
+)
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array
 
 # Headers that differ by less than this share of a voxel differ by rounding.
-_ROUNDING = 0.05
+ROUNDING = 0.05
 
 
 def upright(grid: Grid, spacing: tuple[float, float, float] | None) -> Grid:
     """The grid with axes nearest to left, posterior and superior, and optionally a new spacing.
 
-    `spacing` is (y, x, z). The field of view keeps its centre.
+    `spacing` is (y, x, z). The field of view keeps its centre, and grows to hold a sheared grid.
     """
+    if is_sheared(grid):
+        grid = _enclosing(grid)
     axes = np.reshape(grid.direction, (3, 3))
     order = list(
         max(itertools.permutations(range(3)), key=lambda o: np.abs(axes[range(3), o]).sum())
@@ -37,42 +47,104 @@ def upright(grid: Grid, spacing: tuple[float, float, float] | None) -> Grid:
     return Grid(*(tuple(values.ravel().tolist()) for values in (size, steps, origin, axes)))
 
 
-def align_mask(mask: sitk.Image, image: Grid, name: str) -> tuple[Array, list[str]]:
-    """A mask's labels (z, y, x) on the image's grid, and a note if the headers had to align it."""
-    labels, grid = as_labels(sitk.GetArrayFromImage(mask), name), Grid.of(mask)
-    if are_alike(grid, image):
-        return labels, []
-    if np.allclose([*grid.spacing, *grid.origin], [1, 1, 1, 0, 0, 0]):
+def align_mask(mask: Image, scan: Placement, name: str, notes: list[str]) -> Array:
+    """A mask's labels (z, y, x) on a scan's grid, with a note if they had to be resampled."""
+    labels, grid = as_labels(mask.values, name), mask.grid
+    own_grids = [grid, *mask.placement.other_grids]
+    readings = list(itertools.product([scan.grid, *scan.other_grids], own_grids))
+    # A mask of all the scan's voxels is theirs, whichever reading of the two headers says so.
+    for fits in (_has_same_voxels, _has_same_lattice):
+        for target, source in readings:
+            if fits(source, target):
+                labels = _copy(labels, source, target, name)
+                return labels if target is scan.grid else scan.restack(labels)
+        if np.allclose([*grid.spacing, *grid.origin], [1, 1, 1, 0, 0, 0]):
+            raise InputError(
+                f"{name} has size {grid.size} and no position in its header, but the image has "
+                f"size {scan.grid.size} at {np.round(scan.grid.origin, 2).tolist()}: copy the "
+                "image's header to it"
+            )
+    _check_inside(labels, grid, scan.grid, name)
+    notes.append(f"{name} is on another grid; aligned by its header")
+    return resample_labels(labels, grid, scan.grid)
+
+
+def align_channel(channel: Image, first: Image) -> Image:
+    """A channel that can be resampled to the first one's grid."""
+    if first.placement.depths is None and channel.placement.depths is None:
+        own_grids = [channel.grid, *channel.placement.other_grids]
+        pairs = itertools.product(own_grids, [first.grid, *first.placement.other_grids])
+        if any(are_alike(*pair) for pair in pairs):
+            return channel._replace(placement=first.placement)
+    if not _holds(channel.grid, first.grid.to_world(corners_of(first.grid))):
         raise InputError(
-            f"{name} has size {grid.size} and no position in its header, but the image has size "
-            f"{image.size} at {np.round(image.origin, 2).tolist()}: copy the image's header to it"
+            f"by their headers, channel {channel.name} does not cover all of {first.name}: "
+            "register them, or name the smallest first with --channel"
         )
-    _, lower, upper = find_objects(labels)
-    if not _holds(image, grid.to_world(np.concatenate([lower, upper - 1])[:, [1, 2, 0]])):
-        raise InputError(
-            f"by their headers, objects in {name} lie outside the image: is it the right mask?"
-        )
-    return resample_labels(labels, grid, image), [
-        f"{name} is on another grid; aligned by its header"
-    ]
+    return channel
 
 
 def are_alike(first: Grid, second: Grid) -> bool:
     """Whether two grids differ by rounding at most."""
-    corners = _corners(first)
+    corners = corners_of(first)
     error = np.abs(second.to_voxels(first.to_world(corners)) - corners).max()
-    return tuple(first.size) == tuple(second.size) and bool(error < _ROUNDING)
+    return tuple(first.size) == tuple(second.size) and bool(error < ROUNDING)
 
 
-def covers(outer: Grid, inner: Grid) -> bool:
-    """Whether all of one grid lies within another, give or take a voxel."""
-    return _holds(outer, inner.to_world(_corners(inner)))
+def _enclosing(sheared: Grid) -> Grid:
+    """The grid at right angles that holds a sheared one and shares its slices' planes."""
+    axes = squared(axes_of(sheared))
+    offsets = sheared.to_world(corners_of(sheared)) - sheared.origin
+    corners = np.rint(np.linalg.solve(axes, offsets.T))
+    size = tuple((np.ptp(corners, axis=1) + 1).astype(int).tolist())
+    check_size(size, "without its shear the scan")
+    return grid_of(axes, sheared.origin + axes @ corners.min(axis=1), size)
 
 
-def _corners(grid: Grid) -> Array:
-    return np.array(list(itertools.product(*((0, size - 1) for size in grid.shape))))
+def _steps_in(source: Grid, target: Grid) -> tuple[Array, Array]:
+    """The source's axes, as columns, and its origin in the target's whole voxels (x, y, z)."""
+    inverse = np.linalg.inv(axes_of(target))
+    offset = np.subtract(source.origin, target.origin)
+    return np.rint(inverse @ axes_of(source)), np.rint(inverse @ offset)
+
+
+def _snapped(source: Grid, target: Grid) -> Grid:
+    steps, start = _steps_in(source, target)
+    return grid_of(axes_of(target) @ steps, target.origin + axes_of(target) @ start, source.size)
+
+
+def _has_same_lattice(source: Grid, target: Grid) -> bool:
+    """Whether one grid is the other, but cropped, padded, mirrored or transposed."""
+    steps = _steps_in(source, target)[0]
+    return np.array_equal(steps @ steps.T, np.eye(3)) and are_alike(
+        source, _snapped(source, target)
+    )
+
+
+def _has_same_voxels(source: Grid, target: Grid) -> bool:
+    if are_alike(source, target):
+        return True
+    corners = np.rint(target.to_voxels(source.to_world(corners_of(source))))
+    is_whole = (corners.min(axis=0) == 0).all() and (corners.max(axis=0) + 1 == target.shape).all()
+    return bool(is_whole) and _has_same_lattice(source, target)
+
+
+def _copy(labels: Array, source: Grid, target: Grid, name: str) -> Array:
+    if are_alike(source, target):
+        return labels
+    _check_inside(labels, source, target, name)
+    return resample_labels(labels, _snapped(source, target), target)
+
+
+def _check_inside(labels: Array, grid: Grid, scan: Grid, name: str) -> None:
+    _, lower, upper = find_objects(labels)
+    if not _holds(scan, grid.to_world(np.concatenate([lower, upper - 1])[:, [1, 2, 0]])):
+        raise InputError(
+            f"by their headers, objects in {name} lie outside the image: is it the right mask?"
+        )
 
 
 def _holds(grid: Grid, world: Array) -> bool:
+    """Whether points lie within a grid, give or take a voxel."""
     voxels = grid.to_voxels(world)
     return bool((voxels >= -1).all() and (voxels <= grid.shape).all())

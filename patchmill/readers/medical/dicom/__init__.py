@@ -1,0 +1,1 @@
+"""DICOM, through pydicom: series of slices, enhanced files, SEG and RTSTRUCT."""

@@ -1,0 +1,95 @@
+"""Find the SEG and RTSTRUCT files of each scan."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from patchmill.readers.layouts import CaseFiles, split_pattern
+from patchmill.readers.medical.dicom.annotations import Annotation, read_annotation
+from patchmill.readers.medical.dicom.headers import dicom_files, is_annotation, read_header
+from patchmill.utils.errors import InputError
+from patchmill.utils.names import common_part
+
+
+def link_annotations(
+    cases: list[CaseFiles], images: Path, labels: Path | None, problems: dict[str, str]
+) -> tuple[dict[str, list[Path]], list[Path]]:
+    """The annotations of each case that has no mask yet, and those that are about no case.
+
+    They are looked for in `labels`, or else among the images. One that lies in a scan's folder or
+    bears its name can only be that scan's. Others go by the series that they refer to.
+    """
+    if all(case.masks for case in cases) or (labels and not labels.is_dir()):
+        return {}, []
+    root = labels or split_pattern(images)[0]
+    root = root.parent if root.is_file() else root
+    by_name = {common_part(case.id): case for case in cases}
+    by_folder = {path: case for case in cases for path in case.channels.values()}
+    index = _Index()
+    linked, strays = defaultdict(list), []
+    for path in _annotation_files(root):
+        names = [*path.relative_to(root).parts[:-1], path.stem]
+        homes = [by_folder.get(folder) for folder in path.parents]
+        home = next(filter(None, [*homes, *(by_name.get(common_part(n)) for n in names)]), None)
+        try:
+            annotation = read_annotation(path)
+        except InputError as error:
+            problems.setdefault(home.id if home else path.name, str(error))
+            continue
+        owners = index.owners(annotation, [home] if home else cases)
+        if home and not owners and index.may_be_about(annotation, home):
+            owners = [home]
+        for case in owners:
+            if not case.masks:
+                linked[case.id].append(path)
+        if not owners:
+            strays.append(path)
+    return dict(linked), strays
+
+
+def _annotation_files(root: Path) -> Iterable[Path]:
+    for path in dicom_files(root):
+        # A damaged slice is reported when its scan is read.
+        with suppress(InputError):
+            if is_annotation(path):
+                yield path
+
+
+class _Index:
+    """The ids in the DICOM images of cases, read when they are first needed."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, tuple[set[str], set[str], set[str]]] = {}
+
+    def owners(self, annotation: Annotation, cases: list[CaseFiles]) -> list[CaseFiles]:
+        """The cases with the annotated series, or else the only one in its frame of reference."""
+        if direct := [case for case in cases if annotation.series & self._of(case)[0]]:
+            return direct
+        in_frame = [case for case in cases if annotation.frames_of_reference & self._of(case)[1]]
+        return in_frame if len(in_frame) == 1 else []
+
+    def may_be_about(self, annotation: Annotation, case: CaseFiles) -> bool:
+        """Whether a case has no ids to contradict an annotation, as after conversion to NIfTI."""
+        series, frames_of_reference, patients = self._of(case)
+        if not series:
+            return True
+        is_open = not (
+            annotation.series or (frames_of_reference and annotation.frames_of_reference)
+        )
+        return is_open and annotation.patient in patients
+
+    def _of(self, case: CaseFiles) -> tuple[set[str], set[str], set[str]]:
+        if case.id not in self._ids:
+            headers = []
+            for source in case.channels.values():
+                for path in dicom_files(source):
+                    with suppress(InputError):
+                        headers.append(read_header(path))
+            images = [header for header in headers if header.kind == "image"]
+            self._ids[case.id] = (
+                {header.series for header in images},
+                {header.frame_of_reference for header in images} - {""},
+                {header.patient for header in images},
+            )
+        return self._ids[case.id]

@@ -1,0 +1,88 @@
+"""NIfTI-1 and NIfTI-2, through nibabel. ITK would turn NaN into 0, and refuses shear."""
+
+import gzip
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from nibabel.spatialimages import HeaderDataError
+from nibabel.volumeutils import array_from_file
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from patchmill.readers.medical.images import (
+    Placement,
+    axes_of,
+    check_size,
+    grid_of,
+    is_sheared,
+    spans_space,
+)
+from patchmill.utils.errors import InputError
+from patchmill.utils.grid import Grid
+from patchmill.utils.types import Array
+
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# By the lowest three bits of `xyzt_units`.
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+_GZIP_MAGIC = b"\x1f\x8b"
+_MOST_DEFLATION = 1032
+
+
+def read_nifti(path: Path) -> tuple[Array, Placement]:
+    """The values (c, z, y, x), and where they lie."""
+    with path.open("rb") as file:
+        is_packed = file.read(2) == _GZIP_MAGIC
+    with gzip.open(path) if is_packed else path.open("rb") as stream:
+        is_second = nibabel.Nifti2Header.may_contain_header(stream.read(540))
+        stream.seek(0)
+        header = (nibabel.Nifti2Header if is_second else nibabel.Nifti1Header).from_fileobj(stream)
+        shape, dtype = header.get_data_shape(), header.get_data_dtype()
+        check_size(shape, str(path))
+        room = path.stat().st_size * (_MOST_DEFLATION if is_packed else 1)
+        if not 0 < math.prod(shape) * dtype.itemsize <= room:
+            raise EOFError(f"it cannot hold the {shape} voxels that its header declares")
+        offset = max(header.get_data_offset(), header.single_vox_offset)
+        values = array_from_file(shape, dtype, stream, offset, mmap=False).T
+        # gzip compares its checksum at the end.
+        stream.read(1)
+
+    size = (*shape, 1, 1)[:3]
+    if sum(length > 1 for length in shape[3:]) + bool(dtype.names) > 1:
+        raise InputError(f"{path} has size {shape}: only one axis of channels is allowed")
+    if dtype.names:
+        values = np.moveaxis(structured_to_unstructured(values), -1, 0)
+    slope, intercept = header.get_slope_inter()
+    if slope is not None and (slope, intercept) != (1, 0) and dtype.kind in "iuf":
+        values = np.multiply(values, slope, dtype=np.promote_types(dtype, np.float32))
+        values += intercept
+    return values.reshape(-1, *size[::-1]), Placement.of(*_grids(header, size))
+
+
+def write_nifti(values: Array, grid: Grid, path: Path) -> None:
+    """Save (z, y, x). The grid may be sheared."""
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = axes_of(grid), grid.origin
+    image = nibabel.Nifti1Image(values.T, _RAS_TO_LPS @ affine, dtype=values.dtype)
+    if not is_sheared(grid):
+        image.set_qform(image.affine, "scanner", update_affine=False)
+    image.set_sform(image.affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
+
+
+def _grids(header: Any, size: tuple[int, ...]) -> list[Grid]:
+    """The sform and then the qform, as far as they are set, or else the bare voxel sizes."""
+    unit = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+    grids = []
+    for form in (header.get_sform, header.get_qform):
+        # One form may be garbage where the other is in use.
+        with suppress(HeaderDataError, ValueError), np.errstate(invalid="ignore"):
+            affine, code = form(coded=True)
+            if code and np.isfinite(affine).all() and spans_space(affine[:3, :3]):
+                affine = _RAS_TO_LPS @ affine * unit
+                grids.append(grid_of(affine[:3, :3], affine[:3, 3], size))
+    sizes = [float(step) * unit if 0 < step < np.inf else 1.0 for step in header["pixdim"][1:4]]
+    return grids or [Grid(tuple(map(int, size)), tuple(sizes))]

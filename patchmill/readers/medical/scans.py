@@ -1,0 +1,166 @@
+"""Read one scan's channels and labels from its files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.engine.regrid import resample_labels
+from patchmill.readers.medical.dicom.annotations import draw_annotation
+from patchmill.readers.medical.dicom.headers import dicom_files, is_dicom
+from patchmill.readers.medical.dicom.series import choose_series, find_series, read_headers
+from patchmill.readers.medical.dicom.stacks import MAX_GAP, read_stack, stack_frames
+from patchmill.readers.medical.files import data_files, read_channels
+from patchmill.readers.medical.grids import align_channel, are_alike
+from patchmill.readers.medical.images import Image, Placement
+from patchmill.readers.medical.structures import (
+    Classes,
+    MaskFile,
+    Structure,
+    merge_structures,
+    read_label_map,
+    read_structures,
+)
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.names import class_key, is_modality
+from patchmill.utils.types import Array
+
+
+class ScanFiles(NamedTuple):
+    """The files of one scan."""
+
+    pid: str
+    channels: dict[str, Path]
+    """Image files, or folders of DICOM files. The name is empty where one holds all channels."""
+    masks: list[MaskFile]
+    instances: Path | None = None
+    """nnDetection's JSON file with the class of each instance."""
+    is_guessed: bool = False
+    """Whether no pattern or task vouches that the channels are images."""
+
+    def files(self) -> list[Path]:
+        """All files that the scan is made from, the voxels behind detached headers included."""
+        found: list[Path] = []
+        for path in [*self.channels.values(), *(mask.path for mask in self.masks)]:
+            found += dicom_files(path) if path.is_dir() else [path, *data_files(path)]
+        return [*found, self.instances] if self.instances else found
+
+    def roles(self) -> list[object]:
+        """What the files stand for, wherever they lie."""
+        return [[*self.channels], [mask.structures for mask in self.masks]]
+
+
+class ScanReader:
+    """Reads a scan's channels at once, and its labels when they are asked for.
+
+    `channels` chooses among the DICOM series of a folder, or the channels of one file.
+    """
+
+    def __init__(
+        self, files: ScanFiles, channels: Sequence[str] = (), max_gap: float = MAX_GAP
+    ) -> None:
+        self.files, self.notes, self._max_gap = files, list[str](), max_gap
+        self._annotated = {
+            series for mask in files.masks if mask.annotation for series in mask.annotation.series
+        }
+        self._placements: dict[str, Placement] = {}
+        images = []
+        for name, path in files.channels.items():
+            read = self._read_dicom if path.is_dir() or is_dicom(path) else self._read_file
+            parts = read(path, () if name else channels)
+            if name and len(parts) == 1:
+                parts = [parts[0]._replace(name="")]
+            images += [part._replace(name=f"{name} {part.name}".strip()) for part in parts]
+        if files.is_guessed and len(files.channels) > 1:
+            _refuse_masks_among(images)
+        self.channels = [images[0], *(align_channel(image, images[0]) for image in images[1:])]
+        self.placement = images[0].placement
+
+    def label_map(self, classes: Classes, as_instances: bool = False) -> Array:
+        """The labels (z, y, x) on the first channel's grid.
+
+        Named structures get their class, or `as_instances` their own numbers.
+        """
+        masks = self.files.masks
+        if masks[0].structures is None:
+            return read_label_map(masks[0].path, self.placement, self.notes)
+        wanted = [(mask, [*filter(classes.holds, mask.structures or [])]) for mask in masks]
+        structures = [(mask.path, structure) for mask, found in wanted for structure in found]
+        numbers = [classes.by_structure[class_key(structure.name)] for _, structure in structures]
+        names = classes.names
+        if as_instances:
+            numbers = [structure.value or 0 for _, structure in structures]
+            if len({*numbers} - {0}) < len(numbers):
+                numbers = [*range(1, len(numbers) + 1)]
+            names = {
+                n: structure.name for n, (_, structure) in zip(numbers, structures, strict=True)
+            }
+        elif absent := classes.names.keys() - {*numbers}:
+            self.notes.append(f"its masks have no {some([names[number] for number in absent])}")
+        label_of = dict(zip(structures, numbers, strict=True))
+        labelled = (
+            (label_of[mask.path, structure], values)
+            for mask, found in wanted
+            if found
+            for structure, values in self._draw(mask, found)
+        )
+        merged = merge_structures(labelled, self.placement, names, self.notes)
+        self.notes[:] = dict.fromkeys(self.notes)
+        return merged
+
+    def _draw(
+        self, mask: MaskFile, structures: list[Structure]
+    ) -> Iterator[tuple[Structure, Array]]:
+        if mask.annotation is None:
+            yield from read_structures(mask.path, structures, self.placement, self.notes)
+            return
+        own = sorted(mask.annotation.series & self._placements.keys())
+        drawn_on = self._placements[own[0]] if own else self.placement
+        by_number = {structure.value or 0: structure for structure in structures}
+        for number, values in draw_annotation(mask.path, by_number, drawn_on, self.notes):
+            if not are_alike(drawn_on.grid, self.placement.grid):
+                values = resample_labels(values, drawn_on.grid, self.placement.grid)
+            yield by_number[number], values
+
+    def _read_file(self, path: Path, wanted: Sequence[str]) -> list[Image]:
+        images = read_channels(path)
+        by_name = {str(n): image._replace(name=str(n)) for n, image in enumerate(images)}
+        wanted = [name.lstrip("0") or "0" for name in wanted]
+        if unknown := [name for name in wanted if name not in by_name]:
+            raise InputError(f"{path} has no channel {some(unknown)}, only {some(by_name)}")
+        return [by_name[name] for name in wanted or by_name]
+
+    def _read_dicom(self, source: Path, wanted: Sequence[str]) -> list[Image]:
+        found = find_series(read_headers(dicom_files(source)))
+        chosen = choose_series(found, wanted, self._annotated, source)
+        images = []
+        for series in chosen:
+            stack = stack_frames(series.frames, self._max_gap)
+            self.notes += stack.notes
+            self._placements.setdefault(series.header.series, stack.placement)
+            for image in read_stack(stack):
+                images.append(image._replace(name=series.name, modality=series.header.modality))
+        others = [series for series in found if series not in chosen]
+        for series in others:
+            if (
+                series.header.series in self._annotated - self._placements.keys()
+                and series.is_volume
+            ):
+                placement = stack_frames(series.frames, self._max_gap).placement
+                self._placements[series.header.series] = placement
+        if others and not wanted:
+            self.notes.append(f"passed over series {some(others)}")
+        return images
+
+
+def _refuse_masks_among(images: list[Image]) -> None:
+    """A mask that was taken for a channel would give the answer away."""
+    for image in images:
+        if not is_modality(image.name):
+            top = image.values.max()
+            if all(np.isin(plane, (0, top)).all() for plane in image.values):
+                raise InputError(
+                    f"its channel {image.name} holds two values at most, like a mask. Say which "
+                    "files are which with patterns for --images and --labels"
+                )
