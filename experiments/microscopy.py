@@ -10,7 +10,7 @@ from unet import UNet
 
 from patchmill.datasets import microscopy
 from patchmill.plots import save, view_frames
-from patchmill.readers.pictures import read_picture
+from patchmill.readers.stacks import read_picture
 from patchmill.validation import predict_patient
 
 NOISE = 0.1

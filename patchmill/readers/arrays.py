@@ -1,5 +1,6 @@
 """Anything that is indexed like an array, in any axis order, as a volume."""
 
+import math
 import mmap
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,7 +22,8 @@ class ArrayVolume(Volume):
     array
         Anything with a `shape` and a `dtype` that can be sliced.
     axes
-        A letter for each of the array's axes, with "c" for channels.
+        A letter for each of the array's axes, with "c" for channels, and "s" for the colours
+        of each channel.
     spatial
         The axes that the volume has, in its order.
     fixed
@@ -43,19 +45,18 @@ class ArrayVolume(Volume):
         self._source = reopen or _Held(array)
         self._axes, self._spatial, self._fixed = axes, spatial, dict(fixed)
         self.shape = tuple(array.shape[axes.index(axis)] for axis in spatial)
-        self.channel_count = array.shape[axes.index("c")] if "c" in axes else 1
+        self.channel_count = math.prod(array.shape[axes.index(a)] for a in "cs" if a in axes)
         self.dtype = self._stored_dtype = np.dtype(array.dtype).newbyteorder("=")
         if chunks := getattr(array, "chunks", None):
             self.chunks = tuple(int(np.max(chunks[axes.index(axis)])) for axis in spatial)
 
     def read(self, region: Region) -> Array:
-        index = {"c": slice(None), **self._fixed, **dict(zip(self._spatial, region, strict=True))}
-        part = self._source()[tuple(index[axis] for axis in self._axes)]
+        index = {**self._fixed, **dict(zip(self._spatial, region, strict=True))}
+        part = self._source()[tuple(index.get(axis, slice(None)) for axis in self._axes)]
         values = np.asarray(part, self._stored_dtype)
         stored = [axis for axis in self._axes if axis not in self._fixed]
-        if "c" not in stored:
-            values, stored = values[None], ["c", *stored]
-        return values.transpose([stored.index(axis) for axis in "c" + self._spatial])
+        values = values.transpose([stored.index(a) for a in "cs" + self._spatial if a in stored])
+        return values.reshape(self.channel_count, *values.shape[-len(region) :])
 
 
 class _Held:

@@ -12,6 +12,8 @@ from patchmill.utils.machine import usable_cpus
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_HEADING = "correct or remove these files"
+
 
 def list_files(folder: Path, extensions: tuple[str, ...]) -> list[Path]:
     """The files of these kinds in a folder, sorted. All else is passed over."""
@@ -22,9 +24,24 @@ def load_all(
     load: Callable[[Item], Result],
     items: Iterable[Item],
     problems: list[str],
-    heading: str = "correct or remove these files",
+    heading: str = _HEADING,
 ) -> list[Result]:
     """Load items in threads. One error lists the `problems` so far and each item that fails."""
+    results = try_all(load, items, problems)
+    refuse(problems, heading)
+    return results
+
+
+def refuse(problems: list[str], heading: str = _HEADING) -> None:
+    """Raise one error for all problems, if there are any."""
+    if problems:
+        raise InputError.listing(heading, sorted(problems))
+
+
+def try_all(
+    load: Callable[[Item], Result], items: Iterable[Item], problems: list[str]
+) -> list[Result]:
+    """Load items in threads, and add each one that fails to `problems`."""
 
     def attempt(item: Item) -> Result | None:
         try:
@@ -38,6 +55,4 @@ def load_all(
 
     with ThreadPoolExecutor(usable_cpus()) as pool:
         results = list(pool.map(attempt, items))
-    if problems:
-        raise InputError.listing(heading, sorted(problems))
     return [result for result in results if result is not None]

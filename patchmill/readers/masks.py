@@ -1,46 +1,129 @@
 """Masks as people save them, turned into label maps."""
 
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from patchmill.utils.errors import InputError
+from patchmill.utils.errors import InputError, some
 from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
 
-# Tools that write masks as pictures use white for true.
+# Tools that write masks as pictures use white for true, or for what is to be ignored.
 WHITES = ({255}, {65535})
+IGNORE = -1
+
+MaskValue = int | tuple[int, int, int]
+"""A grey level, or a colour as red, green and blue."""
+
+# A colour's code lies above this, so that it differs from any grey level.
+_COLOURS = 2**24
+# Values this far apart are grey levels that were chosen to be seen, and no class numbers.
+_LEAST_GAP = 16
+
+
+class ClassValues(NamedTuple):
+    """What the values in semantic masks stand for."""
+
+    classes: Mapping[int, int]
+    """The class of each value that is not itself one."""
+    n_classes: int
+    is_complete: bool = False
+    """Whether values that are not listed are wrong, however small."""
+
+    def apply(self, mask: Volume, found: Collection[int]) -> Volume:
+        """The classes of a mask from `coded`, which holds the values `found`."""
+        own = range(0) if self.is_complete else range(IGNORE, self.n_classes)
+        if unknown := [value for value in found if value not in self.classes and value not in own]:
+            names = some([value_name(value) for value in unknown], most=5)
+            raise InputError(
+                f"it holds {names}, which is no class under n_classes={self.n_classes}. Raise "
+                "that, set mask_values or ignore_value, or set workflow='instance'"
+            )
+        if not self.classes:
+            return label_map(mask)
+        values = np.array(sorted(found))
+        classes = np.array([self.classes.get(value, value) for value in values.tolist()])
+        is_small = IGNORE not in (*self.classes.values(), *classes) and self.n_classes <= 256
+        dtype = np.uint8 if is_small else np.int32
+        look_up = functools.partial(_look_up, values, classes.astype(dtype))
+        return _kept_like(mask, Converted(mask, look_up, dtype))
+
+
+def class_values(
+    found: Sequence[set[int]],
+    n_classes: int,
+    mask_values: Sequence[MaskValue] = (),
+    ignore_value: MaskValue | None = None,
+) -> ClassValues:
+    """Decide once for all masks, given the values in each. What stays unclear is left unlisted."""
+    classes = {} if ignore_value is None else {_code_of(ignore_value): IGNORE}
+    if mask_values:
+        classes |= {_code_of(value): label for label, value in enumerate(mask_values)}
+        return ClassValues(classes, n_classes, is_complete=True)
+    values = sorted(set[int]().union(*found) - {IGNORE, *classes})
+    numbers = {value for value in values if 0 < value < n_classes}
+    others = {value for value in values if value >= n_classes}
+    if others in WHITES:
+        if any(own & numbers and own & others for own in found):
+            classes |= dict.fromkeys(others, IGNORE)
+        elif n_classes == 2 or not numbers:
+            classes |= dict.fromkeys(others, 1)
+    elif others and len(values) == n_classes and _are_for_the_eye(values):
+        classes |= {value: label for label, value in enumerate(values)}
+    return ClassValues(classes, n_classes)
+
+
+def value_name(value: int) -> str:
+    """A value of `coded` as users know it."""
+    if value < _COLOURS:
+        return f"the value {value}"
+    return f"the colour {tuple((value - _COLOURS).to_bytes(3, 'little'))}"
+
+
+def coded(mask: Volume) -> Volume:
+    """One number for each pixel: its level, or a code of its colour."""
+    if mask.channel_count == 1:
+        return mask
+    if mask.channel_count == 3 and mask.dtype == np.uint8:
+        is_grey = not any(_differ(mask.to_array(region)) for region in mask.blocks())
+        if not is_grey:
+            return _kept_like(mask, Converted(mask, _codes, np.int32, 1))
+    elif any(_differ(mask.to_array(region)) for region in mask.blocks()):
+        raise InputError("its channels differ: save labels as one, or set continuous_channels")
+    return _kept_like(mask, Converted(mask, _first, mask.dtype, 1))
+
+
+def values_in(mask: Volume) -> set[int]:
+    """The values of a mask with one channel. Fractions are refused."""
+    found = set()
+    for region in mask.blocks():
+        labels = as_labels(mask.to_array(region), "it")
+        found |= set(np.unique(labels[labels != 0]).tolist())
+        if not labels.all():
+            found.add(0)
+    return found
 
 
 def instance_mask(mask: Volume) -> Volume:
-    """A mask whose values are the ids of objects."""
-    if mask.dtype.kind not in "iu" or mask.channel_count > 1:
-        _values(mask)
+    """A mask in which each value or colour is an object."""
+    mask = coded(mask)
+    if mask.dtype.kind == "f":
+        values_in(mask)
     return label_map(mask)
-
-
-def semantic_mask(mask: Volume, n_classes: int) -> Volume:
-    """A mask whose values are classes under `n_classes`, or black and white."""
-    found = _values(mask)
-    highest = max(found, default=0)
-    if highest < n_classes:
-        return label_map(mask)
-    if found in WHITES:
-        return foreground(mask)
-    raise InputError(
-        f"it holds the label {highest}, but n_classes={n_classes}. Raise that, or set "
-        "workflow='instance'"
-    )
 
 
 def binary_mask(mask: Volume) -> Volume:
     """A mask of black and one other level or colour, as 0 and 1."""
-    if len(_values(Converted(mask, _brightest, mask.dtype, 1))) > 1:
+    if len(values_in(Converted(mask, _brightest, mask.dtype, 1)) - {0}) > 1:
         raise InputError("it must hold only 0 and 1, or 0 and 255")
     return foreground(mask)
 
 
 def label_map(mask: Volume) -> Volume:
-    """The first channel of a mask of whole numbers, in a type that torch can use."""
+    """A mask of whole numbers, in a type that torch can use."""
     dtype: type = np.int32 if mask.dtype.itemsize < 4 else np.int64
     if mask.dtype in (np.uint8, np.bool_):
         dtype = np.uint8
@@ -52,6 +135,33 @@ def foreground(mask: Volume) -> Volume:
     return _kept_like(mask, Converted(mask, _any, np.uint8, 1))
 
 
+def _are_for_the_eye(values: list[int]) -> bool:
+    """Whether sorted values are black, and then colours or clearly different levels."""
+    levels = [value for value in values if value < _COLOURS]
+    return values[0] == 0 and bool((np.diff(levels) >= _LEAST_GAP).all())
+
+
+def _code_of(value: MaskValue) -> int:
+    if isinstance(value, int):
+        return value
+    return int(_codes(np.array(value, np.uint8))[0])
+
+
+def _codes(colours: Array) -> Array:
+    red, green, blue = colours.astype(np.int32)
+    is_grey = (red == green) & (red == blue)
+    codes = np.where(is_grey, red, _COLOURS + red + (green << 8) + (blue << 16))
+    return np.expand_dims(codes, 0)
+
+
+def _differ(values: Array) -> bool:
+    return bool((values[1:] != values[0]).any())
+
+
+def _look_up(values: Array, classes: Array, mask: Array) -> Array:
+    return np.asarray(classes[np.searchsorted(values, mask)])
+
+
 def _first(values: Array) -> Array:
     return values[:1]
 
@@ -61,20 +171,7 @@ def _any(values: Array) -> Array:
 
 
 def _brightest(values: Array) -> Array:
-    brightest: Array = values.max(axis=0, keepdims=True)
-    return brightest
-
-
-def _values(mask: Volume) -> set[int]:
-    """All labels but 0. Whatever cannot be a label map is refused."""
-    found = set()
-    for region in mask.blocks():
-        values = mask.to_array(region)
-        if (values[1:] != values[0]).any():
-            raise InputError("its channels differ: save labels as one, or set continuous_channels")
-        labels = as_labels(values[0], "it")
-        found |= set(np.unique(labels[labels != 0]).tolist())
-    return found
+    return np.asarray(values.max(axis=0, keepdims=True))
 
 
 def _kept_like(mask: Volume, labels: Volume) -> Volume:

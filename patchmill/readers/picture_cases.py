@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchmill.readers.case import Case
-from patchmill.readers.folders import load_all
+from patchmill.readers.folders import refuse, try_all
 from patchmill.readers.stacks import File, StackReader
+from patchmill.readers.table_masks import Points, Runs
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.types import Shape
 from patchmill.utils.volume import Volume
 
 Partnering = Callable[[Volume], Mapping[str, Volume]]
 """Checks a mask or a target, and gives the volumes that it stands for under their keys."""
+_ALPHA = ". If the difference is transparency, set drop_alpha"
 
 
 class Entry(NamedTuple):
@@ -24,7 +26,7 @@ class Entry(NamedTuple):
 
     name: str
     image: File
-    partner: File | None = None
+    partner: File | Points | Runs | None = None
     group: str = ""
     attributes: Mapping[str, Any] = {}
 
@@ -38,13 +40,24 @@ def read_cases(
     problems: list[str],
     partnering: Partnering = lambda partner: {"target": partner},
     partner_scale: Shape | None = None,
+    settle: Callable[[list[Case], list[str]], list[Case]] = lambda cases, problems: cases,
 ) -> list[Case]:
     """Each time point of each file, and in 2D each slice. One error names all unfit files.
 
     A partner has `partner_scale` times as many voxels as its image, or else the same shape.
+    `settle` decides what takes all cases to decide, and may add to the problems. Cases have a
+    spacing only if all of them do.
     """
     read = functools.partial(_read_entry, reader, partnering, partner_scale)
-    return [case for cases in load_all(read, entries, problems) for case in cases]
+    cases = [case for found in try_all(read, entries, problems) for case in found]
+    cases = settle(cases, problems)
+    refuse(problems)
+    return cases if all(case.spacing for case in cases) else without_spacing(cases)
+
+
+def without_spacing(cases: list[Case]) -> list[Case]:
+    """For data sets that resize their cases, which would make a spacing false."""
+    return [dataclasses.replace(case, spacing=None) if case.spacing else case for case in cases]
 
 
 def with_equal_channels(cases: list[Case], as_colour: bool = False) -> list[Case]:
@@ -54,7 +67,7 @@ def with_equal_channels(cases: list[Case], as_colour: bool = False) -> list[Case
     if len(counts) > 1 and not is_mixed:
         usual = counts.most_common(1)[0][0]
         odd = [case.id for case in cases if case.volumes["data"].channel_count != usual]
-        raise InputError(f"most images have {usual} channels, but not {some(odd)}")
+        raise InputError(f"most images have {usual} channels, but not {some(odd)}{_ALPHA}")
     if as_colour:
         return [_coloured(case, ("data", "target")) for case in cases]
     return [_coloured(case, ("data",)) for case in cases] if is_mixed else cases
@@ -75,17 +88,22 @@ def _read_entry(
     others: list[Mapping[str, Volume]] = [{}] * len(images)
     if entry.partner is not None:
         try:
-            partners = list(reader.samples(entry.partner).values())
-            _check_fit(list(images.values()), partners, scale)
+            shapes = [image.volume.shape for image in images.values()]
+            if isinstance(entry.partner, File):
+                partners = [sample.volume for sample in reader.samples(entry.partner).values()]
+            else:
+                partners = [entry.partner.mask(shapes[0])]
+            _check_fit(shapes, partners, scale)
             others = [partnering(partner) for partner in partners]
         except (OSError, SyntaxError, ValueError) as error:
             raise InputError(f"its partner {entry.partner} is unfit: {error}") from None
     return [
         Case(
             entry.name + place,
-            {"data": image, **volumes},
+            {"data": image.volume, **volumes},
             reader.axes,
             group=entry.group or entry.name,
+            spacing=image.spacing,
             attributes=entry.attributes,
             source=entry.image.path,
         )
@@ -93,10 +111,14 @@ def _read_entry(
     ]
 
 
-def _check_fit(images: list[Volume], partners: list[Volume], scale: Shape | None) -> None:
-    expected = tuple(np.multiply(images[0].shape, scale or 1).tolist())
-    if (len(partners), partners[0].shape) != (len(images), expected):
+def _check_fit(shapes: list[Shape], partners: list[Volume], scale: Shape | None) -> None:
+    expected = [tuple(np.multiply(shape, scale or 1).tolist()) for shape in shapes]
+    found = [partner.shape for partner in partners]
+    if found != expected:
+        own, wanted = next(
+            ((a, b) for a, b in zip(found, expected, strict=False) if a != b),
+            (found[0], expected[0]),
+        )
         raise InputError(
-            f"it holds {len(partners)} of {partners[0].shape}, where the image asks for "
-            f"{len(images)} of {expected}"
+            f"it holds {len(found)} of {own}, where the image asks for {len(expected)} of {wanted}"
         )

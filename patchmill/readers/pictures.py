@@ -1,62 +1,38 @@
-"""Decode pictures."""
+"""Decode PNG, JPEG and BMP files."""
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
-import SimpleITK as sitk
-import tifffile
-from PIL import Image
+from PIL import ExifTags, Image, ImageSequence
 
-from patchmill.utils.errors import InputError
+from patchmill.readers.series import Series, upright
 from patchmill.utils.types import Array
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
-_MODES = {"1": "L", "LA": "L", "P": "RGB", "PA": "RGB", "RGBA": "RGB", "CMYK": "RGB"}
+_MODES = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB"}
 
 
-def decode(path: Path, as_labels: bool = False) -> tuple[Array, str]:
-    """A picture's values and its axes, such as "YXC". Alpha is dropped.
-
-    A palette gives colours, or `as_labels` its indices. "?" marks an axis that a TIFF leaves open.
-    """
-    if path.suffix.lower() in (".tif", ".tiff"):
-        return _decode_tiff(path, as_labels)
+def open_picture(path: Path, as_labels: bool) -> Series:
+    """The picture as a viewer shows it. A palette gives colours, or `as_labels` its indices."""
     with Image.open(path) as picture:
-        # Pillow would cut 16-bit colour down to 8 bits.
-        if picture.format == "PNG" and picture.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B"):
-            values = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
-            return values[..., : 3 if values.shape[2] > 2 else 1], "YXC"
-        mode = (
-            picture.mode
-            if as_labels and picture.mode == "P"
-            else _MODES.get(picture.mode, picture.mode)
-        )
-        values = np.array(picture if mode == picture.mode else picture.convert(mode))
-    return values, "YXC"[: values.ndim]
+        is_png = picture.format == "PNG"
+        if is_png and picture.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B"):
+            # Pillow would cut 16-bit colour down to 8 bits.
+            values, axes = imagecodecs.png_decode(path.read_bytes()), "YXS"
+        elif is_png and getattr(picture, "is_animated", False):
+            frames = [_values(frame, as_labels) for frame in ImageSequence.Iterator(picture)]
+            values, axes = np.stack(frames), "TYXS"
+        else:
+            values, axes = _values(picture, as_labels), "YXS"
+        orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    axes = axes[: values.ndim]
+    has_alpha = axes.endswith("S") and values.shape[-1] in (2, 4)
+    return upright(Series(values, axes, has_alpha=has_alpha), orientation)
 
 
-def read_picture(path: Path, as_labels: bool = False) -> Array:
-    """A flat picture as contiguous (c, y, x), with one channel or three."""
-    values, axes = decode(path, as_labels)
-    planes = {"YX": values[None], "CYX": values, "YXC": np.moveaxis(values, -1, 0)}.get(axes)
-    if planes is None or len(planes) not in (1, 3):
-        raise InputError(f"it has shape {values.shape}, but must be a grey or colour picture")
-    return np.ascontiguousarray(planes, values.dtype.newbyteorder("="))
-
-
-def _decode_tiff(path: Path, as_labels: bool) -> tuple[Array, str]:
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        values, axes, page = series.asarray(), series.axes, series.keyframe
-        if (
-            page.photometric == tifffile.PHOTOMETRIC.PALETTE
-            and not as_labels
-            and not file.is_imagej
-        ):
-            return (page.colormap.T[values] >> 8).astype(np.uint8), axes + "C"
-        if page.photometric == tifffile.PHOTOMETRIC.RGB and "S" in axes and axes[-1] == "S":
-            values = values[..., :3]
-    colour = "?" if "C" in axes or not axes.endswith("S") else "C"
-    return values, "".join(
-        axis if axis in "TZCYX" else colour if axis == "S" else "?" for axis in axes
-    )
+def _values(picture: Image.Image, as_labels: bool) -> Array:
+    keeps_indices = as_labels and picture.mode == "P"
+    if picture.mode in _MODES and not keeps_indices:
+        picture = picture.convert(_MODES[picture.mode])
+    return np.array(picture)

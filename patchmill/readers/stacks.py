@@ -1,7 +1,8 @@
-"""Picture, NumPy, Zarr and HDF5 files as volumes `(c, [z,] y, x)`."""
+"""Picture, TIFF, NumPy, Zarr and HDF5 files as volumes `(c, [z,] y, x)`."""
 
 import functools
 import itertools
+import math
 import os
 import threading
 from pathlib import Path
@@ -10,43 +11,68 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchmill.readers.arrays import ArrayVolume
-from patchmill.readers.pictures import PICTURES, decode
-from patchmill.utils.errors import InputError, import_extra, some
+from patchmill.readers.chunked import open_chunked
+from patchmill.readers.pictures import PICTURES, open_picture
+from patchmill.readers.series import Series
+from patchmill.readers.tiff import open_tiff
+from patchmill.utils.errors import InputError
+from patchmill.utils.normalisation import full_scale
+from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
 STACKS = (".npy", ".h5", ".hdf5", ".hdf", ".zarr")
 MEMORY_BUDGET = 2**31
 
+_ACROSS = "tz"
+
 
 class File(NamedTuple):
-    """An array on disk: its file, its key within that, and its axes if the user gave them."""
+    """An array on disk, and what the user has said about it."""
 
     path: Path
     key: str | None = None
     axes: str | None = None
     as_labels: bool = False
+    drops_alpha: bool = True
+    """Otherwise an image's alpha is a channel, unless all of it is opaque."""
 
     def __str__(self) -> str:
         return str(self.path)
 
     def is_chunked(self) -> bool:
-        """Whether the file can be read in parts, and so is never loaded whole."""
+        """Whether the file is made to be read in parts, and so is never loaded whole."""
         return self.path.suffix.lower() not in (*PICTURES, ".npy")
 
-    def open(self) -> tuple[Any, str]:
-        """Something to index like an array, and the axes that the file names."""
+    def open(self) -> list[Series]:
+        """The images in the file."""
         suffix = self.path.suffix.lower()
-        if suffix in PICTURES:
-            return decode(self.path, self.as_labels)
         if suffix == ".npy":
-            array = np.load(self.path, mmap_mode="r")
-            return array, "?" * array.ndim
-        if suffix == ".zarr":
-            root = import_extra("zarr", "microscopy").open(self.path, mode="r")
+            return [_open_numpy(self.path)]
+        if suffix in (".tif", ".tiff"):
+            found = open_tiff(self.path, self.as_labels)
+        elif suffix in PICTURES:
+            found = [open_picture(self.path, self.as_labels)]
         else:
-            root = import_extra("h5py", "microscopy").File(self.path, "r", locking=False)
-        array = _member(root, self.key)
-        return array, "TZCYX" if array.ndim == 5 else "?" * array.ndim
+            found = open_chunked(self.path, self.key)
+        return [self._with_alpha_settled(series) for series in found]
+
+    def _with_alpha_settled(self, series: Series) -> Series:
+        if not series.has_alpha:
+            return series
+        values = np.asarray(series.array)
+        colours, alpha = values[..., :-1], values[..., -1:]
+        if self.as_labels:
+            values = _labels_with_alpha(colours, alpha)
+        elif self.drops_alpha or (alpha == full_scale(alpha.dtype)).all():
+            values = colours
+        return series._replace(array=values, has_alpha=False)
+
+
+class Sample(NamedTuple):
+    """A 2D or 3D part of a file, and the size of its voxels in millimetres if the file says."""
+
+    volume: Volume
+    spacing: tuple[float, ...] | None
 
 
 class StackReader:
@@ -56,26 +82,35 @@ class StackReader:
         self.axes = "zyx"[-dim:]
         self._room, self._lock = budget, threading.Lock()
 
-    def samples(self, file: File) -> dict[str, Volume]:
-        """Each time point, and in 2D each slice, by a place such as " t=0 z=3", or "" if alone."""
-        reopen = functools.partial(_array, file, file.path.stat().st_mtime_ns)
-        array, named = file.open()
-        axes = (file.axes or _settle(named, array.shape, self.axes.upper())).lower()
-        if sorted(axes) != sorted({*axes, *self.axes}) or len(axes) != array.ndim:
-            raise InputError(
-                f"it has shape {array.shape}, which does not fit the axes {axes.upper()} with "
-                f"dim={len(self.axes)}"
-            )
-        across = [axis for axis in "tz" if axis in axes and axis not in self.axes]
-        is_kept = not file.is_chunked() and self._reserve(array.nbytes)
+    def samples(self, file: File) -> dict[str, Sample]:
+        """Each series and time point, and in 2D each slice, by a place such as " t=0 z=3"."""
+        version, found = file.path.stat().st_mtime_ns, file.open()
         samples = {}
-        for indices in itertools.product(*(range(array.shape[axes.index(a)]) for a in across)):
-            fixed = dict(zip(across, indices, strict=True))
-            volume: Volume = ArrayVolume(array, axes, self.axes, fixed, None if is_kept else reopen)
+        for number, series in enumerate(found):
+            reopen = functools.partial(_array, file, version, number)
+            prefix = f" s={number}" if len(found) > 1 else ""
+            for place, sample in self._samples_of(file, series, reopen).items():
+                samples[prefix + place] = sample
+        return samples
+
+    def _samples_of(self, file: File, series: Series, reopen: Any) -> dict[str, Sample]:
+        array, axes = series.array, settle_axes(series, file.axes, self.axes)
+        size = math.prod(array.shape) * np.dtype(array.dtype).itemsize
+        if is_kept := not file.is_chunked() and self._reserve(size):
+            array, reopen = np.asarray(array), None
+        spacing = None
+        if all(axis.upper() in series.spacing for axis in self.axes):
+            spacing = tuple(series.spacing[axis.upper()] for axis in self.axes)
+        others = sorted({*axes} - {*self.axes, "c", "s"})
+        samples = {}
+        for indices in itertools.product(*(range(array.shape[axes.index(a)]) for a in others)):
+            fixed = dict(zip(others, indices, strict=True))
+            volume: Volume = ArrayVolume(array, axes, self.axes, fixed, reopen)
             if is_kept:
                 # Kernels are fastest on contiguous planes, so colours are parted once and for all.
                 volume = Volume(np.array(volume.to_array(), order="C"))
-            samples["".join(f" {axis}={index}" for axis, index in fixed.items())] = volume
+            place = "".join(f" {axis}={fixed[axis]}" for axis in _ACROSS if axis in fixed)
+            samples[place] = Sample(volume, spacing)
         return samples
 
     def _reserve(self, size: int) -> bool:
@@ -86,33 +121,73 @@ class StackReader:
         return fits
 
 
-def _settle(named: str, shape: tuple[int, ...], spatial: str) -> str:
-    """Axes that a file leaves open are clear only if all of them are needed for space."""
+def settle_axes(series: Series, given: str | None, spatial: str) -> str:
+    """A small letter for each axis. Unnamed ones of length 1 that space does not need get digits.
+
+    Axes that a file leaves open are clear only if all the longer ones are needed for space.
+    """
+    shape, named = series.array.shape, (given or series.axes).lower()
+    if named == "syx" and len(spatial) == 3:
+        # tifffile saves a stack of three or four planes as colours.
+        named = "?yx"
     missing = [axis for axis in spatial if axis not in named]
-    if named.count("?") not in (0, len(missing)):
+    letters = list(named)
+    for position, (axis, size) in enumerate(zip(named, shape, strict=False)):
+        if axis == "?" and size == 1 and letters.count("?") > len(missing):
+            letters[position] = str(position)
+    if letters.count("?") > len(missing):
         raise InputError(
             f"the axes of its shape {shape} are ambiguous: set axes or mask_axes, such as 'ZYXC'"
         )
-    letters = iter(missing)
-    return "".join(next(letters) if axis == "?" else axis for axis in named)
+    axes = "".join(missing.pop(0) if axis == "?" else axis for axis in letters)
+    if missing or len({*axes}) < len(axes) or len(axes) != len(shape):
+        raise InputError(
+            f"it has shape {shape}, which does not fit the axes {named.upper()} with "
+            f"dim={len(spatial)}: correct dim, axes or mask_axes"
+        )
+    return axes
 
 
-def _member(node: Any, key: str | None) -> Any:
-    if hasattr(node, "shape"):
-        return node
-    names = list(node.keys())
-    if key is None and len(names) == 1:
-        return _member(node[names[0]], None)
-    if key is None or key not in node:
-        raise InputError(f"it holds {some(names)}: name one as image_key or mask_key")
-    return _member(node[key], None)
+def read_picture(path: Path) -> Array:
+    """The one flat picture in a file, as contiguous (c, y, x)."""
+    samples = list(StackReader(2).samples(File(Path(path))).values())
+    if len(samples) != 1:
+        raise InputError(f"it holds {len(samples)} pictures, not one")
+    return samples[0].volume.to_array()
 
 
-def _array(file: File, version: int) -> Any:
-    return _opened(file, version, os.getpid())
+def _open_numpy(path: Path) -> Series:
+    with path.open("rb") as file:
+        is_pickle = b"'|O'" in file.read(128)
+    if is_pickle and path.name.endswith("_seg.npy"):
+        raise InputError(
+            "it is a pickle of Cellpose's, which could run code: export the masks with Cellpose's "
+            "--save_tif or --save_png"
+        )
+    array = np.load(path, mmap_mode="r")
+    return Series(array, "?" * array.ndim)
+
+
+def _labels_with_alpha(colours: Array, alpha: Array) -> Array:
+    """What is transparent is background. If all else is black, the mask lies in alpha."""
+    if alpha.min() == alpha.max():
+        return colours
+    visible = colours * (alpha > 0)
+    if not visible.any():
+        return alpha
+    if alpha.min() == 0 and ((alpha > 0) & ~visible.any(axis=-1, keepdims=True)).any():
+        raise InputError(
+            "it has black as well as transparent pixels, and either may be the background: save "
+            "it without transparency"
+        )
+    return visible
+
+
+def _array(file: File, version: int, number: int) -> Any:
+    return _opened(file, version, os.getpid())[number].array
 
 
 @functools.lru_cache(16)
-def _opened(file: File, version: int, process: int) -> Any:
+def _opened(file: File, version: int, process: int) -> list[Series]:
     """Handles are not shared between processes, and decoded files are kept for a little while."""
-    return file.open()[0]
+    return file.open()

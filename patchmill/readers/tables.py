@@ -131,6 +131,8 @@ def _candidates(path: Path) -> list[list[list[str]]]:
             # pandas gives NaN for every kind of error cell.
             return [sheet.fillna("#ERROR!").to_numpy().tolist() for sheet in sheets.values()]
         text = path.read_text(encoding="utf-8-sig")
+        # One cell can hold a whole mask as run lengths.
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         head = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
         separators = [mark for mark in _SEPARATORS if mark in head] or [","]
         return [

@@ -115,7 +115,7 @@ def test_every_format_axis_order_and_way_of_reading_agrees(tmp_path):
         "czyx.tif": (image, "CZYX", {}),
         "zcyx.tif": (image.swapaxes(0, 1), "ZCYX", {"in_memory": False}),
         "zyxc.npy": (image.transpose(1, 2, 3, 0), None, {"axes": "ZYXC"}),
-        "tzcyx.zarr": (image.swapaxes(0, 1)[None], None, {}),
+        "tzcyx.zarr": (image.swapaxes(0, 1)[None], None, {"axes": "TZCYX"}),
         "czyx.h5": (image, None, {"axes": "CZYX", "workers": 1, "start_method": "spawn"}),
     }
     common = {
@@ -340,7 +340,7 @@ def test_faulty_files_are_named_in_one_error_and_nothing_is_written(tmp_path):
     palette = Image.fromarray(np.eye(8, dtype="u1")).convert("P")
     palette.putpalette([9, 9, 9, 200, 0, 0])
     for name in "abcde":
-        save(tmp_path / f"images/{name}.PNG", np.ones((8, 8, 4), "u1"))
+        save(tmp_path / f"images/{name}.PNG", np.full((8, 8, 4), 255, "u1"))
     write_picture(tmp_path / "masks/a.png", palette)
     save(tmp_path / "masks/b.png", np.ones((8, 9), "u1"))
     save(tmp_path / "masks/c.png", np.full((8, 8), 5, "u1"))
@@ -349,7 +349,7 @@ def test_faulty_files_are_named_in_one_error_and_nothing_is_written(tmp_path):
     with pytest.raises(
         InputError,
         match=r"(?s)files:\n[^\n]*b\.PNG.*\(8, 9\)"
-        r".*c\.PNG.*n_classes=2.*d\.png is unfit.*e\.PNG has no mask",
+        r".*d\.png is unfit.*e\.PNG has no mask.*c\.PNG.*n_classes=2",
     ):
         stream_of(tmp_path)
     assert sorted(tmp_path.rglob("*")) == before

@@ -10,7 +10,7 @@ import numpy as np
 from patchmill.datasets.burst.config import Config
 from patchmill.loaders import Case, Collection
 from patchmill.readers.folders import list_files, load_all
-from patchmill.readers.picture_cases import Entry, read_cases
+from patchmill.readers.picture_cases import Entry, read_cases, without_spacing
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import File, StackReader
 from patchmill.utils.colours import LINEAR_BYTES, from_srgb
@@ -32,7 +32,7 @@ class Dataset(Collection):
         paths = list_files(self.root, PICTURES)
         paths.sort(key=lambda path: (zlib.adler32(path.stem.encode()), path.name))
         cases = read_cases([Entry(path.name, File(path)) for path in paths], StackReader(2), [])
-        by_path = {f"{self.root / case.id}": case for case in cases}
+        by_path = {f"{self.root / case.id}": case for case in without_spacing(cases)}
         return load_all(lambda path: self._checked(by_path[path]), by_path, [])
 
     def finish(self, case: Case) -> Case:

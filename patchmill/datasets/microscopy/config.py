@@ -15,12 +15,18 @@ WITH_MASKS = ("semantic", "detection", "instance")
 WITH_TARGETS = ("image_to_image", "several_raws", "super_resolution")
 SINGLE_IMAGES = ("classification", "masked_autoencoding")
 
+_Byte = Annotated[int, Field(ge=0, le=255)]
+_MaskValue = int | tuple[_Byte, _Byte, _Byte]
 _Axes = Annotated[str, Field(pattern="^[TZCYX]{2,5}$")]
 
 
 def _default_patch(values: dict[str, Any]) -> tuple[int, ...]:
     side = 224 if values["workflow"] in SINGLE_IMAGES else 256
     return (side, side) if values["dim"] == 2 else (32, 128, 128)
+
+
+def _number_of_classes(values: dict[str, Any]) -> int:
+    return max(len(values["mask_values"]), 2)
 
 
 class Config(Switches):
@@ -38,7 +44,11 @@ class Config(Switches):
     mask_axes: _Axes | None = None
     in_memory: bool = True
     convert_to_rgb: bool = False
-    n_classes: Annotated[int, Field(ge=2)] = 2
+    drop_alpha: bool = False
+    mask_values: tuple[_MaskValue, ...] = ()
+    ignore_value: _MaskValue | None = None
+    n_classes: Annotated[int, Field(ge=2)] = Field(default_factory=_number_of_classes)
+    point_radius: Annotated[float, Field(ge=0, le=50)] = 2
     continuous_channels: tuple[Natural, ...] = ()
     boxes: bool = False
     random_crop_scale: tuple[Count, ...] | None = None
@@ -85,6 +95,13 @@ class Config(Switches):
                 ),
                 "boxes and continuous_channels need the instance workflow": (
                     (self.boxes or self.continuous_channels) and self.workflow != "instance"
+                ),
+                f"mask_values needs a different value for each of {self.n_classes} classes": (
+                    self.mask_values and len({*self.mask_values}) != self.n_classes
+                ),
+                "mask_values and ignore_value need the semantic or the detection workflow": (
+                    (self.mask_values or self.ignore_value is not None)
+                    and self.workflow not in ("semantic", "detection")
                 ),
                 "zflip needs dim=3": self.zflip is not False and self.dim == 2,
                 "cutmix needs a batch_size of 2 or more": (

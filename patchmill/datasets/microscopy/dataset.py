@@ -8,8 +8,9 @@ from typing import Self
 from patchmill.datasets.microscopy.config import WITH_MASKS, Config
 from patchmill.datasets.microscopy.layouts import find_entries
 from patchmill.loaders import Case, Collection
-from patchmill.readers.masks import instance_mask, semantic_mask
-from patchmill.readers.picture_cases import read_cases, with_equal_channels
+from patchmill.readers.folders import try_all
+from patchmill.readers.masks import class_values, coded, instance_mask, values_in
+from patchmill.readers.picture_cases import read_cases, with_equal_channels, without_spacing
 from patchmill.readers.stacks import MEMORY_BUDGET, StackReader
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.volume import Volume
@@ -33,7 +34,10 @@ class Dataset(Collection):
         else:
             self.class_names = dict(enumerate(classes))
         reader = StackReader(cf.dim, MEMORY_BUDGET if cf.in_memory else 0)
-        cases = read_cases(entries, reader, problems, self._partner, cf.random_crop_scale)
+        scale = cf.random_crop_scale
+        cases = read_cases(entries, reader, problems, self._partner, scale, self._with_classes)
+        if cf.has_one_patch_per_case:
+            cases = without_spacing(cases)
         return map(self._for_workflow, with_equal_channels(cases, cf.convert_to_rgb))
 
     def alternatives(self) -> list[list[str]]:
@@ -56,6 +60,25 @@ class Dataset(Collection):
             self._cases[case.id] = dataclasses.replace(case, attributes={"label": label})
         return self
 
+    def _with_classes(self, cases: list[Case], problems: list[str]) -> list[Case]:
+        """The values of semantic masks mean the same in all of them."""
+        cf, found = self.cf, dict[str, set[int]]()
+        if cf.workflow == "instance" or not any("seg" in case.volumes for case in cases):
+            return cases
+        masks = {f"the mask of {case.id}": case for case in cases}
+
+        def measure(name: str) -> None:
+            found[name] = values_in(masks[name].volumes["seg"])
+
+        def convert(name: str) -> Case:
+            case = masks[name]
+            seg = meaning.apply(case.volumes["seg"], found[name])
+            return dataclasses.replace(case, volumes={**case.volumes, "seg": seg})
+
+        try_all(measure, masks, problems)
+        meaning = class_values([*found.values()], cf.n_classes, cf.mask_values, cf.ignore_value)
+        return try_all(convert, [name for name in masks if name in found], problems)
+
     def _for_workflow(self, case: Case) -> Case:
         if self.cf.workflow == "instance":
             return dataclasses.replace(case, mask_kind="instance")
@@ -74,10 +97,7 @@ class Dataset(Collection):
         volumes = {}
         if channels := [n for n in range(count) if n not in cf.continuous_channels]:
             mask = partner.select(channels)
-            is_instances = cf.workflow == "instance"
-            volumes["seg"] = (
-                instance_mask(mask) if is_instances else semantic_mask(mask, cf.n_classes)
-            )
+            volumes["seg"] = instance_mask(mask) if cf.workflow == "instance" else coded(mask)
         if cf.continuous_channels:
             volumes["continuous"] = partner.select(cf.continuous_channels).rescaled(1)
         return volumes

@@ -8,6 +8,7 @@ from patchmill.readers.layouts import pair_files
 from patchmill.readers.picture_cases import Entry
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import STACKS, File
+from patchmill.readers.table_masks import Points, pair_runs
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import visible_files
 
@@ -18,6 +19,9 @@ def find_entries(
     """The files in `images_dir` and `masks_dir`, or else in `root`; and any folders of classes."""
     images = root / cf.images_dir if (root / cf.images_dir).is_dir() else root
     masks = root / cf.masks_dir if (root / cf.masks_dir).is_dir() or images != root else root
+    if (root / cf.masks_dir).is_file():
+        pairs = pair_runs(_files(images), root / cf.masks_dir, cf.workflow == "instance", problems)
+        return [_entry(cf, p.name, p)._replace(partner=runs) for p, runs in pairs.items()], []
     has_masks_dir = masks.is_dir() and masks != images
     found: list[Entry] = []
     classes: list[Path] = []
@@ -30,8 +34,10 @@ def find_entries(
     elif cf.workflow == "several_raws" and _folders(images):
         targets: dict[Path, Path | None] = dict.fromkeys(_folders(images))
         if labelled or has_masks_dir:
-            pairs = pair_files(list(targets), [*_folders(masks), *_files(masks)], problems)
-            targets = {sample: _only_file(target, problems) for sample, target in pairs.items()}
+            found_targets = pair_files(list(targets), [*_folders(masks), *_files(masks)], problems)
+            targets = {
+                sample: _only_file(target, problems) for sample, target in found_targets.items()
+            }
         for sample, target in targets.items():
             for path in _files(sample):
                 entry = _entry(cf, f"{sample.name}/{path.name}", path, target)
@@ -42,7 +48,11 @@ def find_entries(
         if has_partners and cf.mask_key and not has_masks_dir:
             partners = {path: path for path in partners}
         elif has_partners and (labelled or has_masks_dir):
-            partners = {**pair_files(list(partners), _files(masks), problems)}
+            points = list_files(masks, (".csv",)) if cf.workflow == "detection" else []
+            if points and (masks == images or not _files(masks)):
+                partners = {**pair_files(list(partners), points, problems)}
+            else:
+                partners = {**pair_files(list(partners), _files(masks), problems)}
         found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
     if not found and not problems:
         raise InputError(f"{images} holds no images for the workflow {cf.workflow!r}")
@@ -50,8 +60,15 @@ def find_entries(
 
 
 def _entry(cf: Config, name: str, image: Path, partner: Path | None = None) -> Entry:
-    other = File(partner, cf.mask_key, cf.mask_axes, cf.workflow in WITH_MASKS) if partner else None
-    return Entry(name, File(image, cf.image_key, cf.axes), other)
+    entry = Entry(name, File(image, cf.image_key, cf.axes, drops_alpha=cf.drop_alpha))
+    if partner is None:
+        return entry
+    if partner.suffix.lower() == ".csv":
+        return entry._replace(partner=Points(partner, cf.point_radius))
+    as_labels = cf.workflow in WITH_MASKS
+    return entry._replace(
+        partner=File(partner, cf.mask_key, cf.mask_axes, as_labels, cf.drop_alpha)
+    )
 
 
 def _files(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from patchmill.datasets.factory import Factory, training_and_validation
 from patchmill.datasets.salt.config import Config
-from patchmill.datasets.salt.dataset import Dataset
+from patchmill.datasets.salt.dataset import Dataset, masks_in
 from patchmill.datasets.salt.loaders import BatchGenerator, OrderedBatches, restore
 from patchmill.loaders import TiledIterator as PatientBatchIterator
 
@@ -33,6 +33,6 @@ def get_train_generators(cf: Config) -> dict[str, Any]:
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """`test` and `n_test`: `test_data_dir`, a `data_dir` without masks, or the held-out fold."""
-    if cf.test_data_dir is None and not (cf.data_dir / cf.masks_dir).exists():
+    if cf.test_data_dir is None and not masks_in(cf.data_dir, cf).exists():
         cf = cf.replace(test_data_dir=cf.data_dir)
     return _FACTORY.test_generator(cf, Dataset)

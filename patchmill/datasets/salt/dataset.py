@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from patchmill.loaders import Case, Collection
 from patchmill.readers.folders import list_files
 from patchmill.readers.layouts import pair_files
 from patchmill.readers.masks import binary_mask
-from patchmill.readers.picture_cases import Entry, read_cases, with_equal_channels
+from patchmill.readers.picture_cases import Entry, read_cases, with_equal_channels, without_spacing
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import File, StackReader
+from patchmill.readers.table_masks import pair_runs
 from patchmill.utils.colours import LUMINANCE
 from patchmill.utils.regions import Region
 from patchmill.utils.types import Array
@@ -30,11 +32,15 @@ class Dataset(Collection):
         self.class_names, problems = {1: "foreground"}, list[str]()
         paths = list_files(self.root / self.cf.images_dir, PICTURES)
         entries = [Entry(path.name, File(path)) for path in paths]
-        if self.labelled:
-            pairs = pair_files(paths, list_files(self.root / self.cf.masks_dir, PICTURES), problems)
+        masks = masks_in(self.root, self.cf)
+        if self.labelled and masks.is_file():
+            runs = pair_runs(paths, masks, False, problems)
+            entries = [Entry(path.name, File(path), runs[path]) for path in runs]
+        elif self.labelled:
+            pairs = pair_files(paths, list_files(masks, PICTURES), problems)
             entries = [Entry(a.name, File(a), File(b, as_labels=True)) for a, b in pairs.items()]
         cases = read_cases(entries, StackReader(2), problems, lambda m: {"seg": binary_mask(m)})
-        return with_equal_channels(cases)
+        return with_equal_channels(without_spacing(cases))
 
     def finish(self, case: Case) -> Case:
         if not self.cf.with_depth:
@@ -54,6 +60,13 @@ class Dataset(Collection):
         mask = self.raw(pid)["seg"][0]
         is_straight = (mask == mask[:1]).all() or (mask == mask[:, :1]).all()
         return bool(is_straight and mask.min() != mask.max())
+
+
+def masks_in(root: Path, cf: Config) -> Path:
+    """The folder or table of masks, or without one the contest's table of run lengths."""
+    masks, table = root / cf.masks_dir, root / "train.csv"
+    is_default = "masks_dir" not in cf.model_fields_set
+    return table if is_default and table.is_file() and not masks.exists() else masks
 
 
 class _WithDepth(Volume):

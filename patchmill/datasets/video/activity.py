@@ -15,6 +15,7 @@ from patchmill.datasets.video.config import Config
 from patchmill.engine import stencils
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.utils.colours import LUMINANCE
+from patchmill.utils.normalisation import full_scale
 from patchmill.utils.probability import ProbabilityMap
 from patchmill.utils.seeds import below
 from patchmill.utils.types import Array, Shape
@@ -98,9 +99,8 @@ def measure(cf: Config, frames: Array, jump: int, scales: Iterable[float]) -> It
 
 
 def _grey(frames: Array) -> Array:
-    grey: Array = np.einsum(
-        "c,cyx->yx", LUMINANCE / (255 * frames.shape[1]), frames.sum(axis=1, dtype=np.float32)
-    )
+    weights = LUMINANCE / (full_scale(frames.dtype) * frames.shape[1])
+    grey: Array = np.einsum("c,cyx->yx", weights, frames.sum(axis=1, dtype=np.float32))
     return grey
 
 

@@ -19,7 +19,7 @@ class Dataset(Collection):
 
     @property
     def frames(self) -> Array:
-        """Read-only RGB bytes `(3, F, H, W)`. The system pages them in and out as memory allows."""
+        """The stored RGB values `(3, F, H, W)`, which are read-only and paged in as needed."""
         return self._clip.frames
 
     def batch_keys(self) -> Batch:

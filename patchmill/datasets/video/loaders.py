@@ -17,6 +17,7 @@ from patchmill.engine.kernels.separable import apply_stencils
 from patchmill.engine.plan import Plan, Sampling
 from patchmill.loaders import PatchLoader, Ticket, TiledIterator
 from patchmill.loaders.patches import describe_patches
+from patchmill.utils.normalisation import full_scale
 from patchmill.utils.regions import Region
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
@@ -40,6 +41,7 @@ class BatchGenerator(PatchLoader):
 
     def __init__(self, cf: Config, dataset: Dataset) -> None:
         super().__init__(dataset.under(cf), BlockSampler(cf, dataset))
+        self._white = full_scale(dataset.frames.dtype)
         self.coverage = np.zeros(dataset.frames.shape[1:], np.uint32) if cf.debug else None
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
@@ -50,7 +52,7 @@ class BatchGenerator(PatchLoader):
         for block, cut, out in zip(blocks, cuts, target, strict=True):
             frames = self._pan(block) if cut.kind == SHIFT else self._resized(cut, block.region)
             copy(frames.swapaxes(1, cut.axis + 1), out)
-        rescale(target.ravel(), target.ravel(), 1 / 255, 0.0, 0.0, 1.0)
+        rescale(target.ravel(), target.ravel(), 1 / self._white, 0.0, 0.0, 1.0)
         draft.put("target", target)
         cf.reduction().process(draft, ticket.pass_seed)
         draft.batch |= {
@@ -82,7 +84,7 @@ class BatchGenerator(PatchLoader):
         if cut.axis == 0:
             return apply_stencils(block, [reducing, *resizing])
         return apply_stencils(
-            apply_stencils(block, resizing).clip(0, 255), [reducing, None][: 3 - cut.axis]
+            apply_stencils(block, resizing).clip(0, self._white), [reducing, None][: 3 - cut.axis]
         )
 
     def _pan(self, block: Block) -> Array:

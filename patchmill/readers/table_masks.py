@@ -1,0 +1,131 @@
+"""Masks that tables describe: points, and run lengths."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from patchmill.readers.tables import read_user_table, to_numbers
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.regions import Region
+from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+
+_RUN_COLUMNS = {
+    **dict.fromkeys(("id", "imageid", "image_id", "img", "image", "file"), "pid"),
+    **dict.fromkeys(("rle_mask", "encodedpixels", "encoded_pixels", "pixels", "encoding"), "rle"),
+    **dict.fromkeys(("classid", "class_id"), "class"),
+}
+
+
+class Points(NamedTuple):
+    """A table with a row for each point of one image, as napari or ImageJ save it."""
+
+    path: Path
+    radius: float
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def mask(self, shape: Shape) -> Volume:
+        """A ball around each point, with its class as the value."""
+        axes = list("zyx"[-len(shape) :])
+        names = {f"axis_{number}": axis for number, axis in enumerate(axes)}
+        text = read_user_table(self.path, "x", names)
+        if (
+            {*axes} - {*text.columns}
+            or f"axis_{len(shape)}" in text
+            or ("z" in text) != ("z" in axes)
+        ):
+            raise InputError(f"it needs just the coordinates {some(axes)}, or {some(names)}")
+        table = to_numbers(text, [*axes, *text.columns.intersection(["class"])], self.path)
+        points, classes = table[axes].to_numpy(), table.get("class", np.ones(len(table)))
+        is_inside = ((points >= -0.5) & (points <= shape)).all(axis=1)
+        if not is_inside.all():
+            row = table.index[~is_inside][0]
+            raise InputError(f"row {row} is no point within the image's {shape} pixels")
+        if not np.isin(classes, np.arange(1, 256)).all():
+            raise InputError("its column class needs whole numbers from 1 to 255")
+        centres = np.minimum(np.floor(points + 0.5), np.subtract(shape, 1)).astype(int)
+        return _Balls(shape, centres, np.asarray(classes, np.uint8), self.radius)
+
+
+class Runs(NamedTuple):
+    """One image's rows of a table of run lengths, as Kaggle's contests have them."""
+
+    path: Path
+    rows: list[tuple[int, str, int]]
+    """Each row's number, its runs, and the value that they get."""
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def mask(self, shape: Shape) -> Volume:
+        """Pixels count from 1, down each column in turn."""
+        if len(shape) != 2:
+            raise InputError("run lengths describe flat pictures, so they need dim=2")
+        highest = max(value for _, _, value in self.rows)
+        flat = np.zeros(shape[0] * shape[1], np.min_scalar_type(highest))
+        for row, text, value in self.rows:
+            words = text.split()
+            if len(words) % 2 or not re.fullmatch(r"(\d{1,12}(\s+|$))*", text, re.ASCII):
+                raise InputError(f"row {row} must hold pairs of a start and a length")
+            for start, length in np.array(words, np.int64).reshape(-1, 2).tolist():
+                if start < 1 or start - 1 + length > len(flat):
+                    raise InputError(f"row {row} has a run beyond the image's {shape} pixels")
+                flat[start - 1 : start - 1 + length] = value
+        return Volume(np.ascontiguousarray(flat.reshape(shape[::-1]).T)[None])
+
+
+def pair_runs(
+    images: list[Path], path: Path, as_instances: bool, problems: list[str]
+) -> dict[Path, Runs]:
+    """Each image's runs. A row is an object `as_instances`, and else has its `class` or 1."""
+    table = read_user_table(path, "rle", _RUN_COLUMNS)
+    if "pid" not in table:
+        raise InputError(f"{path} needs a column id, with the names of the images")
+    classes = table.get("class", ["1"] * len(table))
+    rows: dict[str, list[tuple[int, str, int]]] = defaultdict(list)
+    for row, name, text, label in zip(
+        table.index, table["pid"], table["rle"], classes, strict=True
+    ):
+        if text == "-1":
+            text = ""
+        if text and not as_instances and not re.fullmatch(r"[1-9]\d{0,3}", label, re.ASCII):
+            raise InputError(f"{path}, row {row}: class is {label!r}, not a number from 1")
+        value = len(rows[name]) + 1 if as_instances or not text else int(label)
+        rows[name].append((row, text, value))
+    pairs = {}
+    for image in images:
+        if found := rows.pop(image.name, None) or rows.pop(image.stem, None):
+            pairs[image] = Runs(path, found)
+        else:
+            problems.append(f"{image} has no row in {path}: add one, with no runs if it is empty")
+    if rows:
+        problems.append(f"{path} lists {some(rows)}, but there is no such image")
+    return pairs
+
+
+class _Balls(Volume):
+    """Painted for each region, so that a few points in a large stack take no memory."""
+
+    def __init__(self, shape: Shape, centres: Array, classes: Array, radius: float) -> None:
+        self.shape, self.channel_count, self.dtype = shape, 1, classes.dtype
+        self._centres, self._classes, self._reach = centres, classes, int(radius)
+        cube = np.indices((2 * self._reach + 1,) * len(shape)).reshape(len(shape), -1).T
+        offsets = cube - self._reach
+        self._offsets = offsets[(offsets**2).sum(axis=1) <= radius**2]
+
+    def read(self, region: Region) -> Array:
+        start = np.array([part.start for part in region])
+        size = np.array([part.stop for part in region]) - start
+        centres = self._centres - start
+        is_near = ((centres >= -self._reach) & (centres < size + self._reach)).all(axis=1)
+        voxels = centres[is_near, None] + self._offsets
+        classes = np.broadcast_to(self._classes[is_near, None], voxels.shape[:2])
+        is_inside = ((voxels >= 0) & (voxels < size)).all(axis=2)
+        mask = np.zeros(size, self.dtype)
+        mask[*voxels[is_inside].T] = classes[is_inside]
+        return mask[None]
