@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -92,7 +92,7 @@ class Dataset(ObjectCollection):
     groups
         Each case's person or movie, which no split divides.
     class_names
-        The name of each class from 1.
+        The names of the classes 1, 2 and so on, as a list or a dict by number.
     objects
         For instance masks, a table with `pid`, `roi_id` and `class`, and any columns to regress
         or observe. Without one, all objects have class 1.
@@ -109,35 +109,45 @@ class Dataset(ObjectCollection):
         *,
         spacing: Any = None,
         groups: Any = None,
-        class_names: Mapping[int, str] | None = None,
+        class_names: Mapping[int, str] | Sequence[str] = (),
         objects: pd.DataFrame | None = None,
     ) -> None:
-        self._given = read_arrays(images, masks, axes, cf.mask_kind, spacing, groups)
+        names = _numbered(class_names)
+        self._given = read_arrays(images, masks, axes, cf.mask_kind, spacing, groups, names)
         if self._given and cf.dim > len(self._given[0].axes):
             raise InputError(f"patch_size={cf.patch_size} has more axes than axes={axes!r}")
         self.annotation = DEFAULT_TRUTH
         super().__init__(cf)
+        self.check(cf)
+        if objects is not None and "class" in objects:
+            objects, names = _with_class_numbers(objects, names)
         self._table = self._tabulate(objects)
         found = {label: f"class {label}" for label in sorted(set(self._table["class"].tolist()))}
-        if class_names and (unnamed := found.keys() - class_names.keys() - {0}):
+        if names and (unnamed := found.keys() - names.keys()):
             raise InputError(f"class_names lacks {some(unnamed)}, which the masks hold")
-        self._class_names = {n: name for n, name in (class_names or found).items() if n > 0}
-        self.check(cf)
+        self._class_names = names or found
 
     def read(self) -> Iterable[Case]:
         return self._given[: self.cf.select_prototype_subset]
 
+    def raw(self, pid: str) -> Case:
+        case = super().raw(pid)
+        if self.cf.channels is None:
+            return case
+        image = case.volumes["data"]
+        volumes = self.images(lambda channels: image.select(channels or ()))
+        return dataclasses.replace(case, volumes=volumes | {"seg": case.volumes["seg"]})
+
     def finish(self, case: Case) -> Case:
         cf, found = self.cf, case.indexed_objects()
         objects = self.objects_of(case.id, found.anchors, found.empty_slices)
-        image, mask = case.volumes["data"], case.volumes["seg"]
+        mask = case.volumes["seg"]
         if cf.mask_kind == "semantic":
             items = objects.items if cf.create_bounding_box_targets else {}
             objects = objects._replace(ids=found.ids, items=items)
         elif not np.array_equal(found.ids, objects.ids):
             mask = Converted(mask, functools.partial(_renumbered, found.ids), mask.dtype)
-        volumes = self.images(lambda channels: image.select(channels) if channels else image)
-        return dataclasses.replace(case, volumes=volumes | {"seg": mask}, objects=objects)
+        return dataclasses.replace(case, volumes={**case.volumes, "seg": mask}, objects=objects)
 
     def object_table(self, annotation: str) -> pd.DataFrame:
         return self._table
@@ -165,6 +175,26 @@ class Dataset(ObjectCollection):
         return table.assign(**{"class": 1}) if given is None else _joined(table, given)
 
 
+def _numbered(names: Mapping[int, str] | Sequence[str]) -> dict[int, str]:
+    if isinstance(names, Mapping):
+        return {label: name for label, name in names.items() if label > 0}
+    listed = list(names)
+    if listed and listed[0].lower() == "background":
+        del listed[0]
+    return dict(enumerate(listed, start=1))
+
+
+def _with_class_numbers(
+    objects: pd.DataFrame, names: dict[int, str]
+) -> tuple[pd.DataFrame, dict[int, str]]:
+    """Classes that are given by name get their numbers, by default in alphabetical order."""
+    if pd.api.types.is_numeric_dtype(objects["class"]):
+        return objects, names
+    names = names or dict(enumerate(sorted(objects["class"].dropna().unique()), start=1))
+    numbers = objects["class"].map({name: label for label, name in names.items()})
+    return objects.assign(**{"class": numbers}), names
+
+
 def _renumbered(ids: Array, labels: Array) -> Array:
     """Sparse ids as 1, 2, 3 and so on."""
     renumbered = labels.copy()
@@ -181,10 +211,10 @@ def _joined(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
         given = given.assign(**{"class": 1})
     if given.duplicated(keys).any():
         pid, roi_id = given[given.duplicated(keys)][keys].iloc[0]
-        raise InputError(f"objects lists object {roi_id} of {pid} twice")
+        raise InputError(f"objects lists roi_id {roi_id} of case {pid!r} twice")
     joined = table.merge(given, "left", keys)
     classes = pd.to_numeric(joined["class"], errors="coerce")
     if (is_unfit := ~(classes >= 1) | (classes % 1 > 0)).any():
         pid, roi_id = joined[is_unfit][keys].iloc[0]
-        raise InputError(f"objects needs a row with a class from 1 for object {roi_id} of {pid}")
+        raise InputError(f"objects gives no known class for roi_id {roi_id} of case {pid!r}")
     return joined.assign(**{"class": classes.astype(int)})

@@ -32,7 +32,7 @@ def training_batches(dataset: ObjectCollection) -> MultiThreadedAugmenter:
 
 def train_generators(dataset: ObjectCollection) -> dict[str, Any]:
     """The fold's `train`, `val_sampling` and `val_patient`, and `n_val` for `cf.val_mode`."""
-    return _FACTORY.train_generators(dataset)
+    return _FACTORY.train_generators(_checked(dataset))
 
 
 def held_out(dataset: ObjectCollection) -> ObjectCollection:
@@ -42,7 +42,13 @@ def held_out(dataset: ObjectCollection) -> ObjectCollection:
 
 def testing_generator(dataset: ObjectCollection) -> dict[str, Any]:
     """`test`, and its length `n_test`."""
-    return _FACTORY.test_generator(dataset.cf, _reopening(dataset))
+    return _FACTORY.test_generator(_checked(dataset).cf, _reopening(dataset))
+
+
+def _checked(dataset: ObjectCollection) -> ObjectCollection:
+    if not isinstance(dataset, ObjectCollection):
+        raise TypeError(f"this takes a Dataset, not a {type(dataset).__name__}")
+    return dataset
 
 
 def _reopening(dataset: ObjectCollection) -> Callable[..., ObjectCollection]:

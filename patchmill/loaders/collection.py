@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from patchmill.engine.plan import Resampling, Sampling
 from patchmill.loaders.config import LoaderConfig
 from patchmill.readers.case import Case
 from patchmill.readers.folders import load_all
-from patchmill.utils.axes import check_axes
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import digest
 from patchmill.utils.normalisation import Scaling
@@ -165,23 +166,24 @@ class Collection(Mapping[str, Case]):
         """The same cases, ready for a loader with these settings, whose workers measure nothing."""
         ready = self._copy()
         ready.cf = cf
-        if cf.normalisation_rule() != self.cf.normalisation_rule():
+        if _measuring(cf) != _measuring(self.cf):
             ready._own_scalings = {}
             vars(ready).pop("statistics", None)
         rule = cf.normalisation_rule()
         if cf.pools_statistics() and ready.pids:
             ready.statistics = ready.statistics
         elif rule is not None and rule.is_measured:
-            load_all(ready.__getitem__, ready.pids, [])
+            load_all(ready.__getitem__, ready.pids, [], "these cases cannot be normalised")
         return ready
 
     def _find_pids(self) -> list[str]:
         for case in self.read():
-            check_axes(case.axes, len(case.shape))
+            case.check()
             if self._cases.setdefault(case.id, case) is not case:
                 raise InputError(f"{self.root} holds two cases named {case.id!r}: rename one")
         if not self._cases:
-            raise InputError(f"{self.root} holds no images")
+            fault = "holds no images" if self.root.exists() else "does not exist"
+            raise InputError(f"{self.root} {fault}")
         return list(self._cases)
 
     def _copy(self) -> Self:
@@ -204,7 +206,7 @@ class Collection(Mapping[str, Case]):
     def _normalised(self, case: Case) -> Case:
         rule = self.cf.normalisation_rule()
         if rule is None:
-            return case
+            return _as_float(case)
         if self.cf.pools_statistics():
             scalings = self.statistics
         elif case.id in self._own_scalings:
@@ -216,3 +218,15 @@ class Collection(Mapping[str, Case]):
             volumes[key] = rule.apply(volumes[key], scalings[key])
             attributes[_NORMALISED[key]] = scalings[key]
         return dataclasses.replace(case, volumes=volumes, attributes=attributes)
+
+
+def _measuring(cf: LoaderConfig) -> tuple[Any, ...]:
+    """The settings that measured statistics depend on."""
+    return cf.normalisation_rule(), getattr(cf, "channels", None)
+
+
+def _as_float(case: Case) -> Case:
+    image = case.volumes["data"]
+    if image.dtype == np.float32:
+        return case
+    return dataclasses.replace(case, volumes={**case.volumes, "data": image.rescaled(1)})

@@ -1,19 +1,24 @@
 """The settings that data sets share. Each has one name and one meaning in all of them."""
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
+from patchmill.engine.draft import Draft
 from patchmill.transforms import Compose, Transform, load_pipeline
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import Settings, refuse_any
-from patchmill.utils.errors import some
+from patchmill.utils.errors import InputError, some
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.normalisation import Normalisation, Scaling
+from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Count, Natural, Ordered, Positive, Range, Size
+from patchmill.utils.types import Shape
 
 Switch = bool | dict[str, Any]
 """Off, on, or on with these arguments."""
@@ -29,7 +34,14 @@ def _load_steps(value: Any) -> Any:
         return Compose(list(value))
     if value is not None and not callable(value):
         raise ValueError("give a Compose, a transform or the path of a pipeline file")
+    if inspect.isclass(value) or (inspect.isfunction(value) and not _takes_a_batch(value)):
+        raise ValueError(f"it takes no batch: call it, as in {value.__name__}(...)")
     return value
+
+
+def _takes_a_batch(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def _check_pattern(pattern: str) -> str:
@@ -42,6 +54,21 @@ def _check_pattern(pattern: str) -> str:
 
 def _first_fold(values: dict[str, Any]) -> int | None:
     return None if values["val_data_dir"] or values["val_fraction"] else 0
+
+
+@dataclass(repr=False)
+class SizeCheck(Transform):
+    """Refuse a user's augmentation that would have training and validation differ in size."""
+
+    sizes: tuple[Shape, ...]
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        found = tuple(draft.shapes("data")[0])
+        if self.sizes and found not in self.sizes:
+            raise InputError(
+                f"augmentation gives samples of size {found}, but the settings ask for "
+                f"{self.sizes[0]}: give its steps that size, or change patch_size"
+            )
 
 
 class LoaderConfig(Settings):
@@ -72,7 +99,13 @@ class LoaderConfig(Settings):
         """The user's augmentation, or else the data set's own."""
         if not augment:
             return []
-        return self.own_augmentation() if self.augmentation is None else [self.augmentation]
+        if self.augmentation is None:
+            return self.own_augmentation()
+        return [self.augmentation, SizeCheck(self.augmented_sizes())]
+
+    def augmented_sizes(self) -> tuple[Shape, ...]:
+        """The spatial shapes that `augmentation` may give. Without any, it may give all."""
+        return ()
 
     def pipeline(self, augment: bool) -> Compose:
         """The steps that follow the data set's `BatchGenerator`, for training or for validation."""
@@ -140,6 +173,11 @@ class SplitConfig(LoaderConfig):
         """Whether testing has data of its own, so that a fold's test part can train too."""
         return self.held_out_test_set or self.test_data_dir is not None
 
+    @property
+    def asks_for_test_part(self) -> bool:
+        """Whether the user has set `test_part`, and not just left it at true."""
+        return self.test_part and "test_part" in self.model_fields_set
+
     @model_validator(mode="before")
     @classmethod
     def _take_first_fold_of_file(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -155,6 +193,7 @@ class SplitConfig(LoaderConfig):
                     makes_parts and (self.fold or 0) >= self.n_cv_splits
                 ),
                 "give fold or val_data_dir, not both": self.fold is not None and self.val_data_dir,
+                "test_part needs a fold": self.asks_for_test_part and self.fold is None,
                 "splits_file needs a fold": self.splits_file and self.fold is None,
                 "n_cv_splits=2 leaves nothing to train on, unless test_part is false": (
                     self.fold is not None and self.n_cv_splits == 2 and spares_two_parts
@@ -179,6 +218,9 @@ class PatchConfig(SplitConfig):
     std: Positive | None = None
     window: Range | None = None
     percentiles: Annotated[tuple[_Percent, _Percent], Ordered] | None = None
+
+    def augmented_sizes(self) -> tuple[Shape, ...]:
+        return (self.patch_size,)
 
     def normalisation_rule(self) -> Normalisation | None:
         if self.normalisation is None:

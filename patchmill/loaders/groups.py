@@ -42,7 +42,7 @@ def _by_pattern(pattern: str, own: dict[str, str]) -> dict[str, str]:
         else:
             unmatched.add(name)
     if unmatched:
-        raise InputError(f"group_pattern={pattern!r} is not found in {some(unmatched)}: widen it")
+        raise InputError(f"group_pattern={pattern!r} is not found in {some(unmatched)}: correct it")
     return groups
 
 

@@ -50,7 +50,7 @@ class PatchLoader(IndexedLoader):
         return super().pass_length(shard) if self.repeatable else self.sampler.pass_length(shard)
 
     def identity(self) -> dict[str, Any]:
-        settings = [self.cf.identity(), self.stream, type(self.sampler).__name__]
+        settings = [self.cf.identity(), self.stream, self.sampler.identity()]
         return {"data": self.dataset.fingerprint(), "settings": settings}
 
 

@@ -40,8 +40,10 @@ def split(dataset: Collection) -> Split:
     if path is not None and (cf.splits_file or path.exists()):
         saved = read_json(path)
         if isinstance(saved, list):
+            if cf.asks_for_test_part:
+                raise InputError(f"the folds of {path} have no test part: leave out test_part")
             return _nnunet_fold(path, saved, cf.fold, dataset, groups)
-        parts = _checked_parts(path, saved, groups, cf)
+        parts = _checked_parts(path, saved, dataset, groups, cf)
     else:
         parts = make_parts(groups, dataset.strata(groups), cf.n_cv_splits, cf.seed)
         if path is not None:
@@ -84,13 +86,20 @@ def _fraction(cf: SplitConfig, groups: dict[str, str], strata: Mapping[str, Any]
     """The cases of a share of the groups: of one at least, and never of all."""
     if not cf.val_fraction:
         return []
+    if len(strata) == 1 and (cf.group_pattern or cf.group_table):
+        raise InputError(
+            f"all cases are in the group {some(strata)}, so none can validate: correct "
+            "group_pattern or group_table, or set val_fraction=0"
+        )
     # One part per group, in the order of strata: evenly spaced ones are a stratified sample.
     parts = make_parts(groups, strata, len(strata), cf.seed)
     count = min(max(round(cf.val_fraction * len(parts)), 1), len(parts) - 1)
     return [pid for n in range(count) for pid in parts[int((n + 0.5) * len(parts) / count)]]
 
 
-def _checked_parts(path: Path, saved: Any, groups: dict[str, str], cf: SplitConfig) -> Parts:
+def _checked_parts(
+    path: Path, saved: Any, dataset: Collection, groups: dict[str, str], cf: SplitConfig
+) -> Parts:
     parts = saved.get("parts") if isinstance(saved, dict) else None
     if not isinstance(parts, list) or not all(isinstance(part, list) and part for part in parts):
         raise InputError(
@@ -99,7 +108,7 @@ def _checked_parts(path: Path, saved: Any, groups: dict[str, str], cf: SplitConf
         )
     if saved.get("version", SPLITS_VERSION) != SPLITS_VERSION:
         raise InputError(f"{path} has version {saved['version']}: upgrade patchmill to read it")
-    parts = [list(map(str, part)) for part in parts]
+    parts = _as_pids(parts, dataset)
     problems = _problems(parts, groups)
     if unlisted := groups.keys() - {pid for part in parts for pid in part}:
         problems.append(f"cases that are in no part: {some(unlisted)}")
@@ -119,17 +128,19 @@ def _nnunet_fold(
         raise InputError(f"{path} has {len(folds)} folds, so there is no fold={fold}")
     match folds[fold]:
         case {"train": [_, *_] as train, "val": list(val)}:
-            pids = pids_by_name(dataset)
-            parts = [
-                [pid for name in map(str, names) for pid in pids.get(name, [name])]
-                for names in (train, val)
-            ]
+            parts = _as_pids([train, val], dataset)
             _refuse(path, _problems(parts, groups))
             training, validation = (
                 sorted(part, key=dataset.positions.__getitem__) for part in parts
             )
             return Split(training, validation, [])
     raise InputError(f'fold {fold} of {path} must hold {{"train": [pid, ...], "val": [pid, ...]}}')
+
+
+def _as_pids(parts: list[list[Any]], dataset: Collection) -> Parts:
+    """An id stands for itself, and a file's name for all its cases."""
+    pids = pids_by_name(dataset) | {pid: [pid] for pid in dataset}
+    return [[pid for name in map(str, part) for pid in pids.get(name, [name])] for part in parts]
 
 
 def _problems(parts: Parts, groups: dict[str, str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Images and masks that a user holds, as cases with an index of their objects."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from patchmill.readers.arrays import ArrayVolume
 from patchmill.readers.case import Case, MaskKind
 from patchmill.readers.folders import load_all
-from patchmill.readers.masks import WHITES, foreground, label_map
+from patchmill.readers.masks import WHITES, class_values, label_map
 from patchmill.readers.objects import index_objects
 from patchmill.utils.axes import check_axes
 from patchmill.utils.errors import InputError, some
@@ -19,12 +19,23 @@ MAX_CLASS = 2**16 - 1
 
 
 def read_arrays(
-    images: Any, masks: Any, axes: str, mask_kind: MaskKind, spacing: Any, groups: Any
+    images: Any,
+    masks: Any,
+    axes: str,
+    mask_kind: MaskKind,
+    spacing: Any,
+    groups: Any,
+    named: Collection[int] = (),
 ) -> list[Case]:
-    """A case for each image. `patchmill.datasets.arrays.Dataset` explains the arguments."""
+    """A case for each image. `patchmill.datasets.arrays.Dataset` explains the arguments.
+
+    `named` are the values that the user has declared to be classes.
+    """
     axes = str(axes).lower()
     spatial = axes.replace("c", "", 1)
     check_axes(spatial, 2 if len(spatial) <= 2 else 3)
+    if len(getattr(images, "shape", ())) == len(axes):
+        raise InputError(f"images has just the axes {axes}: for one case, write [image] and [mask]")
     images = _by_id("images", images)
     pids = list(images)
     if not isinstance(spacing, Mapping) and np.ndim(spacing) < 2:
@@ -55,18 +66,31 @@ def read_arrays(
     counts = {case.volumes["data"].channel_count for case in cases}
     if len(counts) > 1:
         raise InputError(f"all images need the same number of channels, not {some(counts)}")
-    labels = {label for case in cases for label in case.indexed_objects().ids.tolist()}
-    if mask_kind == "semantic" and labels in WHITES:
-        return [_as_one_class(case) for case in cases]
-    return cases
+    return _without_white(cases, named) if mask_kind == "semantic" else cases
+
+
+class _Entry:
+    """One index along the first axis of a chunked array, which indexing would read whole."""
+
+    def __init__(self, array: Any, index: int) -> None:
+        self._array, self._index = array, index
+        self.shape, self.dtype = array.shape[1:], array.dtype
+        self.chunks = array.chunks and array.chunks[1:]
+
+    def __getitem__(self, region: tuple[Any, ...]) -> Any:
+        return self._array[self._index, *region]
 
 
 def _by_id(name: str, values: Any, pids: Sequence[str] | None = None) -> dict[str, Any]:
     """A dict with text for keys. A list's entries get the given ids, or else their numbers."""
     if isinstance(values, Mapping):
         found = {str(key): value for key, value in values.items()}
+        if len(found) < len(values):
+            raise InputError(f"two keys of {name} are the same as text: rename one")
+    elif hasattr(values, "chunks"):
+        return _by_id(name, [_Entry(values, n) for n in range(values.shape[0])], pids)
     elif not isinstance(values, Sequence | np.ndarray):
-        raise InputError(f"{name} must be a list or a dict, with an entry for each case")
+        raise InputError(f"{name} needs an entry for each case, as a list, a dict or one array")
     elif pids is not None and len(values) != len(pids):
         raise InputError(f"{name} has {len(values)} entries, but there are {len(pids)} images")
     else:
@@ -93,10 +117,22 @@ def _checked_spacing(spacing: Any, axes: str) -> tuple[float, ...] | None:
     return steps
 
 
-def _as_one_class(case: Case) -> Case:
-    objects = case.indexed_objects()
-    return dataclasses.replace(
-        case,
-        volumes={**case.volumes, "seg": foreground(case.volumes["seg"])},
-        objects=objects._replace(ids=np.ones_like(objects.ids)),
-    )
+def _without_white(cases: list[Case], named: Collection[int]) -> list[Case]:
+    """A lone 255 is the foreground or is ignored, as it is in pictures."""
+    found = [{0, *case.indexed_objects().ids.tolist()} for case in cases]
+    *lower, highest = [0, *sorted(set[int]().union(*found))]
+    if {highest} not in WHITES or highest in named or lower[-1] == highest - 1:
+        return cases
+    meaning = class_values(found, max(lower[-1] + 1, 2))
+    if highest not in meaning.classes:
+        raise InputError(
+            f"some masks hold only {highest}, and others the classes {some(lower[2:])}: write it "
+            "as its class or as −1, or name it in class_names"
+        )
+    changed = []
+    for case, values in zip(cases, found, strict=True):
+        mask = meaning.apply(case.volumes["seg"], {-1, *values})
+        objects = index_objects(mask, case.axes, True) if highest in values else case.objects
+        volumes = {**case.volumes, "seg": mask}
+        changed.append(dataclasses.replace(case, volumes=volumes, objects=objects))
+    return changed

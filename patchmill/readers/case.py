@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from patchmill.utils.axes import check_axes
+from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -97,6 +99,21 @@ class Case:
     def shape(self) -> Shape:
         """The spatial shape of `data`."""
         return self.volumes["data"].shape
+
+    def check(self) -> None:
+        """Refuse volumes that do not fit the axes, or one another."""
+        if next(iter(self.volumes), None) != "data":
+            raise InputError(f"the first of {self.id}'s volumes must be its image, under 'data'")
+        check_axes(self.axes, 2 if len(self.axes) <= 2 else 3)
+        for key, volume in self.volumes.items():
+            if not isinstance(volume, Volume):
+                raise InputError(f"{key!r} of {self.id} is no Volume: write Volume(array)")
+            shape = (volume.channel_count, *volume.shape)
+            if len(volume.shape) != len(self.axes) or (key == "seg" and shape != (1, *self.shape)):
+                raise InputError(
+                    f"{key!r} of {self.id} has shape {shape}, but volumes are (channels, "
+                    f"{', '.join(self.axes)}), and a mask is one channel of its image's size"
+                )
 
     def indexed_objects(self) -> Objects:
         """`objects`, for code that cannot do without them."""

@@ -148,9 +148,9 @@ def settle_axes(series: Series, given: str | None, spatial: str) -> str:
     return axes
 
 
-def read_picture(path: Path) -> Array:
+def read_picture(path: Path, as_labels: bool = False) -> Array:
     """The one flat picture in a file, as contiguous (c, y, x)."""
-    samples = list(StackReader(2).samples(File(Path(path))).values())
+    samples = list(StackReader(2).samples(File(Path(path), as_labels=as_labels)).values())
     if len(samples) != 1:
         raise InputError(f"it holds {len(samples)} pictures, not one")
     return samples[0].volume.to_array()

@@ -1,5 +1,6 @@
 """The base of every data set's settings."""
 
+import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError(explain(error, values)) from None
+            raise InputError(explain(error, values) + self._hints(values)) from None
 
     @classmethod
     def from_toml(cls, path: str | Path, **overrides: Any) -> Self:
@@ -46,6 +47,12 @@ class Settings(BaseModel):
             if name in self.synonyms:
                 return getattr(self, self.synonyms[name])
             return super().__getattr__(name)
+
+    @classmethod
+    def _hints(cls, values: dict[str, Any]) -> str:
+        unknown = sorted(values.keys() - cls.model_fields.keys())
+        similar = (difflib.get_close_matches(name, cls.model_fields, 1, 0.8) for name in unknown)
+        return "".join(f". Did you mean {names[0]}?" for names in similar if names)
 
     @classmethod
     def in_own_words(cls, values: dict[str, Any]) -> dict[str, Any]:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from patchmill.engine.kernels.labels import find_objects
-from patchmill.utils.boxes import from_corners
+from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.labels import most_likely, split_components
 from patchmill.utils.types import Array
-from patchmill.validation.tables import best_first, box_table
+from patchmill.validation.tables import best_first, box_table, boxes_in
 
 Components = Literal["class", "foreground"]
 Score = Literal["max", "median"]
@@ -57,6 +57,16 @@ def boxes_from_segmentation(
                 rows.append([kind, best, *from_corners(lower + start, upper + start)])
     found = np.reshape(rows, (-1, 2 + 2 * labels.ndim))
     return best_first(box_table(found[:, 2:], found[:, 0], found[:, 1]))
+
+
+def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
+    """Drop the boxes that hold no foreground of a mask `(y, x[, z])`, and are mostly ignored."""
+    lower, upper = corners(boxes_in(detections))
+    counts = []
+    for start, stop in zip(np.floor(lower).astype(int), np.ceil(upper).astype(int), strict=True):
+        inside = mask[tuple(map(slice, start[: mask.ndim], stop))]
+        counts.append((inside > 0).any() or 2 * np.count_nonzero(inside < 0) <= inside.size)
+    return detections[np.array(counts, bool)]
 
 
 def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.DataFrame:

@@ -15,10 +15,16 @@ from patchmill.utils.config import Settings
 from patchmill.utils.errors import InputError
 from patchmill.utils.settings import Count
 from patchmill.utils.store.layout import SPACING_COLUMNS
-from patchmill.utils.types import Batch
+from patchmill.utils.types import Array, Batch
 from patchmill.validation.evaluation import Evaluation, MetricOptions, evaluate
 from patchmill.validation.files import save_mask, with_world_coordinates
-from patchmill.validation.masks import Components, Score, boxes_from_segmentation, dice_table
+from patchmill.validation.masks import (
+    Components,
+    Score,
+    boxes_from_segmentation,
+    dice_table,
+    without_ignored,
+)
 from patchmill.validation.prediction import (
     PatientPrediction,
     PredictionOptions,
@@ -59,16 +65,17 @@ def validate(
     detections, dice, objects = [], [], []
     for pid in tqdm(patients.pids, "validating", unit="patient", disable=None):
         prediction = predict_patient(patients, pid, predict, **settings.of(PredictionOptions))
-        detections.append(_boxes(prediction, is_per_slice, settings).assign(pid=pid))
         annotation = patients.annotation(pid)
+        mask = annotation["seg"][0, 0]
+        _check_channels(prediction, max(classes, default=1))
+        detections.append(_boxes(prediction, mask, is_per_slice, settings).assign(pid=pid))
         objects.append(_true_boxes(annotation, prediction.axes, is_per_slice).assign(pid=pid))
         if prediction.labels is not None:
-            mask = annotation["seg"][0, 0]
             table = dice_table(prediction.labels, mask, classes or range(1, max(mask.max(), 1) + 1))
             dice.append(table.assign(pid=pid))
             if out is not None:
                 save_mask(prediction.labels, dataset, pid, Path(out, "masks"))
-        del prediction, annotation
+        del prediction, annotation, mask
     truth = _joined(objects)
     has_ids = dataset[pid].mask_kind == "instance" and not is_per_slice
     if has_ids and isinstance(dataset, ObjectCollection):
@@ -133,14 +140,32 @@ def _spacings(dataset: Collection) -> pd.DataFrame:
     return pd.DataFrame(spacings, dataset.pids, SPACING_COLUMNS)
 
 
-def _boxes(prediction: PatientPrediction, is_per_slice: bool, settings: _Options) -> pd.DataFrame:
+def _check_channels(prediction: PatientPrediction, highest_class: int) -> None:
+    if prediction.probabilities is None:
+        return
+    count = len(prediction.probabilities)
+    if max(count - 1, 1) < highest_class:
+        raise InputError(
+            f"predictions have {count} channels, but the classes go up to {highest_class}: return "
+            "the probability of the background and of each class, not a label map"
+        )
+
+
+def _boxes(
+    prediction: PatientPrediction, mask: Array, is_per_slice: bool, settings: _Options
+) -> pd.DataFrame:
+    """The predicted objects, without what lies where the mask says to ignore."""
+    order, options = table_order(prediction.axes), settings.of(SegmentationOptions)
+    mask = mask.transpose(order)
+    has_ignored = mask.dtype.kind == "i" and mask.min() < 0
     if prediction.boxes is not None:
-        return prediction.boxes
+        return without_ignored(prediction.boxes, mask) if has_ignored else prediction.boxes
     assert prediction.probabilities is not None
     assert prediction.labels is not None
-    order, options = table_order(prediction.axes), settings.of(SegmentationOptions)
     chances = prediction.probabilities.transpose(0, *np.add(order, 1))
     labels = prediction.labels.transpose(order)
+    if has_ignored:
+        labels = labels * (mask >= 0)
     if not is_per_slice:
         return boxes_from_segmentation(chances, labels, **options)
     planes = (

@@ -15,6 +15,7 @@ from patchmill.datasets import arrays
 from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.plots import view_batch
 from patchmill.readers.objects import index_objects
+from patchmill.transforms import recipes
 from patchmill.utils import volume
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.errors import InputError
@@ -68,6 +69,8 @@ def test_every_container_gives_the_same_batches(tmp_path):
         len(pickle.dumps(dataset_of(images, chunked)))
         > len(pickle.dumps(mapped)) + images.nbytes / 2
     )
+    stacked = zarr.create_array(tmp_path / "all.zarr", data=images, chunks=(1, 4, 8, 8))
+    assert_same(next(arrays.train_generators(dataset_of(stacked, masks))["train"]), expected)
     with h5py.File(tmp_path / "all.h5", "w") as file:
         held = {n: file.create_dataset(str(n), data=image) for n, image in enumerate(images)}
         assert_same(next(arrays.train_generators(dataset_of(held, masks))["train"]), expected)
@@ -118,7 +121,7 @@ def test_predicted_boxes_follow_the_arrays_and_tables_name_their_axes(dim):
 def test_instances_keep_their_classes_whatever_their_ids():
     masks = np.zeros((5, 20, 20), np.int32)
     masks[:, 2:6, 2:7], masks[:, 6:9, 2:7], masks[:, 15:, 15:] = 7, 90_000, -1
-    rows = [(pid, *row) for pid in "abcde" for row in [(90_000, 1, 0.5), (7, 2, 1.5)]]
+    rows = [(pid, *row) for pid in "abcde" for row in [(90_000, "live", 0.5), (7, "dead", 1.5)]]
     about = {
         "objects": pd.DataFrame(rows, columns=["pid", "roi_id", "class", "grade"]),
         "class_names": {1: "live", 2: "dead"},
@@ -190,7 +193,7 @@ def test_a_large_zarr_array_is_never_held_whole(tmp_path, monkeypatch):
     ("changes", "message"),
     [
         ({"axes": "yx", "images": phantoms()[0][0], "masks": phantoms()[1][0]}, "more axes than"),
-        ({"axes": "zyxc"}, r"0: its image has shape \(10, 24, 30\)"),
+        ({"axes": "yx"}, r"0: its image has shape \(10, 24, 30\)"),
         ({"axes": "abc"}, "must name"),
         ({"masks": phantoms(4)[1]}, "masks has 4 entries, but there are 5"),
         ({"masks": phantoms()[1][:, :9]}, r"4: its image has the size \(10, 24, 30\), but"),
@@ -198,9 +201,63 @@ def test_a_large_zarr_array_is_never_held_whole(tmp_path, monkeypatch):
         ({"about": {"spacing": (1, 1)}}, "spacing"),
         ({"about": {"class_names": {1: "a"}}}, "class_names lacks 3"),
         ({"about": {"groups": {"0": "a"}}}, "images and groups must have the same ids"),
+        ({"images": phantoms()[0][0]}, r"write \[image\]"),
+        ({"masks": None}, "masks needs an entry for each case"),
+        ({"augmentation": recipes.nnunet}, r"call it, as in nnunet\(...\)"),
+        ({"normalization": "div"}, "Did you mean normalisation"),
         ({"test_data_dir": "x"}, "arrays have no test_data_dir"),
     ],
 )
 def test_unfit_arrays_are_named(changes, message):
     with pytest.raises(InputError, match=message):
         dataset_of(**dict(zip(("images", "masks"), phantoms())) | changes)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f8", "?"])
+def test_data_is_float32_everywhere(dtype):
+    images, masks = phantoms()
+    generators = arrays.train_generators(dataset_of(images.astype(dtype), masks, do_aug=False))
+    for name in ("train", "val_sampling", "val_patient"):
+        batch = next(generators[name])
+        assert_same(batch["data"], batch["seg"].astype(dtype).astype("f4"))
+
+
+def test_only_delivered_channels_are_measured():
+    images, masks = phantoms()
+    settings = {"channels": [1], "normalisation": "zscore"}
+    data = dataset_of(np.stack([images + 1000, images], 1), masks, "czyx", **settings)["0"]["data"]
+    assert (data.mean(), data.std()) == pytest.approx((0, 1), abs=1e-4)
+
+
+def test_white_is_the_foreground_or_ignored_unless_it_is_named():
+    images, masks = phantoms()
+    binary = (masks > 0) * np.array([1, 255, 255, 255, 255], "u1").reshape(-1, 1, 1, 1)
+    for mask, case in zip(masks, dataset_of(images, binary).values()):
+        np.testing.assert_array_equal(case["seg"][0], mask > 0)
+    masks[:, 0] = 255
+    dataset = dataset_of(images, masks, about={"class_names": ["background", "a", "b", "c"]})
+    assert (dataset["0"]["seg"][0, 0].max(), dataset.class_names[3]) == (-1, "c")
+    named = dataset_of(images, masks, about={"class_names": {1: "a", 3: "b", 255: "c"}})
+    assert named["0"]["seg"].max() == 255
+
+
+@pytest.mark.parametrize("as_boxes", [False, True])
+def test_what_is_found_in_an_ignored_region_counts_neither_way(as_boxes):
+    masks = np.zeros((5, 20, 20), "i1")
+    masks[:, 2:6, 2:7], masks[:, 12:] = 1, -1
+    images = 0.6 * (masks == 1)
+    images[:, 14:18, 5:9] = 0.9
+
+    def predict(chunk):
+        found = {"boxes": [[[2, 2, 6, 7], [14, 5, 18, 9]]], "scores": [[0.6, 0.9]]}
+        return found if as_boxes else chunk["data"]
+
+    patients = arrays.train_generators(dataset_of(images, masks, "yx", (20, 20)))["val_patient"]
+    metrics = validate(patients, predict, test_aug=False, resamples=0).metrics
+    assert (metrics["mean_ap"], metrics["false_alarms"]) == (1, 0)
+
+
+def test_a_label_map_is_not_scored_as_probabilities():
+    patients = arrays.train_generators(dataset_of(*phantoms()))["val_patient"]
+    with pytest.raises(InputError, match="1 channels, but the classes go up to 3"):
+        validate(patients, lambda chunk: chunk["seg"])

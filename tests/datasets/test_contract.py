@@ -112,7 +112,7 @@ def test_one_changed_pixel_is_noticed(setup, changed, inputs, tmp_path):
 @pytest.mark.parametrize("test_part", [False, True])
 @pytest.mark.parametrize("setup", WITH_FOLDS)
 def test_each_case_validates_in_one_fold_and_never_trains_there(setup, inputs, test_part):
-    settings = {"n_cv_splits": 3, "test_part": test_part, "held_out_test_set": False}
+    settings = {"n_cv_splits": 3, "test_part": test_part, "held_out_test_set": False, "fold": 0}
     module, cf = configure(setup, inputs, **settings)
     everything, validated = set(module.Dataset(cf)), []
     for fold in range(3):
@@ -215,6 +215,15 @@ def test_augmentation_replaces_the_data_sets_own(setup, inputs, tmp_path):
         np.testing.assert_allclose(flipped[key], np.flip(plain[key], x + 2), atol=1e-6)
     unaugmented = next(module.get_train_generators(cf.replace(do_aug=False))["train"])
     assert_same(plain["data"], unaugmented["data"])
+
+
+@pytest.mark.parametrize("setup", SEVEN)
+def test_an_augmentation_may_not_change_the_size(setup, inputs):
+    generators = generators_of(
+        setup, inputs, augmentation=t.CenterCropTransform(2), **_no_own_steps(setup)
+    )
+    with pytest.raises(InputError, match=r"augmentation gives samples of size \(2, 2"):
+        next(generators["train"])
 
 
 @pytest.mark.parametrize(

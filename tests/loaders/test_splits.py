@@ -104,3 +104,14 @@ def test_each_fold_keeps_its_own_statistics(inputs, tmp_path):
         assert batch["normalisation"][0].tolist() == expected.tolist()
     with pytest.raises(InputError, match="testing needs the statistics"):
         module.get_test_generator(elsewhere.replace(fold=2))
+
+
+def test_settings_that_a_split_cannot_honour_are_refused(inputs, tmp_path):
+    (path := tmp_path / "own.json").write_text(json.dumps([{"train": MOVIES, "val": []}]))
+    for settings, message in [
+        ({"test_part": True}, "test_part needs a fold"),
+        ({"test_part": True, "splits_file": path}, "have no test part"),
+        ({"group_pattern": "m"}, "all cases are in the group m"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            split_of("microscopy", inputs, **settings)

@@ -14,7 +14,7 @@ from patchmill.transforms.camera.denoising import BlackPoint, Guide
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, NonNegative
-from patchmill.utils.types import Batch
+from patchmill.utils.types import Batch, Shape
 
 
 def _side(size: Any) -> Any:
@@ -94,6 +94,9 @@ class Config(SplitConfig):
     def side(self) -> int:
         """The side of the square that a burst is cut from."""
         return (self.patch_size + 2 * self.big_jitter + 2) * self.down_sample
+
+    def augmented_sizes(self) -> tuple[Shape, ...]:
+        return ((self.burst_length, self.patch_size + 2, self.patch_size + 2),)
 
     def pipeline(self, augment: bool) -> t.Compose:
         """The camera and the targets, which are the task itself, behind any `augmentation`."""

@@ -37,7 +37,7 @@ class Dataset(Collection):
 
     def finish(self, case: Case) -> Case:
         convert = functools.partial(linear_light, self.cf.linearise)
-        light = Converted(case.volumes["data"], convert, np.float32)
+        light = Converted(self.raw(case.id).volumes["data"], convert, np.float32)
         if self.cf.demosaicked_input and light.channel_count == 1:
             return dataclasses.replace(case, volumes={"data": light.select([0, 0, 0])})
         return dataclasses.replace(case, volumes={"data": light})

@@ -57,6 +57,9 @@ class Config(_Augmentation):
     def augmentation_settings(cls) -> set[str]:
         return _Augmentation.model_fields.keys() - PatchConfig.model_fields.keys()
 
+    def augmented_sizes(self) -> tuple[tuple[int, ...], ...]:
+        return () if self.adjust == "never" else (self.patch_size,)
+
     def pipeline(self, augment: bool, mix: bool = True) -> t.Compose:
         """Mixup, weights, augmentation and targets. Validation does without `mix`."""
         steps: list[Step] = []

@@ -21,7 +21,7 @@ from patchmill.utils.settings import (
     Share,
     Size,
 )
-from patchmill.utils.types import Batch
+from patchmill.utils.types import Batch, Shape
 
 KINDS = ("within", "across", "shift", "shift across y", "shift across x")
 """What a batch's `kind` numbers."""
@@ -129,6 +129,9 @@ class Config(LoaderConfig):
         if any(values.get(name, side) != side for name, side in sizes.items()):
             raise InputError("patch_size stands for the two crop sizes: give it or them")
         return values | sizes
+
+    def augmented_sizes(self) -> tuple[Shape, ...]:
+        return (self.patch_size,)
 
     def pipeline(self, augment: bool) -> t.Compose:
         """Augment each `target`, and derive `data` from it again."""

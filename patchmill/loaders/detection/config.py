@@ -19,7 +19,7 @@ from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
 from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
 from patchmill.utils.store.layout import DEFAULT_TRUTH
-from patchmill.utils.types import Batch
+from patchmill.utils.types import Batch, Shape
 
 _MIRROR_SETTINGS = ("mirror", "mirror_axes")
 
@@ -127,6 +127,9 @@ class DetectionConfig(PatchConfig):
         if to_boxes and not self.create_bounding_box_targets:
             steps.append(_drop_boxes)
         return Compose(steps)
+
+    def augmented_sizes(self) -> tuple[Shape, ...]:
+        return self.patch_size, self.pre_crop_size
 
     def box_step(self) -> Transform | None:
         """The step from the generator's mask to boxes and classes."""

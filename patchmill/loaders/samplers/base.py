@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from patchmill.engine.anchor import Anchor
 from patchmill.engine.plan import Plan
@@ -34,6 +35,14 @@ class Sampler(ABC):
     @abstractmethod
     def picks(self, ticket: Ticket) -> Sequence[Pick]:
         """The patches of one batch."""
+
+    def identity(self) -> Any:
+        """What decides the picks besides the cases and settings, so that resuming can check it.
+
+        By default that is the class, and those attributes that are numbers, text or tuples.
+        """
+        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str | tuple)}
+        return [type(self).__name__, plain]
 
     def pass_length(self, shard: Shard) -> int | None:
         """The number of batches that one rank gets in a pass."""

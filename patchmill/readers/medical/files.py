@@ -19,7 +19,7 @@ from patchmill.readers.medical.images import (
     spans_space,
 )
 from patchmill.readers.medical.nifti import read_nifti, write_nifti
-from patchmill.readers.pictures import read_picture
+from patchmill.readers.stacks import read_picture
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array
