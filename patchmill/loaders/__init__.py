@@ -1,6 +1,10 @@
 """Collections, samplers and loaders, and the augmenters that run them."""
 
-from patchmill.loaders.augmenter import MultiThreadedAugmenter, SingleThreadedAugmenter
+from patchmill.loaders.augmenter import (
+    MultiThreadedAugmenter,
+    NonDetMultiThreadedAugmenter,
+    SingleThreadedAugmenter,
+)
 from patchmill.loaders.base import IndexedLoader, Ticket
 from patchmill.loaders.collection import Collection
 from patchmill.loaders.detection.config import DetectionConfig
@@ -24,6 +28,7 @@ __all__ = [
     "EpochGenerator",
     "IndexedLoader",
     "MultiThreadedAugmenter",
+    "NonDetMultiThreadedAugmenter",
     "OrderedGenerator",
     "PatchLoader",
     "PatientBatchIterator",

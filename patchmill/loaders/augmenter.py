@@ -1,17 +1,17 @@
 """Run a loader and a transform, in workers or in the caller."""
 
 import copy
-import functools
+import math
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
-from patchmill.loaders.cursor import Cursor
-from patchmill.loaders.jobs import IndexedJob
+from patchmill.loaders.jobs import IndexedJob, IterableJob, Job
 from patchmill.loaders.options import Options, StartMethod
-from patchmill.loaders.schedule import Schedule
 from patchmill.loaders.state import Identity
 from patchmill.loaders.stats import Stats
+from patchmill.utils.machine import Shard
 from patchmill.utils.types import Batch
 
 
@@ -20,12 +20,13 @@ class MultiThreadedAugmenter:
 
     With one of patchmill's loaders, batch i depends only on the seed and i. The stream is then the
     same for any number of workers, survives their death, and can be saved and resumed. Use the
-    augmenter as a context manager, or just drop it: workers never outlive it.
+    augmenter as a context manager, or just drop it: workers never outlive it. Threads may share it.
 
     Parameters
     ----------
     data_loader
-        An `IndexedLoader`, one of batchgenerators' loaders, or any iterable of batches.
+        An `IndexedLoader`, one of batchgenerators' loaders, or any iterable of batches. A plain
+        iterable runs in the caller, and is never divided among ranks.
     transform
         A transform, a function `f(**batch) -> batch`, or None.
     num_processes
@@ -49,7 +50,7 @@ class MultiThreadedAugmenter:
     cluster
         The address of a Ray cluster, or "auto", on which `num_processes` workers run.
     shard
-        `(rank, world_size)`. By default as `torchrun` or `torch.distributed` say.
+        `(rank, world_size)`. By default as `torch.distributed` or the launcher says.
     start_method
         By default the one that `multiprocessing` is set to.
     stall_timeout
@@ -77,17 +78,24 @@ class MultiThreadedAugmenter:
         stall_timeout: float | None = 600,
     ) -> None:
         options = Options(**{k: v for k, v in locals().items() if k in Options.model_fields})
-        if transform is not None and not callable(transform):
-            raise TypeError(f"transform is a {type(transform).__name__}: wrap steps in Compose")
-        self.generator, self.transform, self.num_processes = data_loader, transform, num_processes
-        self.job = options.job_for(data_loader, transform)
-        self._identity = Identity(self.job) if isinstance(self.job, IndexedJob) else None
-        start = functools.partial(options.executor_for, self.job)
-        self.pass_length = options.pass_length(self.job)
-        self._cursor = Cursor(self.pass_length)
-        self._schedule = Schedule(start, self._cursor, self.job.is_pure)
+        self._options, self._lock = options, threading.RLock()
+        self.generator = self.data_loader = data_loader
+        self.num_processes, self.num_cached_per_queue = num_processes, num_cached_per_queue
+        self.seeds = seeds or [None] * num_processes
+        self.pin_memory, self.timeout, self.wait_time = pin_memory, timeout, wait_time
+        self._schedule = options.schedule_for(data_loader, None)
+        self._schedule.cursor.resize(options.pass_length(self._schedule.job))
+        self.transform = transform
         self._stats = Stats()
         self._last_delivery: float | None = None
+        self._passes_ended = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes on from the same place, with workers of its own."""
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def __enter__(self) -> Self:
         return self
@@ -97,40 +105,48 @@ class MultiThreadedAugmenter:
 
     def __iter__(self) -> Iterator[Batch]:
         """Iterate a whole pass, or the rest of the one that `load_state_dict` resumed."""
-        if self.job.is_pure:
-            self._cursor.start_pass()
-        else:
-            # Skipping ahead would lose items that only the foreign loader knows of.
-            self._cursor.take_end()
-        return iter(self._next_in_pass, None)
+        with self._lock:
+            self._follow_launcher()
+            self._schedule.start_pass()
+            return _Pass(self)
 
     def __next__(self) -> Batch:
         """The next batch. A finite stream raises StopIteration after each pass."""
-        if isinstance(self.job, IndexedJob) and self.job.loader.wraps_around:
-            self._cursor.take_end()
-        return self._next_in_pass()
+        with self._lock:
+            job = self._schedule.job
+            if isinstance(job, IndexedJob) and job.loader.wraps_around:
+                self._schedule.cursor.take_end()
+            return self._next_in_pass(self._passes_ended)
 
-    def _next_in_pass(self) -> Batch:
+    def _next_in_pass(self, number: int) -> Batch:
         asked = time.perf_counter()
-        outcome = None if self._cursor.take_end() else self._schedule.next()
-        if outcome is None:
-            raise StopIteration
-        if outcome.batch is None:
-            assert outcome.error is not None
-            raise outcome.error
-        if isinstance(self.job, IndexedJob):
-            self.job.loader.observe(outcome.batch)
-        now = time.perf_counter()
-        if self._last_delivery is not None:
-            self._stats.add(outcome.seconds, now - asked, now - self._last_delivery)
-        self._last_delivery = now
-        return outcome.batch
+        with self._lock:
+            if number != self._passes_ended:
+                raise StopIteration
+            # The environment is too slow to read for each batch.
+            self._follow_launcher(asks_group_only=self._schedule.is_open)
+            job, outcome = self._schedule.job, self._schedule.next()
+            if outcome.is_end:
+                self._passes_ended += 1
+                raise StopIteration
+            if outcome.error is not None:
+                raise outcome.error
+            batch: Batch = outcome.batch
+            if isinstance(job, IndexedJob):
+                job.loader.observe(batch)
+            now = time.perf_counter()
+            if self._last_delivery is not None:
+                self._stats.add(outcome.seconds, now - asked, now - self._last_delivery)
+            self._last_delivery = now
+            return batch
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in a pass."""
-        if self.pass_length is None:
-            raise TypeError("this stream has no known length: set batches_per_epoch")
-        return self.pass_length
+        if self.pass_length is not None:
+            return self.pass_length
+        if isinstance(self.job, IterableJob) and isinstance(self.generator, Sized):
+            return len(self.generator)
+        raise TypeError("this stream has no known length: set batches_per_epoch")
 
     def __bool__(self) -> bool:
         return True
@@ -138,7 +154,35 @@ class MultiThreadedAugmenter:
     @property
     def position(self) -> int:
         """The number of the next batch, counted across passes."""
-        return self._cursor.position
+        self._follow_launcher()
+        return self._schedule.cursor.position
+
+    @property
+    def pass_length(self) -> int | None:
+        """The number of batches after which the augmenter ends a pass, if it does."""
+        self._follow_launcher()
+        return self._schedule.cursor.length
+
+    @property
+    def job(self) -> Job:
+        """The loader and the transform, with their seed and this process's rank."""
+        self._follow_launcher()
+        return self._schedule.job
+
+    @property
+    def transform(self) -> Any:
+        """The transform. A new one applies from the next batch on."""
+        return self._schedule.job.transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform is a {type(transform).__name__}: wrap steps in Compose")
+        with self._lock:
+            self._schedule.close()
+            job = self._schedule.job
+            job.transform = transform
+            self._identity = Identity(job) if isinstance(job, IndexedJob) else None
 
     def batch(self, position: int) -> Batch:
         """Make any batch of the stream again, as arrays and in this process, for debugging."""
@@ -157,7 +201,8 @@ class MultiThreadedAugmenter:
         """Go on from a saved state. One from other data, settings or transforms is refused."""
         self._indexed_job("load a state")
         assert self._identity is not None
-        self._cursor.resume(self._identity.position_in(state))
+        with self._lock:
+            self._schedule.cursor.resume(self._identity.position_in(state))
 
     def stats(self) -> Stats:
         """Time per stage, the share of time that the trainer waited, and worker restarts."""
@@ -166,20 +211,51 @@ class MultiThreadedAugmenter:
 
     def close(self) -> None:
         """Stop the workers. Delivered batches stay valid, and asking for more starts new ones."""
-        self._schedule.close()
-        self._last_delivery = None
+        with self._lock:
+            self._schedule.close()
+            self._last_delivery = None
 
-    # The names that programs written for batchgenerators call.
-    next = __next__
-    restart = _finish = close
+    # The names that programs written for batchgenerators use.
+
+    def next(self) -> Batch:
+        """The next batch."""
+        return self.__next__()
+
+    def restart(self) -> None:
+        """Replace the workers. The copies of batchgenerators' loaders then start anew."""
+        self.close()
+        self._start()
+
+    @property
+    def was_initialized(self) -> bool:
+        """Whether the workers have started."""
+        return self._schedule.is_open
+
+    def _start(self) -> None:
+        with self._lock:
+            self._follow_launcher()
+            self._schedule.open()
+
+    def _finish(self, timeout: float = 10, force: bool = False) -> None:
+        self.close()
+
+    def _follow_launcher(self, asks_group_only: bool = False) -> None:
+        """Take up a rank that has become known since the augmenter was built."""
+        job = self._schedule.job
+        shard = Shard.of_process_group() if asks_group_only else Shard.detect(job.shard)
+        if self._options.shard is None and shard is not None and shard != job.shard:
+            with self._lock:
+                self.close()
+                job.shard = shard
+                self._schedule.cursor.resize(self._options.pass_length(job))
 
     def _indexed_job(self, purpose: str) -> IndexedJob:
-        if not isinstance(self.job, IndexedJob):
+        if not isinstance(job := self.job, IndexedJob):
             raise TypeError(
                 f"cannot {purpose}, since {type(self.generator).__name__} may keep state of its "
                 "own: derive it from patchmill.loaders.IndexedLoader"
             )
-        return self.job
+        return job
 
 
 class SingleThreadedAugmenter(MultiThreadedAugmenter):
@@ -187,3 +263,38 @@ class SingleThreadedAugmenter(MultiThreadedAugmenter):
 
     def __init__(self, data_loader: Any, transform: Any, **options: Any) -> None:
         super().__init__(data_loader, transform, 0, **options)
+
+
+class NonDetMultiThreadedAugmenter(MultiThreadedAugmenter):
+    """Takes the arguments of batchgenerators' class, but delivers in order.
+
+    `num_cached` batches are made in advance, besides one for each worker.
+    """
+
+    initialized = MultiThreadedAugmenter.was_initialized
+
+    def __init__(
+        self,
+        data_loader: Any,
+        transform: Any,
+        num_processes: int,
+        num_cached: int = 2,
+        seeds: Sequence[int | None] | None = None,
+        pin_memory: bool = False,
+        wait_time: float = 0.02,
+        **options: Any,
+    ) -> None:
+        per_worker = 1 + math.ceil(num_cached / max(num_processes, 1))
+        options |= {"seeds": seeds, "pin_memory": pin_memory, "wait_time": wait_time}
+        super().__init__(data_loader, transform, num_processes, per_worker, **options)
+        self.num_cached = num_cached
+
+
+class _Pass(Iterator[Batch]):
+    """The batches up to the next end of a pass, whichever thread comes upon it."""
+
+    def __init__(self, augmenter: MultiThreadedAugmenter) -> None:
+        self._augmenter, self._number = augmenter, augmenter._passes_ended
+
+    def __next__(self) -> Batch:
+        return self._augmenter._next_in_pass(self._number)

@@ -34,7 +34,7 @@ class Ticket(NamedTuple):
 class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
     """The base of all loaders. A subclass implements `fill` and keeps no state.
 
-    Under `torchrun`, iterating a loader yields this rank's share of the batches.
+    With several ranks, iterating a loader yields this rank's share of the batches.
 
     Parameters
     ----------
@@ -82,6 +82,10 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         """The number of batches that one rank gets in a pass."""
         return None if self.length is None else shard.share(self.length, self.repeatable)
 
+    def batch_number(self, turn: int, shard: Shard) -> int:
+        """Which of a pass's batches a rank gets at its given turn."""
+        return turn * shard.world_size + shard.rank
+
     def make(
         self,
         position: int,
@@ -94,7 +98,7 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         length = self.pass_length(shard)
         number, turn = (0, position) if length is None else divmod(position, length)
         pass_seed = seed.child(*self.stream, 0 if self.repeatable else number)
-        ticket = Ticket(turn * shard.world_size + shard.rank, pass_seed)
+        ticket = Ticket(self.batch_number(turn, shard), pass_seed)
         draft = Draft({}, allocate)
         with describing_errors(draft, position):
             with draft.stopwatch.timing("sampling"):
@@ -107,7 +111,7 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
     def generate_train_batch(self) -> Batch:
         """The next batch. A finite loader raises StopIteration after each pass."""
         shard = self._shard()
-        self._cursor.length = self.pass_length(shard)
+        self._cursor.resize(self.pass_length(shard))
         if self._cursor.take_end():
             raise StopIteration
         batch = self.make(self._cursor.position, shard, Seed.of(self.seed)).batch
@@ -128,7 +132,7 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
             )
 
     def __iter__(self) -> Iterator[Batch]:
-        self._cursor.length = self.pass_length(self._shard())
+        self._cursor.resize(self.pass_length(self._shard()))
         self._cursor.start_pass()
         return iter(self.generate_train_batch, None)
 

@@ -11,8 +11,12 @@ class Cursor:
     def advance(self) -> None:
         """Count a batch."""
         self.position += 1
-        self._is_at_end = self.length is not None and self.position % self.length == 0
+        self._is_at_end = self.is_between_passes()
         self._is_resumed = False
+
+    def is_between_passes(self) -> bool:
+        """Whether the next batch is the first of a pass of known length."""
+        return bool(self.length and self.position % self.length == 0)
 
     def take_end(self) -> bool:
         """Whether a pass has just ended. Each end is reported once."""
@@ -24,6 +28,13 @@ class Cursor:
         self._is_at_end = False
         if self.length and not self._is_resumed:
             self.position += -self.position % self.length
+
+    def resize(self, length: int | None) -> None:
+        """Change the length of passes, and stay in the same one."""
+        if self.length and length and length != self.length:
+            passes, offset = divmod(self.position, self.length)
+            self.position = passes * length + min(offset, length)
+        self.length = length
 
     def resume(self, position: int) -> None:
         """Go on from a saved position, in the middle of its pass."""

@@ -1,12 +1,15 @@
 """Where jobs run."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 
 from patchmill.loaders.jobs import Job, Outcome, Task
 
 # A crash is most likely the batch's doing. A kill from outside may well be chance.
 CRASHES_PER_BATCH, KILLS_PER_BATCH = 3, 10
+_LONGEST_WAIT = 1.0
 
 
 class WorkerError(RuntimeError):
@@ -24,8 +27,8 @@ class WorkerError(RuntimeError):
 class Executor(ABC):
     """Runs tasks, and hands back their outcomes in the order of submission."""
 
-    depth = 1
-    """How many tasks to keep submitted."""
+    depth = 0
+    """How many tasks to submit before their turn."""
     workers = 1
     restarts = 0
 
@@ -57,3 +60,16 @@ class InCaller(Executor):
 
     def take(self) -> Outcome:
         return self._job.run(self._tasks.popleft())
+
+
+def wait_while_running(wait: Callable[[float], object], timeout: float | None) -> None:
+    """Call `wait(seconds)` until it succeeds, or raise TimeoutError.
+
+    Short waits are counted in place of the clock, which goes on while a job is suspended.
+    """
+    left = math.inf if timeout is None else timeout
+    seconds = min(left / 8, _LONGEST_WAIT)
+    while not wait(seconds):
+        left -= seconds
+        if left <= 0:
+            raise TimeoutError

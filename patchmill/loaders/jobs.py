@@ -1,7 +1,8 @@
 """What a worker does: a loader and a transform, addressed by a position in the stream."""
 
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -12,11 +13,18 @@ from patchmill.loaders.base import IndexedLoader
 from patchmill.loaders.error_notes import describing_errors
 from patchmill.transforms.base import run_step, step_name
 from patchmill.transforms.compose import leaves
+from patchmill.utils.generators import seeded
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import Seed
-from patchmill.utils.types import Batch
 
-_EXHAUSTED = object()
+END = object()
+"""What `next` gives for a loader that has ended its pass."""
+
+
+class Pickled(NamedTuple):
+    """An item on its way to a worker."""
+
+    content: bytes
 
 
 class Task(NamedTuple):
@@ -25,24 +33,28 @@ class Task(NamedTuple):
     position: int
     epoch: int = 0
     """Counts the passes of a foreign loader, whose length nobody knows."""
+    item: Any = None
+    """What a plain iterable has yielded, perhaps `Pickled`."""
 
 
 class Outcome(NamedTuple):
-    """A batch, or an error, or neither if this worker's foreign loader has ended its pass."""
+    """A batch, an error, or the end of a foreign loader's pass."""
 
-    batch: Batch | None = None
+    batch: Any = None
     error: BaseException | None = None
     seconds: Mapping[str, float] = {}
+    is_end: bool = False
 
 
 class Job(ABC):
     """A pipeline that can be sent to workers."""
 
-    is_pure = False
-    """Whether any worker can make any batch, any number of times."""
+    is_pure = True
+    """Whether any worker can carry out any task, any number of times."""
 
     def __init__(self, loader: Any, transform: Any, seed: Seed, shard: Shard) -> None:
-        self.loader, self.transform, self.seed, self.shard = loader, transform, seed, shard
+        self.loader, self.loader_name = loader, type(loader).__name__
+        self.transform, self.seed, self.shard = transform, seed, shard
 
     def begin(self, worker: int) -> None:  # noqa: B027
         """Called once in each worker."""
@@ -50,14 +62,9 @@ class Job(ABC):
     def run(self, task: Task, allocate: Allocator = np.empty) -> Outcome:
         """Make a batch. Errors are returned, so that they reach the trainer in their turn."""
         try:
-            draft = self._make(task, allocate)
+            return self._make(task, allocate)
         except Exception as error:
             return Outcome(error=error)
-        return (
-            Outcome()
-            if draft is None
-            else Outcome(draft.batch, None, dict(draft.stopwatch.seconds))
-        )
 
     def pickled(self) -> bytes:
         """The job for a process that does not inherit it. Lambdas and notebook classes work."""
@@ -70,70 +77,90 @@ class Job(ABC):
                 "where they are used, or set start_method='fork'"
             ) from None
 
+    def debugging_advice(self, position: int) -> str:
+        """How to make a batch where a debugger can reach it."""
+        return f"Debug it with num_processes=0, since {self.loader_name} may keep state"
+
     @abstractmethod
-    def _make(self, task: Task, allocate: Allocator) -> Draft | None: ...
+    def _make(self, task: Task, allocate: Allocator) -> Outcome: ...
 
 
 class IndexedJob(Job):
     """The job of one of our loaders."""
 
-    is_pure = True
     loader: IndexedLoader
 
-    def _make(self, task: Task, allocate: Allocator) -> Draft:
-        return self.loader.make(task.position, self.shard, self.seed, self.transform, allocate)
+    def debugging_advice(self, position: int) -> str:
+        return f"augmenter.batch({position}) makes it in this process"
+
+    def _make(self, task: Task, allocate: Allocator) -> Outcome:
+        draft = self.loader.make(task.position, self.shard, self.seed, self.transform, allocate)
+        return Outcome(draft.batch, seconds=dict(draft.stopwatch.seconds))
 
 
 class ForeignJob(Job):
-    """The job of a loader that may keep state. Each worker has its own copy of it.
+    """Transforms the items of a loader that is not ours."""
 
-    One of batchgenerators' loaders learns its `thread_id` and is a stream per worker. Any other
-    iterable cannot know about workers, so each runs through all of it and keeps its own share.
-    """
+    def item_seed(self, task: Task) -> Seed:
+        """The randomness of one item, which differs between ranks."""
+        index = task.position * self.shard.world_size + self.shard.rank
+        return self.seed.child(task.epoch, index)
 
-    _epoch = -1
-    _items: Iterator[Any] = iter(())
-    _consumed = 0
+    def _make(self, task: Task, allocate: Allocator) -> Outcome:
+        draft = Draft({}, allocate)
+        with describing_errors(draft, task.position):
+            with draft.stopwatch.timing("loading"):
+                batch = self._load(task)
+            if batch is END:
+                return Outcome(is_end=True)
+            if self.transform is not None:
+                if not isinstance(batch, Mapping):
+                    raise TypeError(
+                        f"a transform needs dicts, but {self.loader_name} has yielded a "
+                        f"{type(batch).__name__}: make it yield {{'data': ..., 'seg': ...}}"
+                    )
+                draft.batch.update(batch)
+                run_step(self.transform, draft, self.item_seed(task).child(1))
+                batch = draft.resolve()
+        return Outcome(batch, seconds=dict(draft.stopwatch.seconds))
+
+    @abstractmethod
+    def _load(self, task: Task) -> Any:
+        """The task's item, or `END`."""
+
+
+class IterableJob(ForeignJob):
+    """The job of a plain iterable. That stays with the trainer, and each task brings its item."""
+
+    def __init__(self, loader: Any, transform: Any, seed: Seed, shard: Shard) -> None:
+        super().__init__(loader, transform, seed, shard)
+        self.loader = None
+
+    def _load(self, task: Task) -> Any:
+        return pickle.loads(task.item.content) if isinstance(task.item, Pickled) else task.item
+
+
+class PerWorkerJob(ForeignJob):
+    """The job of one of batchgenerators' loaders: each worker's copy is a stream of its own."""
+
+    is_pure = False
+    _ended_epoch = -1
 
     def begin(self, worker: int) -> None:
-        if self._has_streams():
-            self.loader.set_thread_id(worker)
+        self.loader.set_thread_id(worker)
+        # Else all copies of a loader that has been used would go on from the same place.
+        if getattr(self.loader, "was_initialized", False):
+            self.loader.was_initialized = False
 
-    def _has_streams(self) -> bool:
-        return hasattr(self.loader, "set_thread_id")
-
-    def _make(self, task: Task, allocate: Allocator) -> Draft | None:
-        draft, seed = Draft({}, allocate), self.seed.child(task.epoch)
-        index = task.position * self.shard.world_size + self.shard.rank
-        with describing_errors(draft, task.position):
-            if task.epoch != self._epoch:
-                with seed.as_global_state():
-                    self._epoch, self._items, self._consumed = task.epoch, self._new_pass(), 0
-            with draft.stopwatch.timing("loading"):
-                batch = self._advance_to(index, seed)
-            if batch is _EXHAUSTED:
-                return None
-            if not isinstance(batch, Mapping):
-                raise TypeError(f"a loader must yield dicts, not {type(batch).__name__}")
-            draft.batch.update(batch)
-            if self.transform is not None:
-                run_step(self.transform, draft, seed.child(index, 1))
-            draft.resolve()
-        return draft
-
-    def _new_pass(self) -> Iterator[Any]:
-        return self.loader if self._has_streams() else iter(self.loader)  # type: ignore[no-any-return]
-
-    def _advance_to(self, index: int, seed: Seed) -> Any:
-        for item in range(index if self._has_streams() else self._consumed, index + 1):
-            self._consumed = item + 1
-            with seed.child(item, 0).as_global_state():
-                batch = next(self._items, _EXHAUSTED)
-            if batch is _EXHAUSTED:
-                # Some loaders start again after their end, which must wait for the next epoch.
-                self._items = iter(())
-                break
-        return batch
+    def _load(self, task: Task) -> Any:
+        # These loaders start again after their end, which must wait for the next epoch.
+        if task.epoch == self._ended_epoch:
+            return END
+        with seeded(self.item_seed(task).child(0)):
+            item = next(self.loader, END)
+        if item is END:
+            self._ended_epoch = task.epoch
+        return item
 
 
 def _is_unpicklable(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Check an augmenter's arguments, and build the job and the executor that they describe."""
 
+import os
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,13 @@ from pydantic import Field, model_validator
 
 from patchmill.loaders.base import IndexedLoader
 from patchmill.loaders.executor import Executor, InCaller
-from patchmill.loaders.jobs import ForeignJob, IndexedJob, Job
+from patchmill.loaders.jobs import IndexedJob, IterableJob, Job, PerWorkerJob
+from patchmill.loaders.schedule import (
+    IndexedSchedule,
+    IterableSchedule,
+    PerWorkerSchedule,
+    Schedule,
+)
 from patchmill.loaders.workers.pool import ProcessPool
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import InputError, import_extra
@@ -35,20 +42,21 @@ class Options(Settings):
     start_method: StartMethod | None
     stall_timeout: Annotated[Positive, Field(le=10**6)] | None
 
-    def job_for(self, loader: Any, transform: Any) -> Job:
-        """The pipeline with its seed and its shard."""
-        seed, shard = self.seed, Shard(*self.shard) if self.shard else Shard.detect()
-        if self._has_seeds():
-            seed = int(digest(self.seeds), 16)
+    def schedule_for(self, loader: Any, transform: Any) -> Schedule:
+        """The way to run this kind of loader, with the seed and the shard."""
+        seed = int(digest(self.seeds), 16) if self._has_seeds() else self.seed
+        shard = Shard(*self.shard) if self.shard else Shard.detect()
         if isinstance(loader, IndexedLoader):
-            return IndexedJob(
-                loader, transform, Seed.of(loader.seed if seed is None else seed), shard
-            )
+            own_seed = Seed.of(loader.seed if seed is None else seed)
+            return IndexedSchedule(IndexedJob(loader, transform, own_seed, shard), self.start)
         if not isinstance(loader, Iterable) and not hasattr(loader, "__next__"):
             raise TypeError(f"data_loader is a {type(loader).__name__}, which yields no batches")
+        parts = loader, transform, Seed.of(seed), shard
+        if not hasattr(loader, "set_thread_id"):
+            return IterableSchedule(IterableJob(*parts), self.start, loader, seed is not None)
         if self.cluster:
             raise InputError("cluster needs an IndexedLoader, whose batches any worker can make")
-        return ForeignJob(loader, transform, Seed.of(seed), shard)
+        return PerWorkerSchedule(PerWorkerJob(*parts), self.start)
 
     def pass_length(self, job: Job) -> int | None:
         """The number of batches in a pass, where it is known."""
@@ -59,14 +67,17 @@ class Options(Settings):
             )
         return self.batches_per_epoch or own
 
-    def executor_for(self, job: Job) -> Executor:
+    def start(self, job: Job) -> Executor:
         """Start whatever makes and delivers the batches."""
         needs_torch = self.tensors or self.pin_memory or self.device is not None
         pytorch = import_extra("patchmill.loaders.pytorch", "torch") if needs_torch else None
         delivery = pytorch and pytorch.Delivery(self.tensors, self.pin_memory, self.device)
         workers = self.num_processes, self.num_cached_per_queue
         executor: Executor
-        if self.cluster:
+        if isinstance(job, IterableJob) and job.transform is None:
+            executor = InCaller(job)
+        elif self.cluster:
+            self._check_cluster()
             ray = import_extra("patchmill.loaders.ray_cluster", "ray")
             executor = ray.RayExecutor(job, *workers, self.cluster, self.stall_timeout)
         elif self.num_processes:
@@ -78,6 +89,16 @@ class Options(Settings):
     def _has_seeds(self) -> bool:
         return any(seed is not None for seed in self.seeds or ())
 
+    def _check_cluster(self) -> None:
+        # Ray lets this variable stand in for "auto".
+        if self.cluster == "auto" and os.environ.get("RAY_ADDRESS") == "local":
+            raise InputError(
+                "cluster='auto' would start Ray, since RAY_ADDRESS is 'local': unset that, or give "
+                "your cluster's address"
+            )
+        if self.cluster == "local":
+            raise InputError("cluster='local' would start Ray: leave it out to use local workers")
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         if self._has_seeds() and self.seed is not None:
@@ -88,4 +109,5 @@ class Options(Settings):
             raise ValueError(f"shard={self.shard} needs a rank under its world size")
         if self.cluster and not self.num_processes:
             raise ValueError("cluster needs num_processes of 1 or more")
+        self._check_cluster()
         return self

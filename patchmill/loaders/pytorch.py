@@ -21,7 +21,7 @@ _MOST_DATALOADER_WORKERS = 1024
 _ENDLESS_PASS = 2**32
 
 
-def as_tensors(batch: Batch) -> Batch:
+def as_tensors(batch: Any) -> Any:
     """Turn a batch's numeric arrays, also those in lists, into tensors that share their memory."""
     return _map_leaves(_as_tensor, batch)
 
@@ -46,14 +46,14 @@ class Delivery:
             return outcome
         batch = as_tensors(outcome.batch) if self._converts else outcome.batch
         if self._pins:
-            torch.cuda.set_device(self._gpu)
-            batch = _map_tensors(torch.Tensor.pin_memory, batch)
+            with torch.cuda.device(self._gpu):
+                batch = _map_tensors(torch.Tensor.pin_memory, batch)
         if self._stream is not None:
             with torch.cuda.stream(self._stream):
                 batch = _map_tensors(lambda t: t.to(self._device, non_blocking=True), batch)
             self._stream.synchronize()
         elif self._device is not None:
-            batch = _map_tensors(lambda tensor: tensor.to(self._device), batch)
+            batch = _map_tensors(self._to_device, batch)
         return outcome._replace(batch=batch)
 
     def hand_over(self, outcome: Outcome) -> Outcome:
@@ -63,12 +63,20 @@ class Delivery:
             _map_tensors(lambda tensor: tensor.record_stream(current), outcome.batch)
         return outcome
 
+    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        assert self._device is not None
+        if self._device.type == "mps" and tensor.dtype == torch.float64:
+            # Apple's GPUs have no doubles.
+            tensor = tensor.float()
+        return tensor.to(self._device)
+
 
 class TensorExecutor(Executor):
     """Delivers another executor's batches, and copies the next one while the trainer works."""
 
     def __init__(self, inner: Executor, delivery: Delivery) -> None:
-        self.workers, self.depth = inner.workers, inner.depth + delivery.copies
+        self.workers = inner.workers
+        self.depth = inner.depth + delivery.copies if inner.depth else 0
         self._inner, self._delivery = inner, delivery
         self._thread = ThreadPoolExecutor(1, "patchmill-copy")
         self._ahead: Future[Outcome] | None = None
@@ -129,12 +137,13 @@ def _as_tensor(value: Any) -> Any:
     return torch.from_numpy(value if is_shareable else value.astype(value.dtype.newbyteorder("=")))
 
 
-def _map_tensors(function: Callable[[torch.Tensor], Any], batch: Batch) -> Batch:
+def _map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
     return _map_leaves(lambda v: function(v) if isinstance(v, torch.Tensor) else v, batch)
 
 
-def _map_leaves(function: Callable[[Any], Any], batch: Batch) -> Batch:
-    def visit(value: Any) -> Any:
-        return type(value)(map(visit, value)) if type(value) in (list, tuple) else function(value)
-
-    return {key: value if key in _HOST_KEYS else visit(value) for key, value in batch.items()}
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: v if k in _HOST_KEYS else _map_leaves(function, v) for k, v in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_leaves(function, item) for item in value)
+    return function(value)

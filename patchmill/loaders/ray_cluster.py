@@ -3,17 +3,16 @@
 import copy
 import pickle
 from collections import deque
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from patchmill.loaders.executor import KILLS_PER_BATCH, Executor, WorkerError
+from patchmill.loaders.executor import KILLS_PER_BATCH, Executor, WorkerError, wait_while_running
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.errors import PortableError
-from patchmill.utils.errors import InputError
 
 # In a Ray worker: the job that it ran last, by the id of its pickle.
 _loaded: dict[str, Job] = {}
@@ -40,8 +39,6 @@ class RayExecutor(Executor):
         self, job: Job, workers: int, per_worker: int, address: str, timeout: float | None
     ) -> None:
         self.depth, self._timeout = workers * per_worker, timeout
-        if address == "local":
-            raise InputError("cluster='local' would start Ray: leave it out to use local workers")
         if not ray.is_initialized():
             ray.init(address)
         self._job = ray.put(job.pickled())
@@ -52,9 +49,10 @@ class RayExecutor(Executor):
 
     def take(self) -> Outcome:
         for _ in range(KILLS_PER_BATCH):
-            task, _, future = self._running[0]
+            task = self._running[0][0]
             try:
-                result = future.result(self._timeout)
+                wait_while_running(self._is_done_within, self._timeout)
+                result = self._running[0][2].result()
             except RayTaskError as error:
                 raise WorkerError(f"the cluster cannot run the pipeline: {error}") from None
             except RayError as error:
@@ -80,6 +78,9 @@ class RayExecutor(Executor):
             # It belongs to another session if the user has restarted Ray.
             with suppress(Exception):
                 ray.cancel(self._running.pop()[1])
+
+    def _is_done_within(self, seconds: float) -> bool:
+        return bool(wait([self._running[0][2]], seconds).done)
 
     def _start(self, task: Task) -> tuple[Task, Any, Future[Any]]:
         reference = _remote_make.remote([self._job], task)

@@ -1,85 +1,215 @@
 """What to ask an executor for, so that batches are ready when their turn comes."""
 
+import os
 import weakref
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
 
 from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.executor import Executor
-from patchmill.loaders.jobs import Outcome, Task
+from patchmill.loaders.jobs import END, ForeignJob, Job, Outcome, Pickled, Task
+from patchmill.loaders.pickling import dumps
+from patchmill.utils.generators import seeded
+
+Start = Callable[[Job], Executor]
 
 
-class Schedule:
-    """Keeps an executor busy with the tasks that follow the cursor, wherever that is moved.
+class Schedule(ABC):
+    """Starts an executor when it is needed, and keeps it busy with a job's next tasks."""
 
-    If the cursor has no length, a pass ends when every worker's loader has.
-    """
-
-    def __init__(self, start: Callable[[], Executor], cursor: Cursor, is_pure: bool) -> None:
-        self._start, self._cursor, self._is_pure = start, cursor, is_pure
-        self._epoch = self._earlier_restarts = 0
-        self._pending = range(0)
-        """The positions that have been submitted and not yet taken."""
+    def __init__(self, job: Job, start: Start) -> None:
+        self.job, self._start = job, start
+        self.cursor = Cursor()
+        self._earlier_restarts = 0
         self._executor: Executor | None = None
+        self._pending: deque[Task] = deque()
+        """The tasks that the executor has got and not yet answered."""
+        self._owner = os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_executor": None, "_finalizer": None, "_pending": deque()}
 
     @property
     def restarts(self) -> int:
         """How many workers have been replaced."""
         return self._earlier_restarts + (self._executor.restarts if self._executor else 0)
 
-    def next(self) -> Outcome | None:
-        """The next batch or error, or None if the workers' loaders have ended their pass."""
+    @property
+    def is_open(self) -> bool:
+        """Whether the executor has started."""
+        return self._executor is not None
+
+    def open(self) -> Executor:
+        """The executor, which is started unless it runs."""
+        if self._owner != os.getpid():
+            # A forked copy of the trainer needs workers of its own.
+            self.close()
+            self._owner = os.getpid()
+        if self._executor is None:
+            self._executor = self._start(self.job)
+            self._finalizer = weakref.finalize(self, self._executor.close)
+        return self._executor
+
+    def start_pass(self) -> None:
+        """Called when a loop begins."""
+        self.cursor.start_pass()
+
+    def next(self) -> Outcome:
+        """The next batch or error, or the end of a pass."""
+        if self.cursor.take_end():
+            return Outcome(is_end=True)
         try:
-            return self._advance(self._executor or self._open())
+            outcome = self._advance(self.open())
+            if outcome.is_end and self.cursor.is_between_passes():
+                # The loader's end has fallen on that of `batches_per_epoch`, which was reported.
+                outcome = self._advance(self.open())
         except BaseException:
             # After Ctrl-C or a lost worker nobody knows what is in the pipes.
             self.close()
             raise
+        if outcome.is_end:
+            self.cursor.resume(0)
+        else:
+            self.cursor.advance()
+        return outcome
 
     def close(self) -> None:
         """Stop the workers. They start again if another batch is asked for."""
         if self._executor is not None:
             self._earlier_restarts, self._executor = self.restarts, None
-            self._pending = range(0)
+            self._pending.clear()
             self._finalizer()
-            if not self._is_pure:
-                self._start_epoch()
 
-    def _advance(self, executor: Executor) -> Outcome | None:
-        self._skip_to_cursor(executor)
-        for _ in range(executor.workers):
-            self._top_up(executor)
-            outcome = self._take(executor)
-            self._cursor.advance()
-            if outcome.batch is not None or outcome.error is not None:
-                self._top_up(executor)
-                return outcome
-        while self._pending:
-            self._take(executor)
-        self._start_epoch()
-        return None
+    @abstractmethod
+    def _advance(self, executor: Executor) -> Outcome: ...
 
-    def _open(self) -> Executor:
-        executor = self._executor = self._start()
-        self._finalizer = weakref.finalize(self, executor.close)
-        return executor
-
-    def _start_epoch(self) -> None:
-        self._epoch += 1
-        self._cursor.resume(0)
-
-    def _skip_to_cursor(self, executor: Executor) -> None:
-        position = self._cursor.position
-        while self._pending and self._pending.start != position:
-            self._take(executor)
-        if not self._pending:
-            self._pending = range(position, position)
+    def _submit(self, executor: Executor, task: Task) -> None:
+        self._pending.append(task)
+        executor.submit(task)
 
     def _take(self, executor: Executor) -> Outcome:
-        self._pending = self._pending[1:]
+        self._pending.popleft()
         return executor.take()
 
-    def _top_up(self, executor: Executor) -> None:
-        start = self._pending.start
-        for position in range(self._pending.stop, start + executor.depth):
-            executor.submit(Task(position, self._epoch))
-        self._pending = range(start, start + executor.depth)
+    def _submit_from(self, executor: Executor, position: int, count: int, epoch: int = 0) -> None:
+        """Have the `count` tasks from a position on pending, after dropping any before it."""
+        while self._pending and self._pending[0][:2] != (position, epoch):
+            self._take(executor)
+        for ahead in range(len(self._pending), count):
+            self._submit(executor, Task(position + ahead, epoch))
+
+    def _run_in_turn(self, executor: Executor, position: int, epoch: int = 0) -> Outcome:
+        self._submit_from(executor, position, max(executor.depth, 1), epoch)
+        outcome = self._take(executor)
+        self._submit_from(executor, position + 1, executor.depth, epoch)
+        return outcome
+
+
+class IndexedSchedule(Schedule):
+    """The tasks follow the cursor, wherever that is moved."""
+
+    def _advance(self, executor: Executor) -> Outcome:
+        return self._run_in_turn(executor, self.cursor.position)
+
+
+class PerWorkerSchedule(Schedule):
+    """The workers' own loaders take turns, and a pass ends when all of them have."""
+
+    _epoch = _position = 0
+
+    def close(self) -> None:
+        if self.is_open:
+            self._start_epoch()
+        super().close()
+
+    def _advance(self, executor: Executor) -> Outcome:
+        for _ in range(executor.workers):
+            outcome = self._run_in_turn(executor, self._position, self._epoch)
+            self._position += 1
+            if not outcome.is_end:
+                return outcome
+        self._start_epoch()
+        return outcome
+
+    def _start_epoch(self) -> None:
+        self._epoch, self._position = self._epoch + 1, 0
+
+
+class IterableSchedule(Schedule):
+    """Advances a plain iterable in the trainer, and hands its items to the executor.
+
+    With `is_seeded`, the global generators are seeded for it. Else it runs as in a `for` loop.
+    """
+
+    job: ForeignJob
+
+    def __init__(self, job: Job, start: Start, iterable: Any, is_seeded: bool) -> None:
+        super().__init__(job, start)
+        self._iterable, self._is_seeded = iterable, is_seeded
+        self._items: Iterator[Any] | None = None
+        self._epoch = self._position = 0
+        self._drawn: deque[Task] = deque()
+        """The items that have not been delivered. They outlast the executor."""
+        self._last: Outcome | None = None
+        """The iterable's end or error, which follows those items."""
+
+    def start_pass(self) -> None:
+        is_cut_short = self.cursor.length is not None
+        # An iterator cannot go back to the items that were drawn ahead.
+        has_lead = hasattr(self._iterable, "__next__") and self._drawn
+        if self._items is not None and not is_cut_short and not has_lead:
+            self._start_epoch()
+        super().start_pass()
+
+    def _advance(self, executor: Executor) -> Outcome:
+        while self._pending and self._pending[0].epoch != self._epoch:
+            self._take(executor)
+        # A look at the first item must not use up others.
+        depth = 0 if self._items is None else executor.depth
+        self._top_up(executor, max(depth, 1))
+        if self._drawn:
+            outcome = self._take(executor)
+            self._drawn.popleft()
+            self._top_up(executor, depth)
+            return outcome
+        assert self._last is not None
+        outcome, self._last = self._last, None
+        if outcome.is_end:
+            self._start_epoch()
+        return outcome
+
+    def _top_up(self, executor: Executor, depth: int) -> None:
+        while len(self._pending) < depth:
+            if len(self._pending) == len(self._drawn):
+                self._last = self._last or self._draw(is_for_workers=executor.depth > 0)
+                if self._last is not None:
+                    return
+            self._submit(executor, self._drawn[len(self._pending)])
+
+    def _draw(self, is_for_workers: bool) -> Outcome | None:
+        """Add an item to those drawn, or return why there is none."""
+        task = Task(self._position, self._epoch)
+        # Ranks that divide one shuffled order among them must all keep their own generators.
+        is_seeded = self._is_seeded and self.job.shard.world_size == 1
+        try:
+            with seeded(self.job.item_seed(task).child(0)) if is_seeded else nullcontext():
+                if self._items is None:
+                    is_iterator = not hasattr(self._iterable, "__iter__")
+                    self._items = self._iterable if is_iterator else iter(self._iterable)
+                item = next(self._items, END)
+            if item is END:
+                return Outcome(is_end=True)
+            self._position += 1
+            # It is pickled at once, since the iterable may refill its arrays.
+            self._drawn.append(task._replace(item=Pickled(dumps(item)) if is_for_workers else item))
+        except Exception as error:
+            return Outcome(error=error)
+        return None
+
+    def _start_epoch(self) -> None:
+        self._items = self._last = None
+        self._drawn.clear()
+        self._epoch, self._position = self._epoch + 1, 0

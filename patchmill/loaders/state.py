@@ -1,6 +1,7 @@
 """The few values from which a stream resumes."""
 
 import functools
+import hashlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,8 @@ from patchmill.utils.files import digest
 STATE_VERSION = 2
 
 _DEPTH = 16
+# By these, one knows loggers, writers, progress bars, files, locks and queues.
+_OUTLET_METHODS = ("log", "log_metrics", "info", "write", "flush", "close", "acquire", "put")
 _WHAT_DIFFERS = {
     "data": "other data",
     "settings": "other loader settings",
@@ -30,7 +33,7 @@ class Identity:
     def __init__(self, job: IndexedJob) -> None:
         self._job = job
         # Foreign steps may change their own attributes as they run.
-        self._transform = digest(_outline(job.transform, _DEPTH))
+        self._transform = digest(_outline(job.transform, _DEPTH, {}))
 
     def state_at(self, position: int) -> dict[str, Any]:
         """The state from which the stream goes on at a position."""
@@ -71,21 +74,35 @@ class Identity:
         return {"seed": str(self._job.seed.entropy), "world_size": self._job.shard.world_size}
 
 
-def _outline(value: Any, depth: int) -> Any:
-    """Describe a step by its type and settings, alike in every process."""
+def _outline(value: Any, depth: int, known: dict[int, Any]) -> Any:
+    """Describe a step by its type and settings, alike in every process.
+
+    `known` holds the objects met so far, each of which is described once.
+    """
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return [value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if value is None or isinstance(value, str | int | float):
         return value
-    if depth == 0 or inspect.isroutine(value) or inspect.isclass(value):
+    if depth == 0 or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return getattr(value, "__name__", None)
-    if isinstance(value, Transform):
-        # Arguments that a later release adds must not make saved states look foreign.
-        return [type(value).__name__, _outline(value.settings(), depth - 1)]
+    outline = functools.partial(_outline, depth=depth - 1, known=known)
     if isinstance(value, functools.partial):
-        value = [value.func, value.args, value.keywords]
-    if isinstance(value, Mapping):
-        return {str(key): _outline(item, depth - 1) for key, item in value.items()}
+        return outline([value.func, value.args, value.keywords])
     if isinstance(value, list | tuple):
-        return [_outline(item, depth - 1) for item in value]
-    return [type(value).__name__, _outline(getattr(value, "__dict__", None), depth - 1)]
+        return list(map(outline, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, map(outline, value)))
+    if isinstance(value, Mapping):
+        return {str(key): outline(item) for key, item in value.items()}
+    if not callable(value) and any(hasattr(type(value), name) for name in _OUTLET_METHODS):
+        return None
+    if id(value) not in known:
+        # The object is kept, so that its id stays its own. Its name ends any circle.
+        known[id(value)] = value, type(value).__name__
+        # Arguments that a later release adds must not make saved states look foreign.
+        is_ours = isinstance(value, Transform)
+        settings = value.settings() if is_ours else getattr(value, "__dict__", None)
+        known[id(value)] = value, digest([type(value).__name__, outline(settings)])
+    return known[id(value)][1]

@@ -16,6 +16,7 @@ from patchmill.loaders.tiling import tile_coordinates
 from patchmill.readers.case import Case
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.errors import InputError, some
+from patchmill.utils.machine import Shard
 from patchmill.utils.types import Array, Batch, Shape
 
 
@@ -128,7 +129,8 @@ class TiledIterator(IndexedLoader):
 class TileChunks(IndexedLoader):
     """The tiles of all cases in order, in batches that never mix cases.
 
-    A chunk has the per-tile keys of a case's batch, and `is_last_chunk` of its case.
+    A chunk has the per-tile keys of a case's batch, and `is_last_chunk` of its case. Ranks take
+    whole cases.
     """
 
     def __init__(self, patients: TiledIterator, tiles_per_chunk: int) -> None:
@@ -137,6 +139,13 @@ class TileChunks(IndexedLoader):
         counts = (math.ceil(len(patients.tiles(pid)) / tiles_per_chunk) for pid in patients.pids)
         self._patients, self._starts = patients, [0, *itertools.accumulate(counts)]
         super().__init__(tiles_per_chunk, patients.seed, patients.stream, self._starts[-1], True)
+        self._numbers: dict[Shard, list[int]] = {}
+
+    def pass_length(self, shard: Shard) -> int:
+        return len(self._numbers_of(shard))
+
+    def batch_number(self, turn: int, shard: Shard) -> int:
+        return self._numbers_of(shard)[turn]
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         position = bisect.bisect_right(self._starts, ticket.number) - 1
@@ -148,3 +157,10 @@ class TileChunks(IndexedLoader):
     def identity(self) -> dict[str, Any]:
         identity = self._patients.identity()
         return identity | {"settings": [identity["settings"], self.batch_size]}
+
+    def _numbers_of(self, shard: Shard) -> list[int]:
+        """The chunks of a rank's cases."""
+        if shard not in self._numbers:
+            spans = list(itertools.pairwise(self._starts))[shard.rank :: shard.world_size]
+            self._numbers[shard] = [number for span in spans for number in range(*span)]
+        return self._numbers[shard]

@@ -19,6 +19,7 @@ from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans
 from patchmill.engine.record import Drawn
 from patchmill.transforms.transposition import Transposition
+from patchmill.utils.generators import seeded
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import explain
 from patchmill.utils.types import Array, Batch, Shape
@@ -214,7 +215,7 @@ def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
             draft.put(key, value.copy())
         elif isinstance(value, list):
             draft.batch[key] = [v.copy() if isinstance(v, np.ndarray) else v for v in value]
-    with seed.as_global_state():
+    with seeded(seed, step):
         result = step(**draft.batch)
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")

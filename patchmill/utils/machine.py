@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -25,11 +26,37 @@ class Shard(NamedTuple):
         return count // self.world_size
 
     @classmethod
-    def detect(cls) -> "Shard":
-        """Ask `torch.distributed` if it is running, or else read what `torchrun` sets."""
+    def detect(cls, default: "Shard | None" = None) -> "Shard":
+        """Ask `torch.distributed` if it is running, or else read what the launcher has set."""
+        return cls.of_process_group() or cls._of_launcher() or default or cls()
+
+    @classmethod
+    def of_process_group(cls) -> "Shard | None":
+        """What `torch.distributed` says, if it is running."""
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():
             return cls(distributed.get_rank(), distributed.get_world_size())
-        if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-            return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-        return cls()
+        return None
+
+    @classmethod
+    def _of_launcher(cls) -> "Shard | None":
+        environment = os.environ.copy()
+        for names in _rank_variables(environment):
+            values = [environment.get(name, "") for name in names]
+            if all(map(str.isdecimal, values)):
+                return cls(*map(int, values))
+        return None
+
+
+def _rank_variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The names of the variables that may hold the rank and the number of ranks, best first."""
+    candidates = [("RANK", "WORLD_SIZE")]
+    # Lightning's launcher. The ranks of its further nodes are known once their group has started.
+    if environment.get("NODE_RANK", "0") == "0":
+        candidates.append(("LOCAL_RANK", "WORLD_SIZE"))
+    candidates.append(("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+    # A batch script and a terminal see their allocation's tasks too, but run alone.
+    is_batch_script = "SLURM_JOB_ID" in environment and "SLURM_STEP_ID" not in environment
+    if not is_batch_script and "SLURM_PTY_PORT" not in environment:
+        candidates += [("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("SLURM_PROCID", "SLURM_NTASKS")]
+    return candidates

@@ -1,9 +1,5 @@
 """Random streams that are addressed by a path of numbers instead of carried as state."""
 
-import random
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -40,25 +36,6 @@ class Seed(NamedTuple):
         """A generator at the start of this stream."""
         sequence = np.random.SeedSequence(self.entropy, spawn_key=self.path)
         return np.random.Generator(np.random.PCG64(sequence))
-
-    @contextmanager
-    def as_global_state(self) -> Iterator[None]:
-        """Seed NumPy, `random` and, if it is loaded, torch for foreign code; then restore them."""
-        words = np.random.SeedSequence(self.entropy, spawn_key=self.path).generate_state(6)
-        torch = getattr(sys.modules.get("torch"), "default_generator", None)
-        numpy_state, python_state = np.random.get_state(), random.getstate()
-        np.random.seed(words[:2])
-        random.seed(words[2:4].tobytes())
-        if torch is not None:
-            torch_state = torch.get_state()
-            torch.manual_seed(int(words[4:].view(np.uint64)[0]))
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
-            if torch is not None:
-                torch.set_state(torch_state)
 
 
 def uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:

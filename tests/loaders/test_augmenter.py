@@ -165,14 +165,6 @@ def test_a_foreign_loader_is_a_stream_per_worker(workers):
     assert found == passes(0)
 
 
-@pytest.mark.parametrize("make", [list, iter])
-def test_a_plain_iterable_is_not_repeated_by_each_worker(make):
-    with MultiThreadedAugmenter(make([{"item": n} for n in range(7)]), None, 3) as stream:
-        assert [batch["item"] for batch in stream] == list(range(7))
-        with pytest.raises(TypeError, match="IndexedLoader"):
-            stream.state_dict()
-
-
 def test_our_parts_run_in_batchgenerators_augmenter(toy_store):
     cf = toy.Config(data_dir=toy_store, patch_size=(16, 16), batch_size=2)
     generator = toy.BatchGenerator(cf, toy.Dataset(cf))

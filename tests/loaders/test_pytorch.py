@@ -1,11 +1,14 @@
+import contextlib
 import itertools
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
+from patchmill.loaders.jobs import Outcome
 from tests.support import Numbered, fingerprint, finish, start_script
 
 torch = pytest.importorskip("torch")
@@ -91,8 +94,58 @@ def test_two_gloo_ranks_share_the_work(tmp_path, toy_store, monkeypatch):
         assert sorted(first[key] + second[key]) == first["all"]
 
 
-def test_torchruns_variables_shard_before_any_process_group_exists(monkeypatch):
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    stream = SingleThreadedAugmenter(Numbered(0.01, length=11, repeatable=True), None)
-    assert [batch["number"] for batch in stream] == [1, 3, 5, 7, 9]
+@pytest.mark.parametrize("workers", [0, 1, 4])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_dataloader_with_a_distributed_sampler_loses_nothing(workers, ranks):
+    data, found = [{"id": n} for n in range(12)], [[], []]
+    for rank in range(ranks):
+        sampler = torch.utils.data.DistributedSampler(data, ranks, rank)
+        loader = torch.utils.data.DataLoader(data, 2, sampler=sampler, num_workers=rank)
+        with MultiThreadedAugmenter(loader, dict, workers, shard=(rank, ranks)) as stream:
+            next(iter(stream))
+            for epoch, ids in enumerate(found):
+                sampler.set_epoch(epoch)
+                mine = [int(n) for batch in stream for n in batch["id"]]
+                assert (mine, len(stream)) == (list(sampler), len(loader))
+                ids += mine
+    assert sorted(found[0]) == sorted(found[1]) == list(range(12))
+
+
+def test_a_steps_own_torch_generator_is_seeded():
+    generator = torch.Generator()
+
+    def step(**batch):
+        return {"draw": float(torch.rand(1, generator=generator))}
+
+    with MultiThreadedAugmenter(Numbered(0.01, length=6), step, 3) as stream:
+        assert len({batch["draw"] for _ in range(2) for batch in stream}) == 12
+
+
+def test_items_of_any_form_become_tensors():
+    items = [(np.ones(2), {"inner": [np.ones(3)]})]
+    ((first, second),) = SingleThreadedAugmenter(items, None, tensors=True)
+    assert (first.numel(), second["inner"][0].numel()) == (2, 3)
+
+
+def test_pinning_leaves_the_current_gpu_as_it_was(monkeypatch):
+    current, pinned_on = ["cuda:0"], []
+
+    @contextlib.contextmanager
+    def on_device(device):
+        current.append(device)
+        yield
+        current.pop()
+
+    stream = mock.Mock(device="cuda:1")
+    fake = mock.MagicMock(device=on_device, set_device=current.append, Stream=lambda _: stream)
+    monkeypatch.setattr(torch, "cuda", fake)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: pinned_on.append(current[-1]))
+    pytorch.Delivery(True, True, "cuda:1").prepare(Outcome({"data": np.ones(2)}))
+    assert (pinned_on, current) == (["cuda:1"], ["cuda:0"])
+
+
+@pytest.mark.parametrize(("device", "dtype"), [("mps", "float32"), ("cpu", "float64")])
+def test_apples_gpu_is_sent_no_doubles(monkeypatch, device, dtype):
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: tensor)
+    batch = next(SingleThreadedAugmenter([{"spacing": np.ones(3)}], None, device=device))
+    assert batch["spacing"].dtype == getattr(torch, dtype)

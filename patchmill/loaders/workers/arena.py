@@ -4,6 +4,7 @@ An arena is a file without a name. So nothing is left behind however its process
 Linux the size of `/dev/shm` does not matter.
 """
 
+import ctypes
 import mmap
 import os
 import tempfile
@@ -16,24 +17,49 @@ from patchmill.utils.types import Array, Shape
 _ALIGNMENT = 4096
 # Pages count only once they are written.
 _LEAST_SIZE = 2**26
+# Its value on Linux, macOS and the BSDs. Python has no name for it.
+_MAP_FIXED = 0x10
+
+_received: "weakref.WeakValueDictionary[int, ReceivedMapping]" = weakref.WeakValueDictionary()
 
 
-class Mapping:
+class Mapping(mmap.mmap):
     """An arena's memory in one process, and whether any array still refers to it."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._memory = mmap.mmap(descriptor, 0)
-        self._lease: weakref.ref[Array] | None = None
+    _lease: weakref.ref[Array] | None = None
 
     def lease(self) -> Array:
         """All bytes. The arena is in use until this array and every view of it are gone."""
-        lease = np.frombuffer(self._memory, np.uint8)
+        lease = np.frombuffer(self, np.uint8)
         self._lease = weakref.ref(lease)
         return lease
 
     def is_in_use(self) -> bool:
         """Whether the last lease lives on."""
         return self._lease is not None and self._lease() is not None
+
+
+class ReceivedMapping(Mapping):
+    """The trainer's mapping of an arena, whose descriptor it takes over.
+
+    If the trainer forks while it holds the batch, the mapping turns into ordinary memory, which is
+    copied on writing. Nobody can tell when the child is done, so the arena is never used again.
+    """
+
+    is_retired = False
+
+    def __init__(self, descriptor: int, length: int) -> None:
+        self._descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+        _received[id(self)] = self
+
+    def retire(self) -> None:
+        """Map the same file privately, at the address that the arrays point to."""
+        self.is_retired = True
+        address = np.frombuffer(self, np.uint8).ctypes.data
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+        arguments = ctypes.c_void_p(address), ctypes.c_size_t(len(self)), access, flags
+        ctypes.CDLL(None).mmap(*arguments, self._descriptor, ctypes.c_int64(0))
 
 
 class Arena:
@@ -44,7 +70,7 @@ class Arena:
         self.unsent: int | None = _nameless_file()
         """The file descriptor, until the trainer has it."""
         os.ftruncate(self.unsent, self.size)
-        self.mapping = Mapping(self.unsent)
+        self.mapping = Mapping(self.unsent, 0)
         self.needed = 0
         """How large the arena would have to be for all that this batch has asked for."""
         self._bytes: Array | None = None
@@ -92,3 +118,14 @@ def _nameless_file() -> int:
         return os.memfd_create("patchmill-batch")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
+
+
+def _retire_held_arenas() -> None:
+    for reference in _received.valuerefs():
+        mapping = reference()
+        if mapping is not None and mapping.is_in_use() and not mapping.is_retired:
+            mapping.retire()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_retire_held_arenas)

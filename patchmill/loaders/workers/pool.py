@@ -1,22 +1,66 @@
 """Run a job in worker processes, and replace those that die."""
 
+import functools
 import multiprocessing
 import os
+import queue
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.util import register_after_fork
 from typing import Any
 
-from patchmill.loaders.executor import CRASHES_PER_BATCH, KILLS_PER_BATCH, Executor, WorkerError
+from numba.core.compiler_lock import global_compiler_lock
+
+from patchmill.loaders.executor import (
+    CRASHES_PER_BATCH,
+    KILLS_PER_BATCH,
+    Executor,
+    WorkerError,
+    wait_while_running,
+)
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.process import READY, SHOW_STACK, serve
-from patchmill.loaders.workers.transport import Receiver
+from patchmill.loaders.workers.transport import Receiver, Slot
+from patchmill.utils.generators import exclusively
 
 _OUTSIDE_KILLS = ("SIGKILL", "SIGTERM")
+
+
+if hasattr(os, "register_at_fork"):
+    # A worker that is forked while another thread compiles would wait for that thread for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class Courier:
+    """Sends from a thread, since a large message blocks until a busy worker gets to it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._deliver, args=(connection,), daemon=True)
+        self._thread.start()
+
+    def send(self, message: Any) -> None:
+        """Queue a message."""
+        self._messages.put(message)
+
+    def stop(self) -> None:
+        """Wait for the thread. The worker must be dead, so that no sending blocks."""
+        self._messages.put(None)
+        self._thread.join()
+
+    def _deliver(self, connection: Connection) -> None:
+        with suppress(ConnectionError):
+            while (message := self._messages.get()) is not None:
+                connection.send(message)
 
 
 class Worker:
@@ -25,8 +69,9 @@ class Worker:
     def __init__(self, context: Any, job: Job | None, number: int) -> None:
         self.connection, far_end = context.Pipe()
         self.receiver = Receiver(self.connection)
-        self.owed: deque[tuple[Task, int | None]] = deque()
+        self.owed: deque[tuple[Task, Slot | None]] = deque()
         self.is_started = False
+        self._courier: Courier | None = None
         register_after_fork(self, Worker._let_go)
         self.process = context.Process(
             target=serve, args=(far_end, job, number), name=f"patchmill-{number}", daemon=True
@@ -42,22 +87,25 @@ class Worker:
     def submit(self, task: Task) -> None:
         """Queue a task. If the worker is dead, `take` will notice."""
         self.owed.append((task, self.receiver.free_slot()))
+        if task.item is not None and self._courier is None:
+            self._courier = Courier(self.connection)
         with suppress(ConnectionError):
-            self.connection.send(self.owed[-1])
+            (self._courier or self.connection).send(self.owed[-1])
 
     def take(self, timeout: float | None) -> Outcome | None:
         """The oldest task's outcome, or None if the worker died first."""
+        wait_for_news = functools.partial(wait, [self.connection, self.process.sentinel])
         with suppress(EOFError, ConnectionError):
-            while ready := wait([self.connection, self.process.sentinel], timeout):
-                if self.connection not in ready and not self.connection.poll():
-                    return None
+            while True:
+                wait_while_running(wait_for_news, timeout)
+                if not self.connection.poll():
+                    break
                 message = self.connection.recv()
                 if message != READY:
                     outcome = self.receiver.receive(self.owed[0][1], message)
                     self.owed.popleft()
                     return outcome
                 self.is_started = True
-            raise TimeoutError
         return None
 
     def stop(self, grace: float = 0) -> int:
@@ -67,6 +115,8 @@ class Worker:
         self.process.join()
         code: int = self.process.exitcode
         self.process.close()
+        if self._courier is not None:
+            self._courier.stop()
         self._let_go()
         return code
 
@@ -132,8 +182,11 @@ class ProcessPool(Executor):
                 self._pool.popitem()[1].stop()
 
     def _start(self, numbers: Sequence[int]) -> None:
-        for number in numbers:
-            self._pool[number] = Worker(self._context, None if self._pickled else self._job, number)
+        inherited = None if self._pickled else self._job
+        # A worker must inherit neither another thread's seeding nor the far end of its new pipe.
+        with exclusively():
+            for number in numbers:
+                self._pool[number] = Worker(self._context, inherited, number)
         if self._pickled:
             for number in numbers:
                 self._pool[number].send_job(self._pickled)
@@ -148,14 +201,14 @@ class ProcessPool(Executor):
         if not self._job.is_pure:
             raise WorkerError(
                 f"a worker died of {cause} before batch {position}. It cannot be replaced, since "
-                f"{type(self._job.loader).__name__} may keep state: an IndexedLoader could be"
+                f"{self._job.loader_name} may keep state: an IndexedLoader could be"
             )
         crashes = sum(death not in _OUTSIDE_KILLS for death in deaths)
         if crashes >= CRASHES_PER_BATCH or len(deaths) >= KILLS_PER_BATCH:
-            hint = " That signal often means that memory ran out." * (cause == "SIGKILL")
+            hint = " That signal often means that memory ran out." if cause == "SIGKILL" else ""
             raise WorkerError(
                 f"batch {position} killed {len(deaths)} workers in a row, the last with {cause}."
-                f"{hint} augmenter.batch({position}) makes it in this process"
+                f"{hint} {self._job.debugging_advice(position)}"
             )
 
     def _stuck(self, worker: Worker) -> WorkerError:

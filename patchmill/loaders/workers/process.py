@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from patchmill.engine.draft import Allocator
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.transport import Sender
+from patchmill.utils.generators import stop_taking_turns
 
 READY = "ready"
 SHOW_STACK = getattr(signal, "SIGURG", None)
@@ -23,6 +24,18 @@ SHOW_STACK = getattr(signal, "SIGURG", None)
 
 _PARENT_CHECK_SECONDS = 0.25
 _DESCRIPTORS_WANTED = 2**15
+# Libraries read these when they are loaded.
+_THREAD_VARIABLES = (
+    "BLIS_NUM_THREADS",
+    "BLOSC_NTHREADS",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 def serve(connection: Connection, job: Job | None, number: int) -> None:
@@ -31,6 +44,7 @@ def serve(connection: Connection, job: Job | None, number: int) -> None:
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # Inherited garbage may hold the trainer's files or GPU memory, so it is never collected here.
     gc.freeze()
+    stop_taking_turns()
     with suppress(EOFError, ConnectionError):
         job = job or connection.recv()
         assert job is not None
@@ -66,11 +80,14 @@ def _reset_signals() -> None:
 
 def _claim_resources() -> None:
     """One thread for each library, and enough file descriptors to keep many scans open."""
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     threadpool_limits(1)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     if opencv := sys.modules.get("cv2"):
         opencv.setNumThreads(0)
+    if itk := sys.modules.get("SimpleITK"):
+        itk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     if sys.platform != "win32":
         import resource
 

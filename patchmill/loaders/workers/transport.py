@@ -5,30 +5,32 @@ arenas, called a slot, and only the spans cross the pipe. Where file descriptors
 (Windows), the pickle itself does.
 """
 
-import io
 import pickle
 import socket
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from patchmill.engine.draft import Allocator
 from patchmill.loaders.jobs import Outcome
-from patchmill.loaders.workers.arena import Arena, Mapping
+from patchmill.loaders.pickling import dumps
+from patchmill.loaders.workers.arena import Arena, ReceivedMapping
 from patchmill.loaders.workers.errors import PortableError
 from patchmill.utils.types import Array
 
 CAN_SHARE = hasattr(socket, "send_fds")
 
-# Smaller arrays are copied, so that keeping boxes or scores does not keep a slot.
-_LEAST_SHARED_BYTES = 2**14
 # If the trainer keeps more of one worker's batches than this, further ones are copied.
 _MOST_HELD_SLOTS = 3
+
+
+class Slot(NamedTuple):
+    """Which of its arenas a worker may write to."""
+
+    number: int
+    needs_new_arena: bool
 
 
 class Sender:
@@ -39,19 +41,21 @@ class Sender:
         self._arenas: dict[int, Arena] = {}
         self._needed = 0
 
-    def send(self, slot: int | None, make: Callable[[Allocator], Outcome]) -> None:
+    def send(self, slot: Slot | None, make: Callable[[Allocator], Outcome]) -> None:
         """Make an outcome in a slot, and announce it."""
         if slot is None:
             self._connection.send((_serialise(make(np.empty), None), False))
             return
-        arena = self._start(slot)
+        if slot.needs_new_arena:
+            self._arenas.pop(slot.number, None)
+        arena = self._start(slot.number)
         buffers: list[Array] = []
         header = _serialise(make(arena.allocate), buffers)
         buffers.append(np.frombuffer(header, np.uint8))
         while None in (spans := [arena.place(buffer) for buffer in buffers]):
             self._needed = arena.needed
             arena.end_batch()
-            arena = self._start(slot)
+            arena = self._start(slot.number)
         arena.end_batch()
         self._connection.send((spans, arena.unsent is not None))
         if arena.unsent is not None:
@@ -73,35 +77,37 @@ class Receiver:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._mappings: dict[int, Mapping] = {}
+        self._mappings: dict[int, ReceivedMapping] = {}
         self._promised: set[int] = set()
 
-    def free_slot(self) -> int | None:
+    def free_slot(self) -> Slot | None:
         """A slot that neither an earlier task nor any array of the trainer's refers to."""
         if not CAN_SHARE:
             return None
         taken = self._promised | self._held()
-        slot = min(set(range(len(taken) + 1)) - taken)
-        self._promised.add(slot)
-        return slot
+        number = min(set(range(len(taken) + 1)) - taken)
+        self._promised.add(number)
+        if number in self._mappings and self._mappings[number].is_retired:
+            del self._mappings[number]
+        return Slot(number, number not in self._mappings)
 
-    def receive(self, slot: int | None, message: tuple[Any, bool]) -> Outcome:
+    def receive(self, slot: Slot | None, message: tuple[Any, bool]) -> Outcome:
         """Complete the outcome that a message announces."""
         content, is_new_arena = message
         if slot is None:
             return _deserialise(content, [])
         if is_new_arena:
-            self._mappings[slot] = self._receive_mapping()
-        self._promised.remove(slot)
+            self._mappings[slot.number] = self._receive_mapping()
+        self._promised.remove(slot.number)
         must_copy = len(self._held()) >= _MOST_HELD_SLOTS
-        memory = self._mappings[slot].lease()
+        memory = self._mappings[slot.number].lease()
         *buffers, header = (memory[start:stop] for start, stop in content)
         return _deserialise(header, [b.copy() for b in buffers] if must_copy else buffers)
 
     def _held(self) -> set[int]:
         return {slot for slot, mapping in self._mappings.items() if mapping.is_in_use()}
 
-    def _receive_mapping(self) -> Mapping:
+    def _receive_mapping(self) -> ReceivedMapping:
         with _as_socket(self._connection) as channel:
             marker, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
         if not marker:
@@ -110,8 +116,7 @@ class Receiver:
             raise OSError(
                 "this process has too many open files to receive a batch: raise ulimit -n"
             )
-        with io.FileIO(descriptors[0], "r+") as file:
-            return Mapping(file.fileno())
+        return ReceivedMapping(descriptors[0], 0)
 
 
 def _as_socket(connection: Connection) -> socket.socket:
@@ -122,37 +127,14 @@ def _as_socket(connection: Connection) -> socket.socket:
 
 def _serialise(outcome: Outcome, buffers: list[Array] | None) -> bytes:
     """Pickle an outcome, or the reason why that fails. Large arrays go to `buffers`, if given."""
-
-    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if buffers is None or buffer.raw().nbytes < _LEAST_SHARED_BYTES:
-            return True
-        buffers.append(np.frombuffer(buffer.raw(), np.uint8))
-        return False
-
     if outcome.error is not None:
         return pickle.dumps(PortableError.of(outcome.error))
-    # cloudpickle comes second since it would make copies of the trainer's own classes.
-    for pickler in (_Pickler, cloudpickle.Pickler):
-        try:
-            pickler(stream := io.BytesIO(), 5, buffer_callback=is_in_band).dump(outcome)
-            return stream.getvalue()
-        except Exception as error:
-            error.add_note("while sending a batch to the trainer: all its values must be picklable")
-            failure = pickle.dumps(PortableError.of(error))
-            del (buffers or [])[:]
-    return failure
+    try:
+        return dumps(outcome, buffers)
+    except Exception as error:
+        return pickle.dumps(PortableError.of(error))
 
 
 def _deserialise(header: Any, buffers: list[Array]) -> Outcome:
     content = pickle.loads(header, buffers=buffers)
     return Outcome(error=content.rebuild()) if isinstance(content, PortableError) else content
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """Send tensors as arrays, which can travel out of band."""
-        torch = sys.modules.get("torch")
-        if torch and type(value) is torch.Tensor and not value.requires_grad:
-            with suppress(TypeError):
-                return torch.from_numpy, (value.numpy(),)
-        return NotImplemented

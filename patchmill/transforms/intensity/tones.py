@@ -15,6 +15,7 @@ from patchmill.transforms.intensity.base import (
     UnitRangeTransform,
 )
 from patchmill.transforms.transposition import SLICES_FIRST
+from patchmill.utils.generators import seeded
 from patchmill.utils.seeds import Seed, around_one, log_uniform, new_seed, uniform
 from patchmill.utils.settings import (
     Natural,
@@ -186,5 +187,5 @@ class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
 
 def _ask(function: Callable[[], float], rng: np.random.Generator) -> float:
     """A user's function draws from the global generators, so those are seeded for it."""
-    with Seed(new_seed(rng)).as_global_state():
+    with seeded(Seed(new_seed(rng)), function):
         return float(function())
