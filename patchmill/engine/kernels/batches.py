@@ -2,19 +2,13 @@
 
 import numpy as np
 
-from patchmill.engine.kernels import labels, pointwise
 from patchmill.engine.kernels.jit import kernel
+from patchmill.engine.kernels.labels import fill_table, find_objects, relabel
+from patchmill.engine.kernels.pointwise import apply_gamma, rescale, statistics
 from patchmill.utils.types import Array
 
 # If a sample has more objects than half of this, each sample gets a table that can grow.
 _TABLE_ROWS = 256
-
-# numba knows its own dispatchers, but not our wrapper around them.
-_fill_table = labels._fill_table._dispatcher
-_relabel = labels.relabel._dispatcher
-_rescale = pointwise.rescale._dispatcher
-_statistics = pointwise.statistics._dispatcher
-_apply_gamma = pointwise.apply_gamma._dispatcher
 
 
 def find_objects_in_batch(seg: Array) -> tuple[Array, Array, Array, Array]:
@@ -22,7 +16,7 @@ def find_objects_in_batch(seg: Array) -> tuple[Array, Array, Array, Array]:
     volumes = np.ascontiguousarray(seg).reshape(len(seg), -1, *seg.shape[-2:])
     tables = np.zeros((len(seg), _TABLE_ROWS, 7), np.int64)
     if not _fill_tables(volumes, tables):
-        ids, lower, upper = zip(*map(labels.find_objects, seg), strict=True)
+        ids, lower, upper = zip(*map(find_objects, seg), strict=True)
         samples = np.repeat(np.arange(len(seg)), list(map(len, ids)))
         return samples, np.concatenate(ids), np.concatenate(lower), np.concatenate(upper)
     samples, rows = tables[:, :, 0].nonzero()
@@ -35,7 +29,7 @@ def find_objects_in_batch(seg: Array) -> tuple[Array, Array, Array, Array]:
 @kernel
 def _fill_tables(volumes: Array, tables: Array) -> bool:
     sample = 0
-    while sample < len(volumes) and _fill_table(volumes[sample], tables[sample]):
+    while sample < len(volumes) and fill_table(volumes[sample], tables[sample]):
         sample += 1
     return sample == len(volumes)
 
@@ -49,24 +43,24 @@ def relabel_rows(rows: Array, starts: Array, old: Array, new: Array) -> None:
         for at in range(part.start, part.stop):
             changes |= old[at] != new[at]
         if changes:
-            _relabel(rows[row], old[part], new[part])
+            relabel(rows[row], old[part], new[part])
 
 
 @kernel
 def rescale_rows(sources: Array, out: Array, rows: Array, gains: Array, offsets: Array) -> None:
     """Give some `rows` each their gain and their offset."""
     for at, row in enumerate(rows):
-        _rescale(sources[row], out[row], gains[at], offsets[at], -np.inf, np.inf)
+        rescale(sources[row], out[row], gains[at], offsets[at], -np.inf, np.inf)
 
 
 @kernel
 def stretch_rows(sources: Array, out: Array, rows: Array, gains: Array, keeps_range: bool) -> None:
     """Stretch some `rows` about their means, and perhaps clip each to its old range."""
     for at, row in enumerate(rows):
-        low, high, mean, _ = _statistics(sources[row])
+        low, high, mean, _ = statistics(sources[row])
         if not keeps_range:
             low, high = -np.inf, np.inf
-        _rescale(sources[row], out[row], gains[at], mean * (1 - gains[at]), low, high)
+        rescale(sources[row], out[row], gains[at], mean * (1 - gains[at]), low, high)
 
 
 @kernel
@@ -75,10 +69,10 @@ def gamma_rows(
 ) -> None:
     """Raise some `rows` to a power between their extremes, and perhaps restore their statistics."""
     for at, row in enumerate(rows):
-        low, high, mean, spread = _statistics(sources[row])
+        low, high, mean, spread = statistics(sources[row])
         black, white = (high, low) if inverts else (low, high)
-        _apply_gamma(sources[row], out[row], black, white, gammas[at])
+        apply_gamma(sources[row], out[row], black, white, gammas[at])
         if retains_stats[at]:
-            _, _, new_mean, new_spread = _statistics(out[row])
+            _, _, new_mean, new_spread = statistics(out[row])
             gain = spread / new_spread if new_spread else 1.0
-            _rescale(out[row], out[row], gain, mean - gain * new_mean, -np.inf, np.inf)
+            rescale(out[row], out[row], gain, mean - gain * new_mean, -np.inf, np.inf)

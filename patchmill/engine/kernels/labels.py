@@ -15,7 +15,7 @@ def find_objects(labels: Array) -> tuple[Array, Array, Array]:
     """
     volume = np.ascontiguousarray(labels).reshape(-1, *labels.shape[-2:])
     capacity = 256
-    while not _fill_table(volume, table := np.zeros((capacity, 7), "i8")):
+    while not fill_table(volume, table := np.zeros((capacity, 7), "i8")):
         capacity *= 32
     found = table[table[:, 0] > 0]
     found = found[found[:, 0].argsort()]
@@ -23,7 +23,7 @@ def find_objects(labels: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _fill_table(volume: Array, table: Array) -> bool:
+def fill_table(volume: Array, table: Array) -> bool:
     """Fill a hash table with rows of id, lower corner, upper corner. False if it gets half full."""
     size0, size1, size2 = volume.shape
     room = len(table) // 2

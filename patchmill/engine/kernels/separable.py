@@ -110,15 +110,14 @@ def _apply(
     pitch = odd_pitch(width) if has_last else width
     band = aligned_floats(LANES * pitch) if has_last else out
     columns = aligned_floats((pitch + LANES) * LANES if has_last else 0)
+    column_filter = filter_of(last, LANES)
 
-    column_reads, column_weights = filter_of(last)
-    column_filter = column_reads * LANES, column_weights
     # A wide filter's rows are copied into a ring, since in the source they may share a cache set.
     has_ring = middle[2] and _WIDE_FILTER <= len(middle[0]) <= height and width >= _LONG_ROW
     ring_rows, ring_pitch = len(middle[0]) + ABREAST - 1, odd_pitch(width)
     ring = aligned_floats(ring_rows * ring_pitch if has_ring else 0)
-    row_reads, row_weights = filter_of(middle)
-    ring_places = np.arange(len(row_reads)) % ring_rows * ring_pitch
+    row_places, row_weights = filter_of(middle, width)
+    ring_places = np.empty(len(row_places), np.int64)
     row_filter = ring_places, row_weights
 
     row = 0
@@ -132,8 +131,8 @@ def _apply(
                 slot = row % LANES if has_last else row
                 if has_ring and j + ABREAST <= new_height and row % ABREAST == 0:
                     for place in range(max(copied, j), j + ring_rows):
-                        offset = start + row_reads[place] * width
-                        copy_row(rows, offset, width, ring, ring_places[place])
+                        ring_places[place] = place % ring_rows * ring_pitch
+                        copy_row(rows, start + row_places[place], width, ring, ring_places[place])
                     copied = j + ring_rows
                     filter_rows(ring, width, row_filter, j, band, slot * pitch, pitch)
                     done = ABREAST

@@ -4,6 +4,7 @@ import numpy as np
 
 from patchmill.engine.kernels.jit import inline, subroutine
 from patchmill.engine.kernels.memory import (
+    aligned_floats,
     load,
     load_one,
     load_some,
@@ -31,15 +32,16 @@ def odd_pitch(width: int) -> int:
 
 
 @subroutine
-def filter_of(stencil: StencilFields) -> Filter:
-    """The indices of the padded input, and the weights. Both are empty unless it slides."""
+def filter_of(stencil: StencilFields, pitch: int) -> Filter:
+    """The filter over inputs that lie `pitch` apart. It is empty unless the stencil slides."""
     indices, weights, slides = stencil
-    taps, length = indices.shape
-    reads = np.empty(taps + length - 1 if slides else 0, np.int64)
-    for place in range(len(reads)):
-        tap = min(place, taps - 1)
-        reads[place] = indices[tap, place - tap]
-    return reads, np.array([weights[tap, 0] for tap in range(taps if slides else 0)])
+    taps, length = indices.shape if slides else (0, 1)
+    places, shared = np.empty(taps + length - 1, np.int64), aligned_floats(taps)
+    for tap in range(taps):
+        places[tap], shared[tap] = indices[tap, 0] * pitch, weights[tap, 0]
+    for n in range(1, length):
+        places[taps - 1 + n] = indices[taps - 1, n] * pitch
+    return places, shared
 
 
 @inline
