@@ -1,4 +1,4 @@
-"""The filters and the noise against OpenCV, scipy and plain sums."""
+"""Filters, noise and copies against OpenCV, scipy and plain sums."""
 
 import math
 
@@ -12,6 +12,7 @@ from scipy import ndimage, stats
 
 from patchmill import transforms as t
 from patchmill.engine.kernels.bilateral import bilateral
+from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.median import median_of_squares
 from patchmill.engine.kernels.noise import count_photons, scatter
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
@@ -109,6 +110,14 @@ def test_gaussians_match_scipy_on_long_rows_too(seed, mode):
     filters = [gaussian(side, sigma, mode) for side, sigma in zip(source.shape, sigmas)]
     expected = ndimage.gaussian_filter(source, sigmas, mode=BORDER_MODES[mode])
     np.testing.assert_allclose(apply_stencils(source, filters, source), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [-3, -1, 2, 3, 4])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_copies_follow_any_step(step, dtype):
+    source = np.random.default_rng(0).integers(0, 255, (2, 120, 149)).astype(dtype)[..., ::step]
+    copy(source, out := np.empty(source.shape, np.float32))
+    np.testing.assert_array_equal(out, source)
 
 
 @pytest.mark.parametrize(("down", "up"), [(0, 1), (1, 0), (1, 1)])

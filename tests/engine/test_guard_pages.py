@@ -69,6 +69,8 @@ def run_copies(rng):
     for dtype in ("f4", "i2", "f2") * 40:
         source = rng.integers(0, 99, (2, *rng.choice([16, 17, 33], 3))).astype(dtype)
         copy(scrambled(rng, source), np.empty(source.shape, np.float32))
+        pixels = np.ones((40, rng.integers(70, 90), 3), dtype)
+        copy(np.moveaxis(pixels, -1, 0), np.empty((3, *pixels.shape[:2]), np.float32))
 
 
 def run_labels_and_tiles(rng):

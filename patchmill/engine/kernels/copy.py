@@ -3,7 +3,15 @@
 import numpy as np
 
 from patchmill.engine.kernels.jit import kernel
-from patchmill.engine.kernels.memory import gather, load, load_transposed, prefetch, store, stride
+from patchmill.engine.kernels.memory import (
+    gather,
+    load,
+    load_every_third,
+    load_transposed,
+    prefetch,
+    store,
+    stride,
+)
 from patchmill.engine.kernels.simd import LANES, ramp, reverse
 from patchmill.engine.kernels.taps import decode
 from patchmill.utils.types import Array
@@ -82,7 +90,7 @@ def _look_up(source: Array, table: Array, out: Array) -> None:
 
 @kernel
 def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
-    """The source has any step along the last axis, but 1 and −1 are the quickest."""
+    """The source has any step along the last axis, but 1, −1 and 3 are the quickest."""
     channels, size0, size1, size2 = out.shape
     step = stride(source, 3)
     lowest = min(step * (LANES - 1), 0)
@@ -98,6 +106,8 @@ def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
                         value = load(source, start + k)
                     elif step == -1:
                         value = reverse(load(source, start - k + lowest))
+                    elif step == 3:
+                        value = load_every_third(source, start + 3 * k)
                     else:
                         value = gather(source, start + k * step + lowest, offsets, (0,))[0]
                     store(out, row + k, decode(value, coding, channel, out), LANES)

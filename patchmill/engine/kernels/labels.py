@@ -4,7 +4,7 @@ import numpy as np
 
 from patchmill.engine.kernels.jit import inline, kernel
 from patchmill.engine.kernels.memory import load, store
-from patchmill.engine.kernels.simd import LANES, any_lane, like
+from patchmill.engine.kernels.simd import LANES, any_lane, like, where
 from patchmill.utils.types import Array
 
 
@@ -30,6 +30,8 @@ def fill_table(volume: Array, table: Array) -> bool:
     for i in range(size0):
         for j in range(size1):
             row = (i * size1 + j) * size2
+            if size2 >= LANES and _is_background(volume, row, size2):
+                continue
             for k in range(0, size2, LANES):
                 stop = min(k + LANES, size2)
                 if row + k + LANES <= volume.size and not any_lane(load(volume, row + k) > 0):
@@ -43,6 +45,15 @@ def fill_table(volume: Array, table: Array) -> bool:
                             return False
                     start = end
     return True
+
+
+@inline
+def _is_background(volume: Array, row: int, width: int) -> bool:
+    highest = load(volume, row + width - LANES)
+    for k in range(0, width - LANES, LANES):
+        lanes = load(volume, row + k)
+        highest = where(lanes > highest, lanes, highest)
+    return not any_lane(highest > 0)
 
 
 @inline

@@ -88,6 +88,19 @@ def load_one(array: Any, offset: Any) -> Any:
     return array.dtype, emit
 
 
+@instruction
+def load_every_third(array: Any, offset: Any) -> Any:
+    """One colour of `LANES` pixels whose three colours lie side by side."""
+    picks = range(0, 3 * LANES, 3)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        pointer = _pointer(context, builder, array, *values)
+        run = _load(builder, pointer, context.get_data_type(array.dtype), picks[-1] + 1)
+        return builder.shuffle_vector(run, run, lane_numbers(picks))
+
+    return Vector(array.dtype), emit
+
+
 @inline
 def load_some(array: Array, offset: int) -> Lanes:
     """As `load` on a contiguous array, but lanes beyond its end repeat its last element."""

@@ -49,7 +49,8 @@ _NEAREST, _HIGHEST = TIEBREAKS.index("nearest"), TIEBREAKS.index("highest")
 # Rows are visited in square bundles, so that neighbours find their source voxels in the cache.
 _BUNDLE = 32
 # The hardware cannot foresee slanted reads, so the source of later rows is fetched by hand.
-_ROWS_AHEAD, _PLANES_AHEAD = 16, 4
+_ROUNDS_AHEAD = 2
+# Above this share, rounding cannot have made a label's majority.
 _CLEAR_MAJORITY = 0.50001
 
 
@@ -88,9 +89,11 @@ def warp(
         np.empty(vectors, np.int64),
     )
     offsets, fractions, inside = located
-    lead = _ROWS_AHEAD if is_stack else _PLANES_AHEAD
-    # Each row fetches for lanes about 8 bytes apart, and the next rows for those between.
-    spacing = max(8 // item_size(source), 2)
+    # Each row fetches for lanes `spacing` apart, and the next rows for those between.
+    spacing = 2 if item_size(source) >= 4 else 4
+    if is_stack:
+        spacing = 8
+    lead = _ROUNDS_AHEAD * spacing
     leads = np.array([source_distance(matrix, steps, lead, lane) for lane in range(spacing)])
     width = 1 if is_stack else _BUNDLE
     across = (size1 + width - 1) // width
