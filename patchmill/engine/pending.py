@@ -8,10 +8,12 @@ import numpy as np
 from patchmill.engine.anchor import Anchors
 from patchmill.engine.cpu.batch import Target, render_batch
 from patchmill.engine.cpu.render import footprint_within
+from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
 from patchmill.engine.plan import Resampling
 from patchmill.engine.plans import Plans
 from patchmill.engine.stack import distinct, shapes_of
+from patchmill.utils.regions import EVERYWHERE
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -69,7 +71,8 @@ class PendingGeometry:
             for volume, plan in zip(volumes, self.plans_for(key), strict=True):
                 is_cubic = plan.traits.sampling(self.kinds[key]).order == 3 and not plan.exact
                 if region := footprint_within(plan, volume.shape, MARGIN + 1 if is_cubic else 0):
-                    volume.prefetch(region)
+                    outline = EVERYWHERE if is_cubic else plan.outline(OUTLINE_MARGIN)
+                    volume.prefetch(region, outline)
 
     def render(self, allocate: Callable[[Shape, np.dtype], Array]) -> dict[str, Array]:
         """Carry out the plans for every array."""

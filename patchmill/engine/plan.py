@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from patchmill.engine.field import Field
+from patchmill.utils.regions import Outline
 from patchmill.utils.types import Array, Shape
 
 Order = Literal[0, 1, 3]
@@ -290,6 +291,15 @@ class Plan:
                     high += slope * (size - 1)
             bounds.append((low, high))
         return bounds
+
+    def outline(self, margin: float) -> Outline:
+        """The positions that are read, which for a rotation are far fewer than the footprint's."""
+        reach = self.field.reach() if self.field else (0.0, 0.0)
+        rows = []
+        for (*slopes, offset), slack in zip(self.matrix[:2].tolist(), reach, strict=False):
+            halves = [slope * (n - 1) / 2 for slope, n in zip(slopes, self.shape, strict=True)]
+            rows.append([*(*halves, 0.0)[:3], offset + sum(halves), slack + margin])
+        return np.array(rows)
 
 
 def _refinement(factors: Array) -> Array:

@@ -2,9 +2,19 @@
 
 from collections.abc import Sequence
 
-from patchmill.utils.types import Shape
+import numpy as np
+
+from patchmill.utils.types import Array, Shape
 
 Region = tuple[slice, ...]
+
+Outline = Array
+"""The shadow of a slanted box on a volume's first two axes, with a row for each of those.
+
+A row holds half of each of the box's three edges, its centre, and a margin around it.
+"""
+
+EVERYWHERE: Outline = np.array([[0, 0, 0, 0, 2.0**40]] * 2)
 
 
 def whole(shape: Shape) -> Region:

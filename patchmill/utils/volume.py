@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from patchmill.utils.regions import Region, whole
+from patchmill.utils.regions import EVERYWHERE, Outline, Region, whole
 from patchmill.utils.types import Array, Shape
 
 _BLOCK_VALUES = 2**24
@@ -72,6 +72,10 @@ class Volume:
         """The stored values in a region that lies inside the volume. Callers never change them."""
         return self._array[self._channels, *region]
 
+    def read_outlined(self, region: Region, outline: Outline) -> Array:
+        """As `read`, but the values beyond the outline may be anything."""
+        return self.read(region)
+
     def support(self, region: Region) -> Region | None:
         """A part of the region beyond which all is zero, with a rim of zeros; None if empty."""
         return region
@@ -80,8 +84,8 @@ class Volume:
         """Whether reads may have to wait for a disk, so that `prefetch` is worth its time."""
         return False
 
-    def prefetch(self, region: Region) -> None:
-        """Start to fetch a region that lies inside the volume, and do not wait for it."""
+    def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
+        """Start to fetch what `read` or `read_outlined` will need, and do not wait for it."""
 
     def to_array(self, region: Region | None = None) -> Array:
         """The real values in a region, or all of them: a view where that is possible."""
@@ -157,8 +161,8 @@ class Converted(Volume):
     def is_on_disk(self) -> bool:
         return self.source.is_on_disk()
 
-    def prefetch(self, region: Region) -> None:
-        self.source.prefetch(region)
+    def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
+        self.source.prefetch(region, outline)
 
 
 class Slice(Volume):
@@ -175,6 +179,11 @@ class Slice(Volume):
     def read(self, region: Region) -> Array:
         return self._volume.read(self._thick(region)).squeeze(self._axis + 1)
 
+    def read_outlined(self, region: Region, outline: Outline) -> Array:
+        if self._axis < 2:
+            return self.read(region)
+        return self._volume.read_outlined((*region, self._depth), outline)[..., 0]
+
     def support(self, region: Region) -> Region | None:
         support = self._volume.support(self._thick(region))
         return support and support[: self._axis] + support[self._axis + 1 :]
@@ -182,8 +191,8 @@ class Slice(Volume):
     def is_on_disk(self) -> bool:
         return self._volume.is_on_disk()
 
-    def prefetch(self, region: Region) -> None:
-        self._volume.prefetch(self._thick(region))
+    def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
+        self._volume.prefetch(self._thick(region), outline if self._axis == 2 else EVERYWHERE)
 
     def _thick(self, region: Region) -> Region:
         return (*region[: self._axis], self._depth, *region[self._axis :])

@@ -95,7 +95,9 @@ def run_bricks(rng):
         values = random_values(rng, dtype, (1, *random_shape(rng, 3)))
         with tempfile.TemporaryDirectory() as folder:
             place = write(path := Path(folder, "bricks"), values)
-            BrickVolume(MappedFile(path), place, pytest.fail).to_array()
+            volume = BrickVolume(MappedFile(path), place, pytest.fail)
+            volume.prefetch(np.s_[:, :, :])
+            volume.to_array()
             # Headers that are wrong but plausible, under a true index.
             words = np.fromfile(path, np.int16)
             words[: place["index"] // 2] = np.arange(place["index"] // 2) % 16 * 16

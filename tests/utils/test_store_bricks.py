@@ -12,11 +12,16 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from patchmill.datasets import volumes
+from patchmill.engine import Plan, Resampling, Sampling
+from patchmill.engine.cpu.render import render
+from patchmill.engine.field import Field
 from patchmill.loaders import SingleThreadedAugmenter
+from patchmill.utils.regions import EVERYWHERE
 from patchmill.utils.store import Scan, Store, Truth
+from patchmill.utils.store.blocks import Block, BlockVolume
 from patchmill.utils.store.bricks import BrickVolume, write_bricks
 from patchmill.utils.store.mapping import MappedFile
-from patchmill.utils.volume import Volume
+from patchmill.utils.volume import Slice, Volume
 from tests.support import store_of
 
 SIDES = st.sampled_from([1, 3, 4, 5, 15, 16, 17, 33, 70])
@@ -64,6 +69,55 @@ def test_any_region_reads_back_bit_for_bit(tmp_path_factory, seed, dtype, shape)
         region = tuple(slice(*sorted(rng.choice(n + 1, 2, replace=False))) for n in volume.shape)
         volume.prefetch(region)
         assert_same_bits(volume.read(region), expected[:, *region])
+
+
+class WholeRegions(BrickVolume):
+    def read_outlined(self, region, outline):
+        return super().read_outlined(region, EVERYWHERE)
+
+
+@pytest.mark.parametrize("kind", ["slice", "3d", "columns"])
+@given(
+    seed=st.integers(0, 9999),
+    order=st.sampled_from([0, 1]),
+    mode=st.sampled_from(["constant", "nearest", "mirror"]),
+)
+def test_warps_need_nothing_beyond_their_outline(tmp_path_factory, kind, seed, order, mode):
+    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("bricks") / "values"
+    values = rng.integers(1, 1000, (1, 20, 150, 140), np.int16)
+    place = write(path, values)
+    pair = []
+    for reader in (BrickVolume, WholeRegions):
+        block = Block(np.s_[5:155, 9:149, 0:20], reader(MappedFile(path), place, report_damage))
+        pair.append(BlockVolume([block], (155, 149, 20), values.dtype))
+
+    dim = 2 if kind == "slice" else 3
+    linear = rng.normal(size=(dim, dim)) * (0.8, 0.8, 0.1)[:dim]
+    if kind == "slice":
+        pair = [Slice(volume, 2, 7) for volume in pair]
+    elif kind == "columns":
+        linear[2, :2] = linear[:2, 2] = 0
+    shape, centre = (60, 50, 6)[:dim], rng.uniform(0.2, 0.8, dim) * pair[0].shape
+    field = Field.elastic(rng, shape, 100, 6, (0, 1)) if seed % 2 else None
+    plan = Plan.about(centre, linear, shape, Resampling(), field)
+    found, expected = np.empty((2, 1, *shape), np.float32)
+    render(pair[0], plan, Sampling(order, mode), found)
+    render(pair[1], plan, Sampling(order, mode), expected)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_tiles_beyond_an_outline_are_not_read(tmp_path):
+    values = random_values(np.random.default_rng(0), "i2", (1, 1, 128, 128))
+    place = write(tmp_path / "values", values)
+    with (tmp_path / "values").open("r+b") as file:
+        file.write(bytes(96))
+    volume = BrickVolume(MappedFile(tmp_path / "values"), place, report_damage)
+    diamond = np.array([[30, 30, 0, 64, 1.0], [30, -30, 0, 64, 1.0]])
+    found = volume.read_outlined(np.s_[:, :, :], diamond)[0, ..., 0]
+    is_inside = np.abs(np.indices(found.shape) - 64).sum(axis=0) <= 62
+    np.testing.assert_array_equal(found[is_inside], values[0, 0][is_inside])
+    with pytest.raises(DamageError):
+        volume.to_array()
 
 
 def test_the_manual_suffices_to_read_an_image(tmp_path):

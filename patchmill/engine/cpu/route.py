@@ -6,9 +6,13 @@ import numpy as np
 
 from patchmill.engine.kernels.fields import NO_FIELD, DenseField
 from patchmill.engine.plan import Plan
+from patchmill.utils.regions import Outline
 from patchmill.utils.types import Array, Shape
 
 Rows = list[list[float]]
+
+# A tap lies up to a voxel from its position, which the kernels find in float32.
+OUTLINE_MARGIN = 1.5
 
 
 @dataclass(slots=True)
@@ -24,6 +28,7 @@ class Route:
     column_axis: int | None = None
     """The input axis that the output's last axis runs along, independently of the others."""
     _footprint: list[tuple[float, float]] | None = None
+    _outline: Outline | None = None
     _dense_fields: dict[Shape, DenseField] = field(default_factory=dict)
 
     def footprint(self) -> list[tuple[float, float]]:
@@ -31,6 +36,12 @@ class Route:
         if self._footprint is None:
             self._footprint = self.plan.footprint()
         return self._footprint
+
+    def outline(self) -> Outline:
+        """That of the plan, with the neighbours that linear interpolation reads."""
+        if self._outline is None:
+            self._outline = self.plan.outline(OUTLINE_MARGIN)
+        return self._outline
 
     def arrange(self, out: Array) -> Array:
         """The output as the kernel takes it."""

@@ -140,7 +140,11 @@ def _open_footprint(
                 return None
             region, edges = support, [(part.start, part.stop) for part in support]
             sampling = sampling._replace(mode="constant")
-        array, coding = volume.read(region), volume.coding
+        if volume.in_memory is None and _stays_in_outline(route, volume, sampling):
+            array = volume.read_outlined(region, route.outline())
+        else:
+            array = volume.read(region)
+        coding = volume.coding
         array = array if array.ndim == 4 else array[..., None]
         axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
         is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
@@ -178,8 +182,15 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
     """Whether to read only the volume's support: the borders must bring in nothing but zeros."""
     if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
         return False
+    return _stays_in_outline(route, volume, sampling)
+
+
+def _stays_in_outline(route: Route, volume: Volume, sampling: Sampling) -> bool:
+    """Whether no position beyond the volume is folded or clamped to somewhere else in it."""
+    if sampling.mode == "constant":
+        return True
     spans = zip(route.footprint(), volume.shape, strict=True)
-    return sampling.mode == "constant" or all(0 <= low <= high <= n - 1 for (low, high), n in spans)
+    return all(0 <= low <= high <= n - 1 for (low, high), n in spans)
 
 
 def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[float, ...]:

@@ -11,10 +11,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from patchmill.engine.kernels.jit import inline, kernel
-from patchmill.engine.kernels.memory import load, load_transposed, prefetch, store, stride
+from patchmill.engine.kernels.jit import inline, kernel, subroutine
+from patchmill.engine.kernels.memory import (
+    item_size,
+    load,
+    load_transposed,
+    prefetch,
+    store,
+    stride,
+)
 from patchmill.engine.kernels.simd import LANES, Lanes, call_llvm, instruction, like, ramp, where
 from patchmill.utils.types import Array
 
@@ -24,8 +30,9 @@ TILES_PER_BRICK = 16
 
 # Where the three rows of a brick's header start, and then its tiles.
 _MINIMA, _ENDS, _CHECKSUMS, HEADER = (row * TILES_PER_BRICK for row in range(4))
-_TILE_SIZE = TILE * TILE
-_LINE_BITS, _LINES_AHEAD = 512, 4
+OVERREACH = 2 * LANES
+"""How many words unpacking may load beyond a tile."""
+_CACHE_LINE, _LINES_PER_TILE = 64, 5
 _HASH_FACTOR = 0x5BD1
 
 
@@ -51,43 +58,106 @@ def pack_slab(slab: Array, first_brick: int, words: Array, ends: Array) -> None:
 
 
 @kernel
-def unpack_planes(words: Array, starts: Array, first: tuple[int, ...], out: Array) -> bool:
+def unpack_planes(
+    words: Array, starts: Array, first: tuple[int, ...], outline: Array, out: Array
+) -> bool:
     """Fill `out` (z, y, x) from voxel `first` (c, z, y, x) on. False if a tile is damaged.
 
     `starts` (c, z, y, x) has each brick's place in `words`. In y and x, `out` holds whole tiles.
+    Those beyond the outline are skipped.
     """
     channel, z1, y1, x1 = first
     depth, height, width = out.shape
+    corners = _corners_within(outline, y1, x1, height, width)
     is_whole = True
-    for k in range(depth):
-        for i in range(0, height, TILE):
-            for j in range(0, width, TILE):
-                voxel = channel, z1 + k, y1 + i, x1 + j
-                at = (k * height + i) * width + j
-                is_whole &= _unpack_tile(words, starts, voxel, out, at, width)
+    for n in range(len(corners)):
+        y, x = corners[n, 0], corners[n, 1]
+        for k in range(depth):
+            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 4)
+            at = (k * height + y - y1) * width + x - x1
+            is_whole &= _unpack_tile(words, starts, (channel, z1 + k, y, x), out, at, width)
     return is_whole
 
 
 @kernel
-def unpack_columns(words: Array, starts: Array, first: tuple[int, ...], out: Array) -> bool:
+def unpack_columns(
+    words: Array, starts: Array, first: tuple[int, ...], outline: Array, out: Array
+) -> bool:
     """As `unpack_planes`, for an `out` of (y, x, z) that is `LANES` deep at least."""
     channel, z1, y1, x1 = first
     height, width, depth = out.shape
-    tiles = np.empty(LANES * _TILE_SIZE, out.dtype)
+    # Tiles a power of two apart would compete for the same few cache sets.
+    pitch = TILE * TILE + 2 * LANES
+    tiles = np.empty(depth * pitch, out.dtype)
+    corners = _corners_within(outline, y1, x1, height, width)
     is_whole = True
-    for i in range(0, height, TILE):
-        for j in range(0, width, TILE):
+    for n in range(len(corners)):
+        y, x = corners[n, 0], corners[n, 1]
+        for k in range(depth):
+            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 1)
+            is_whole &= _unpack_tile(words, starts, (channel, z1 + k, y, x), tiles, k * pitch, TILE)
+        for row in range(TILE):
+            at = ((y - y1 + row) * width + x - x1) * depth
             for chunk in range(0, depth, LANES):
                 k = min(chunk, depth - LANES)
-                for lane in range(LANES):
-                    voxel = channel, z1 + k + lane, y1 + i, x1 + j
-                    is_whole &= _unpack_tile(words, starts, voxel, tiles, lane * _TILE_SIZE, TILE)
-                for row in range(TILE):
-                    columns = load_transposed(tiles, row * TILE, _TILE_SIZE)
-                    at = ((i + row) * width + j) * depth + k
-                    for column in range(TILE):
-                        store(out, at + column * depth, columns[column], LANES)
+                columns = load_transposed(tiles, k * pitch + row * TILE, pitch)
+                for column in range(TILE):
+                    store(out, at + column * depth + k, columns[column], LANES)
+                next_row = at + width * depth + k * TILE
+                for ahead in range(0, TILE * LANES, _CACHE_LINE // item_size(out)):
+                    prefetch(out, next_row + ahead)
     return is_whole
+
+
+@kernel
+def find_spans(starts: Array, stops: Array, box: tuple[int, ...], outline: Array) -> Array:
+    """The first word and the stop of each band's bricks that a box and an outline need.
+
+    `starts` and `stops` (z, y, x) are those of one channel, and `box` is (y1, y2, x1, x2, z1, z2).
+    """
+    y1, y2, x1, x2, z1, z2 = box
+    slabs = range(z1 // BRICK_DEPTH, (z2 - 1) // BRICK_DEPTH + 1)
+    bands = range(y1 // BRICK_SIDE, (y2 - 1) // BRICK_SIDE + 1)
+    spans = np.zeros((len(slabs), len(bands), 2), np.int64)
+    for band in bands:
+        first, last, y = x1 // BRICK_SIDE, (x2 - 1) // BRICK_SIDE, band * BRICK_SIDE
+        while first <= last and not _touches(outline, y, first * BRICK_SIDE, BRICK_SIDE):
+            first += 1
+        while first <= last and not _touches(outline, y, last * BRICK_SIDE, BRICK_SIDE):
+            last -= 1
+        if first > last:
+            continue
+        for slab in slabs:
+            span = spans[slab - slabs.start, band - bands.start]
+            span[0], span[1] = starts[slab, band, first], stops[slab, band, last] + OVERREACH
+    return spans
+
+
+@subroutine
+def _corners_within(outline: Array, top: int, left: int, height: int, width: int) -> Array:
+    """The first voxel (y, x) of each tile in a rectangle that an outline touches."""
+    corners, count = np.empty((height // TILE * (width // TILE), 2), np.int64), 0
+    for y in range(top, top + height, TILE):
+        for x in range(left, left + width, TILE):
+            if _touches(outline, y, x, TILE):
+                corners[count, 0], corners[count, 1] = y, x
+                count += 1
+    return corners[:count]
+
+
+@inline
+def _touches(outline: Array, y: int, x: int, side: int) -> bool:
+    """False if a line along one of an outline's edges parts it from a square of voxels."""
+    half = (side - 1) / 2
+    for edge in range(3):
+        normal_y, normal_x = -outline[1, edge], outline[0, edge]
+        distance = normal_y * (y + half - outline[0, 3]) + normal_x * (x + half - outline[1, 3])
+        room = abs(normal_y) * (half + outline[0, 4]) + abs(normal_x) * (half + outline[1, 4])
+        for other in range(3):
+            room += abs(normal_y * outline[0, other] + normal_x * outline[1, other])
+        if abs(distance) > room:
+            return False
+    return True
 
 
 @inline
@@ -102,7 +172,7 @@ def _survey(slab: Array, corner: int, width: int) -> tuple[int, int, Lanes]:
         digest = digest * _HASH_FACTOR + values
     span = np.int64(_lane_max(highest)) - np.int64(_lane_min(lowest))
     # A column of a tile must fill whole words.
-    bits, step = 0, _bits_of(slab) // TILE
+    bits, step = 0, 8 * item_size(slab) // TILE
     while span >> bits:
         bits += step
     return _lane_min(lowest), bits, digest
@@ -111,7 +181,7 @@ def _survey(slab: Array, corner: int, width: int) -> tuple[int, int, Lanes]:
 @inline
 def _pack_tile(slab: Array, corner: int, lowest: int, bits: int, words: Array, target: int) -> int:
     """Write a tile from `target` on, and return how many vectors it takes."""
-    word_bits = _bits_of(words)
+    word_bits = 8 * item_size(words)
     pending, used, vectors = like(0, words), 0, 0
     for row in range(TILE):
         values = load(slab, corner + row * slab.shape[2]) - lowest
@@ -126,28 +196,52 @@ def _pack_tile(slab: Array, corner: int, lowest: int, bits: int, words: Array, t
 
 
 @inline
-def _unpack_tile(
-    words: Array, starts: Array, voxel: tuple[int, ...], out: Array, at: int, row_stride: int
-) -> bool:
-    """Write the tile that starts at a voxel to `out`, and say whether it is as it was packed."""
+def _place(starts: Array, voxel: tuple[int, ...]) -> tuple[int, int, int]:
+    """The number and the start of a voxel's brick, and the number of its tile there."""
     channel, z, y, x = voxel
     slab, band, column = z // BRICK_DEPTH, y // BRICK_SIDE, x // BRICK_SIDE
     brick = ((channel * starts.shape[1] + slab) * starts.shape[2] + band) * starts.shape[3] + column
     tile = z % BRICK_DEPTH * 4 + y // TILE % 2 * 2 + x // TILE % 2
-    start = starts[channel, slab, band, column]
-    if start < 0 or start > len(words) - HEADER:
-        return False
-    begin = np.int64(words[start + _ENDS + tile - 1]) if tile else 0
-    vectors = words[start + _ENDS + tile] - begin
-    source, word_bits = start + HEADER + begin * LANES, _bits_of(words)
-    if begin < 0 or not 0 <= vectors <= TILE or source + (vectors + 2) * LANES > len(words):
-        return False
+    return brick, starts[channel, slab, band, column], tile
 
-    # The next brick along x follows this one, and its tiles lie about where these do.
-    ahead = HEADER + words[start + _ENDS + TILES_PER_BRICK - 1] * LANES
-    prefetch(words, start + ahead + _ENDS)
-    for line in range(_LINES_AHEAD):
-        prefetch(words, source + ahead + line * _LINE_BITS // word_bits)
+
+@inline
+def _vectors_before(words: Array, start: int, tile: int) -> int:
+    """How many vectors a brick's earlier tiles take. Negative if its start cannot be right."""
+    if start < 0 or start > len(words) - HEADER:
+        return -1
+    return int(words[start + _ENDS + tile - 1]) if tile else 0
+
+
+@inline
+def _prefetch_tile(
+    words: Array, starts: Array, plane: tuple[int, int], corners: Array, n: int, lead: int
+) -> None:
+    """Fetch a later tile, and the header of a still later one. The hardware foresees neither."""
+    channel, z = plane
+    near, far = min(n + lead, len(corners) - 1), min(n + 3 * lead, len(corners) - 1)
+    _, start, _ = _place(starts, (channel, z, corners[far, 0], corners[far, 1]))
+    prefetch(words, start)
+    prefetch(words, start + HEADER - 1)
+    _, start, tile = _place(starts, (channel, z, corners[near, 0], corners[near, 1]))
+    source = start + HEADER + _vectors_before(words, start, tile) * LANES
+    for line in range(_LINES_PER_TILE):
+        prefetch(words, source + line * _CACHE_LINE // item_size(words))
+
+
+@inline
+def _unpack_tile(
+    words: Array, starts: Array, voxel: tuple[int, ...], out: Array, at: int, row_stride: int
+) -> bool:
+    """Write the tile that starts at a voxel to `out`, and say whether it is as it was packed."""
+    brick, start, tile = _place(starts, voxel)
+    before = _vectors_before(words, start, tile)
+    if before < 0:
+        return False
+    vectors = words[start + _ENDS + tile] - before
+    source, word_bits = start + HEADER + before * LANES, 8 * item_size(words)
+    if not 0 <= vectors <= TILE or source + vectors * LANES + OVERREACH > len(words):
+        return False
 
     lowest = like(words[start + _MINIMA + tile], words)
     bits = vectors * word_bits // TILE
@@ -170,12 +264,6 @@ def _checksum(digest: Lanes, brick: int, tile: int) -> Any:
     weighted = digest * ((lanes * 2 + 1) * (lanes * 6 + _HASH_FACTOR))
     place = (brick * TILES_PER_BRICK + tile) * 2 + 1
     return _lane_sum(weighted + where(lanes == 0, like(place, digest), 0))
-
-
-@instruction
-def _bits_of(array: Any) -> Any:
-    """The width of an array's elements. Unlike `itemsize`, it is known when compiling."""
-    return types.int64, lambda context, *_: context.get_constant(types.int64, array.dtype.bitwidth)
 
 
 def _reduction(operation: str) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.utils.regions import Region, hull, overlap, within
+from patchmill.utils.regions import EVERYWHERE, Outline, Region, hull, overlap, within
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -47,29 +47,46 @@ class BlockVolume(Volume):
         self._blocks, self._rim = blocks, rim
 
     def read(self, region: Region) -> Array:
+        return self.read_outlined(region, EVERYWHERE)
+
+    def read_outlined(self, region: Region, outline: Outline) -> Array:
         dense = None
-        for box, volume in self._blocks:
-            if shared := overlap(region, box):
-                values = volume.read(within(shared, box))
-                if shared == region:
-                    return values
-                if dense is None:
-                    # In the same memory order, since transposing is slow.
-                    dense = np.zeros_like(values, shape=_shape_of(region))
-                dense[:, *within(shared, region)] = values
+        for shared, (box, volume) in self._overlaps(region):
+            values = volume.read_outlined(within(shared, box), _seen_from(box, outline))
+            if shared == region:
+                return values
+            if dense is None:
+                # In the same memory order, since transposing is slow.
+                dense = np.zeros_like(values, shape=_shape_of(region))
+            dense[:, *within(shared, region)] = values
         return np.zeros(_shape_of(region), self.dtype) if dense is None else dense
 
     def support(self, region: Region) -> Region | None:
-        found = [shared for box, _ in self._blocks if (shared := overlap(region, box))]
+        found = [shared for shared, _ in self._overlaps(region)]
         if not found:
             return None
-        rim = self._rim
-        return overlap(region, tuple([slice(p.start - rim, p.stop + rim) for p in hull(found)]))
+        around, rim = found[0] if len(found) == 1 else hull(found), self._rim
+        if rim:
+            return overlap(region, tuple([slice(p.start - rim, p.stop + rim) for p in around]))
+        return around
 
-    def prefetch(self, region: Region) -> None:
-        for box, volume in self._blocks:
-            if shared := overlap(region, box):
-                volume.prefetch(within(shared, box))
+    def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
+        for shared, (box, volume) in self._overlaps(region):
+            volume.prefetch(within(shared, box), _seen_from(box, outline))
+
+    def _overlaps(self, region: Region) -> list[tuple[Region, Block]]:
+        # Most blocks lie in other slices, which is quicker to see.
+        z1, z2 = region[2].start, region[2].stop
+        near = [b for b in self._blocks if b.region[2].start < z2 and z1 < b.region[2].stop]
+        return [(shared, block) for block in near if (shared := overlap(region, block.region))]
+
+
+def _seen_from(box: Region, outline: Outline) -> Outline:
+    """An outline in the positions of a block."""
+    moved = outline.copy()
+    moved[0, 3] -= box[0].start
+    moved[1, 3] -= box[1].start
+    return moved
 
 
 def _shape_of(region: Region) -> Shape:

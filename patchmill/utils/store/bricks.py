@@ -9,14 +9,12 @@ import numpy as np
 from patchmill.engine.kernels import bricks
 from patchmill.engine.kernels.bricks import BRICK_DEPTH, BRICK_SIDE, TILE
 from patchmill.engine.kernels.simd import LANES
-from patchmill.utils.regions import Region
+from patchmill.utils.regions import EVERYWHERE, Outline, Region
 from patchmill.utils.store.mapping import DISK, MappedFile
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _INDEX_DTYPE = np.dtype(np.int64)
-# Unpacking loads up to two vectors beyond a tile. This also keeps the index aligned.
-_PADDING = 2 * LANES
 
 
 def write_bricks(file: BinaryIO, values: Array) -> dict[str, Any]:
@@ -34,7 +32,7 @@ def write_bricks(file: BinaryIO, values: Array) -> dict[str, Any]:
             bricks.pack_slab(slab, (len(index) - 1) * len(ends), words, ends)
             file.write(words[: ends[-1]].data)
             index.append(ends + index[-1][-1])
-    file.write(np.zeros(_PADDING, word).data)
+    file.write(np.zeros(bricks.OVERREACH, word).data)
     index_offset = file.tell()
     file.write(np.concatenate(index).data)
     return {
@@ -95,45 +93,47 @@ class BrickVolume(Volume):
         self._starts, self._stops = index[:-1].reshape(counts), index[1:].reshape(counts)
 
     def read(self, region: Region) -> Array:
-        # The kernels rely on the region's lying inside.
-        y, x, z = [slice(*part.indices(n)) for part, n in zip(region, self.shape, strict=True)]
-        top, left = y.start - y.start % TILE, x.start - x.start % TILE
-        sides = _round_up(y.stop, TILE) - top, _round_up(x.stop, TILE) - left
-        slices = z.stop - z.start
-        # Patches have z last, and turning the tiles is cheapest while they are in the cache.
-        if slices >= LANES:
+        return self.read_outlined(region, EVERYWHERE)
+
+    def read_outlined(self, region: Region, outline: Outline) -> Array:
+        y1, y2, x1, x2, z1, z2 = self._box(region)
+        top, left = y1 - y1 % TILE, x1 - x1 % TILE
+        height, width, depth = _round_up(y2, TILE) - top, _round_up(x2, TILE) - left, z2 - z1
+        # Patches have z last, and transposing the tiles is cheapest while they are in the cache.
+        if depth >= LANES:
             unpack = bricks.unpack_columns
-            values = out = np.empty((self.channel_count, *sides, slices), self._stored_dtype)
+            values = out = np.empty((self.channel_count, height, width, depth), self._stored_dtype)
         else:
             unpack = bricks.unpack_planes
-            out = np.empty((self.channel_count, slices, *sides), self._stored_dtype)
+            out = np.empty((self.channel_count, depth, height, width), self._stored_dtype)
             values = out.transpose(0, 2, 3, 1)
         if out.dtype.kind == "f":
             out = out.view(self._words.dtype)
         for position, channel in enumerate(self._channels):
-            first = channel, z.start, top, left
-            if not unpack(self._words, self._starts, first, out[position]):
+            first = channel, z1, top, left
+            if not unpack(self._words, self._starts, first, outline, out[position]):
                 self._report_damage()
-        return values[:, y.start - top : y.stop - top, x.start - left : x.stop - left]
+        return values[:, y1 - top : y2 - top, x1 - left : x2 - left]
 
     def is_on_disk(self) -> bool:
         return DISK.is_reading()
 
-    def prefetch(self, region: Region) -> None:
-        y, x, z = region
-        slabs = slice(z.start // BRICK_DEPTH, _round_up(z.stop, BRICK_DEPTH) // BRICK_DEPTH)
-        bands = slice(y.start // BRICK_SIDE, _round_up(y.stop, BRICK_SIDE) // BRICK_SIDE)
-        first, last = x.start // BRICK_SIDE, (x.stop - 1) // BRICK_SIDE
+    def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
+        *_, z1, z2 = box = self._box(region)
         channel_bytes, slab_bytes = self._starts.strides[:2]
         for channel in self._channels:
             index = self._index_offset + channel * channel_bytes
-            stop = index + slabs.stop * slab_bytes + _INDEX_DTYPE.itemsize
-            self._file.request([(index + slabs.start * slab_bytes, stop)])
-            # The bricks of a band lie side by side.
-            starts = self._starts[channel, slabs, bands, first].ravel()
-            stops = self._stops[channel, slabs, bands, last].ravel() + _PADDING
-            spans = np.stack([starts, stops], axis=1) * self._words.itemsize + self._offset
+            first, last = z1 // BRICK_DEPTH, (z2 - 1) // BRICK_DEPTH
+            self._file.request([(index + first * slab_bytes, index + (last + 1) * slab_bytes + 1)])
+            spans = bricks.find_spans(self._starts[channel], self._stops[channel], box, outline)
+            spans = spans.reshape(-1, 2) * self._words.itemsize + self._offset
             self._file.request(spans.tolist())
+
+    def _box(self, region: Region) -> tuple[int, ...]:
+        """(y1, y2, x1, x2, z1, z2), cut to the volume since the kernels rely on that."""
+        y, x, z = region
+        height, width, depth = self.shape
+        return y.indices(height)[:2] + x.indices(width)[:2] + z.indices(depth)[:2]
 
 
 def _word_dtype(dtype: np.dtype) -> np.dtype:

@@ -10,7 +10,7 @@ import numpy as np
 from patchmill.utils.types import Array
 
 # After this many batches in a row during which nothing came from disk, the data count as cached.
-_QUIET_BATCHES = 16
+_QUIET_BATCHES = 3
 # Linux cuts a request down to the device's read-ahead, which is seldom less than this.
 _LARGEST_REQUEST = 2**17
 
@@ -53,6 +53,8 @@ class MappedFile:
         """Have the disk read from each first byte to each stop, and do not wait for it."""
         size = len(self._memory)
         for start, stop in spans:
+            if start >= stop:
+                continue
             start, stop = max(start - start % mmap.PAGESIZE, 0), min(stop, size)
             for at in range(start, stop, _LARGEST_REQUEST):
                 self._memory.madvise(mmap.MADV_WILLNEED, at, min(stop - at, _LARGEST_REQUEST))
