@@ -35,7 +35,7 @@ def read_json(path: Path | zipfile.Path) -> Any:
     """Load a value, naming the file if that fails."""
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise InputError(f"{path} cannot be read as JSON: {error}") from None
 
 

@@ -328,6 +328,15 @@ def test_a_faulty_table_is_explained(add, prepare, table, message):
         prepare(table)
 
 
+@pytest.mark.parametrize("cell", ["big", "#DIV/0!", "NaN", "inf", ""])
+def test_a_target_that_is_no_number_is_refused_by_row(add, prepare, cell):
+    add("a")
+    store = prepare(f"pid;roi_id;size\na;2;1.001,5\na;3;{cell}")
+    tasks = {"prediction_tasks": ["regression"], "regression_columns": ["size"], "bin_edges": [1]}
+    with pytest.raises(InputError, match=r"table:\n  a, object 3: size is \S+$"):
+        volumes.Dataset(volumes.Config(data_dir=store.root, **tasks)).objects()
+
+
 def test_attributes_of_scans_reach_their_objects(add, prepare):
     add("a")
     add("b", mask=None)

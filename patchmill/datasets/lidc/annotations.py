@@ -115,5 +115,5 @@ def _naming_errors(path: Path) -> Iterator[None]:
         raise InputError(
             f"{path} declares a DTD or entities, which LIDC's files never do"
         ) from None
-    except (ElementTree.ParseError, ValueError, OverflowError) as error:
+    except (ElementTree.ParseError, LookupError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is damaged ({error}): download it again") from None

@@ -89,27 +89,26 @@ def _typed(text: pd.DataFrame, numeric: list[str], path: Path) -> pd.DataFrame:
     others = [column for column in text if column not in _OF_SCANS]
     numbers = to_numbers(text, others, path) if others and len(text) else text[[]]
     for column in numbers:
-        is_text = ~np.isfinite(numbers[column]) & ~is_missing(text[column])
-        given = numbers[column].dropna()
-        is_whole = ((given % 1 == 0) & (given.abs() < _EXACT)).all()
+        cells, found = text[column], numbers[column]
+        is_text = ~np.isfinite(found) & ~is_missing(cells)
         if column in (*numeric, "roi_id"):
             needs_whole = column in ("roi_id", *BOX_COLUMNS)
-            is_unfit = (numbers[column] % 1 > 0) | (numbers[column].abs() >= _EXACT)
+            is_unfit = (found % 1 > 0) | (found.abs() >= _EXACT)
             if (wrong := is_text | (needs_whole & is_unfit)).any():
-                kind = "a whole number" if needs_whole else "a number"
-                row = wrong.idxmax()
-                raise InputError(
-                    f"{path}, row {row}: {column} is {text[column][row]!r}, not {kind}"
-                )
-        elif is_text.any() or text[column].str.match(r"0\d").any():
-            if column != "class" and 0 < is_text.sum() <= np.isfinite(numbers[column]).sum():
-                row = is_text.idxmax()
-                logging.getLogger("patchmill").warning(
-                    "%s, row %d: %s is %r, not a number, so the column is kept as text",
-                    *(path, row, column, text[column][row]),
-                )
+                kind, row = "a whole number" if needs_whole else "a number", wrong.idxmax()
+                raise InputError(f"{path}, row {row}: {column} is {cells[row]!r}, not {kind}")
+        elif column != "class" and 0 < is_text.sum() <= np.isfinite(found).sum():
+            # As a target it will be refused, and then only these cells must be to blame.
+            row = is_text.idxmax()
+            message = f"{path}, row {row}: {column} is {cells[row]!r}, so that column is text"
+            logging.getLogger("patchmill").warning(message)
+            is_local = found.notna() & pd.to_numeric(cells, errors="coerce").isna()
+            values[column] = values[column].mask(is_local, found.astype(str))
             continue
-        values[column] = numbers[column].astype("Int64" if is_whole else float)
+        elif is_text.any() or cells.str.match(r"0\d").any():
+            continue
+        is_whole = ((found % 1 == 0) & (found.abs() < _EXACT) | found.isna()).all()
+        values[column] = found.astype("Int64" if is_whole else float)
     if "healthy" in text:
         answers = text["healthy"].str.lower()
         if (wrong := ~answers.isin(_YES | _NO)).any():

@@ -90,10 +90,16 @@ class ObjectCollection(Collection):
         table["class_targets"] = table["class"] if "class" in cf.prediction_tasks else 1
         if regressed:
             values = table[list(regressed)].apply(pd.to_numeric, errors="coerce")
-            if (lacking := values.isna().any(axis=1)).any():
-                raise InputError(
-                    f"regression needs a number in {some(regressed)} for every object, "
-                    f"but there is none in {some(set(table['pid'][lacking]))}"
+            if (is_unfit := ~np.isfinite(values.to_numpy(float))).any():
+                cells = [
+                    f"{table['pid'].iloc[row]}, object {table['roi_id'].iloc[row]}: {regressed[at]} "
+                    f"is {_shown(table[regressed[at]].iloc[row])}"
+                    for row, at in np.argwhere(is_unfit)[:20]
+                ]
+                raise InputError.listing(
+                    f"regression needs a number for every object, and {is_unfit.sum()} lack one. "
+                    "Correct their rows in the table",
+                    cells,
                 )
             means = values.to_numpy(float).mean(axis=1)
             table["rg_bin_targets"] = np.digitize(means, cf.bin_edges) + 1
@@ -199,3 +205,7 @@ def _plain_array(column: pd.Series) -> Array:
     if pd.api.types.is_numeric_dtype(column):
         return np.asarray(column)
     return np.array(column.fillna("").tolist(), str)
+
+
+def _shown(cell: object) -> str:
+    return "empty" if pd.isna(cell) else repr(str(cell))

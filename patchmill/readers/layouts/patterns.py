@@ -1,6 +1,7 @@
 """Patterns such as `{id}/{id}_{channel}.nii.gz`, and the files that they are tried on."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -99,6 +100,8 @@ class Pattern:
 
 def split_pattern(path: Path) -> tuple[Path, str | None]:
     """The folder before the first placeholder, and the pattern from there on, if there is one."""
+    if "\0" in str(path) or any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.parts):
+        raise InputError(f"{str(path)!r:.300} is no path: a name is too long, or holds a null")
     for index, name in enumerate(path.parts):
         if _PLACEHOLDER.search(name) and not Path(*path.parts[: index + 1]).exists():
             return Path(*path.parts[:index]), "/".join(path.parts[index:])
