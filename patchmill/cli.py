@@ -67,6 +67,20 @@ def demo(
     _module("commands").demo(out, batches)
 
 
+@app.command()
+def inspect(
+    path: Annotated[
+        Path, Argument(help="Scans, pictures, stacks or clips: a file, a folder or a pattern.")
+    ],
+    labels: Labels = None,
+    channel: Channels = None,
+    class_: Classes = None,
+    limit: Annotated[int | None, Option(min=1, help="Read only this many cases.")] = None,
+) -> None:
+    """Say what your files hold, what pairs with what, and what would be skipped. Writes nothing."""
+    print(_module("readers.inspection").inspect(path, labels, channel or (), class_ or (), limit))
+
+
 @prepare.command("toy")
 def prepare_toy(
     out: NewStore,

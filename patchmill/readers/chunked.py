@@ -14,6 +14,17 @@ from patchmill.utils.names import natural_order
 _LETTERS = {"time": "T", "channel": "C", "channels": "C"} | {a.lower(): a for a in "TZCYX"}
 
 
+class SeveralArraysError(InputError):
+    """A key is needed to choose among the members of a group."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(names)
+        self.names = names
+
+    def __str__(self) -> str:
+        return f"it holds {some(self.names)}: name one as image_key or mask_key"
+
+
 def open_chunked(path: Path, key: str | None) -> list[Series]:
     """The array under a key, the only one, or each OME-Zarr image at its finest level."""
     if path.suffix.lower() == ".zarr":
@@ -102,4 +113,4 @@ def _is_array(node: Any) -> bool:
 def _no_such_array(node: Any) -> InputError:
     if _is_array(node):
         return InputError("image_key or mask_key leads through an array: shorten it")
-    return InputError(f"it holds {some(list(node.keys()))}: name one as image_key or mask_key")
+    return SeveralArraysError(list(node.keys()))

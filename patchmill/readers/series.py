@@ -12,7 +12,7 @@ _MILLIMETRES = {
     **dict.fromkeys(("å", "angstrom"), 1e-7),
     **dict.fromkeys(("nm", "nanometer"), 1e-6),
     # ImageJ writes the micro sign as an escape.
-    **dict.fromkeys(("um", "μm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3),
+    **dict.fromkeys(("um", "μm", "\\u00b5m", "micron", "micrometer"), 1e-3),
     **dict.fromkeys(("mm", "millimeter"), 1.0),
     **dict.fromkeys(("cm", "centimeter"), 10.0),
     **dict.fromkeys(("m", "meter"), 1e3),
@@ -42,11 +42,17 @@ class Series(NamedTuple):
     """Whether the last axis ends with the opacity."""
 
 
+def unit_length(unit: str) -> float | None:
+    """A unit in millimetres, or None if it is no length."""
+    name = unicodedata.normalize("NFKC", unit).lower().replace("metre", "meter")
+    return _MILLIMETRES.get(name.removesuffix("s") if len(name) > 3 else name)
+
+
 def in_millimetres(sizes: Mapping[str, tuple[Any, Any]]) -> dict[str, float]:
     """Those of some (size, unit) that are lengths."""
     spacing = {}
     for axis, (size, unit) in sizes.items():
-        factor = _MILLIMETRES.get(unicodedata.normalize("NFKC", str(unit)).lower())
+        factor = unit_length(str(unit))
         if factor and size and 0 < float(size) < np.inf:
             spacing[axis] = float(size) * factor
     return spacing

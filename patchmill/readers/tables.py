@@ -109,9 +109,11 @@ def is_missing(column: pd.Series) -> pd.Series:
 
 def _read_numbers(column: pd.Series, mark: str) -> pd.Series:
     """The cells that are numbers if `mark` is the decimal mark."""
-    group = "[" + ",.".replace(mark, "") + " '\u2019]"
+    separators = ",.".replace(mark, "") + " '\u2019"
+    group = f"[{separators}]"
     # India groups by two, but for the last three digits.
-    whole = rf"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}|\d*"
+    forms = [rf"[1-9]\d{{0,2}}([{s}]\d{{3}})+|[1-9]\d?([{s}]\d\d)+[{s}]\d{{3}}" for s in separators]
+    whole = "|".join([r"\d*", *forms])
     is_number = column.str.fullmatch(rf"[-+]?({whole})([{mark}]\d*)?([eE][-+]?\d+)?")
     plain = column.where(is_number).str.replace(group, "", regex=True).str.replace(",", ".")
     return pd.to_numeric(plain, errors="coerce").astype(float)

@@ -60,7 +60,7 @@ def read_clip(path: Path, prefix: str = "", max_clip_gb: float = 16) -> Clip:
     if path.suffix.lower() in PICTURES + STACKS:
         frames = _stack(path)
     else:
-        frames = _pictures(path, prefix) if path.is_dir() else _video(path)
+        frames = _pictures(path, prefix) if path.is_dir() else decode_video(path)
     room = min(max_clip_gb * 1e9, shutil.disk_usage(tempfile.gettempdir()).free)
     file, name = _temporary_file()
     try:
@@ -168,7 +168,8 @@ def _stack(path: Path) -> Iterator[Frame]:
         yield Frame(pixels, f"frame {time + 1} of {path}", count)
 
 
-def _video(path: Path) -> Iterator[Frame]:
+def decode_video(path: Path) -> Iterator[Frame]:
+    """The frames of a video file, one at a time and as a player shows them."""
     av = import_extra("av", "video")
     count = 0
     try:

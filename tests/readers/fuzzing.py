@@ -27,8 +27,35 @@ from patchmill.validation import read_predictions
 MAX_SECONDS, MAX_BYTES = 2, 2**30
 
 TOKENS = [
-    *["", "0", "-1", "1.5", "1,234", "1e999", "nan", "inf", "9" * 30, "9" * 5000, "\u00b2", "\u0663"],
-    *["null", "true", "[]", "{}", '"', '""', "[[1]]", "[" * 3000, "\0", "\n", "\r", "\ufeff", "a" * 300],
+    *[
+        "",
+        "0",
+        "-1",
+        "1.5",
+        "1,234",
+        "1e999",
+        "nan",
+        "inf",
+        "9" * 30,
+        "9" * 5000,
+        "\u00b2",
+        "\u0663",
+    ],
+    *[
+        "null",
+        "true",
+        "[]",
+        "{}",
+        '"',
+        '""',
+        "[[1]]",
+        "[" * 3000,
+        "\0",
+        "\n",
+        "\r",
+        "\ufeff",
+        "a" * 300,
+    ],
     *[",", ";", "*", "/", "..", "{id}", "{class}", "{", "<", "&a;", "<a>" * 3000, "#N/A", "=1"],
 ]
 POINT = "<edgeMap><xCoord>4</xCoord><yCoord>7</yCoord></edgeMap>"
@@ -94,7 +121,12 @@ def mutate(text, rng):
     for _ in range(rng.choice([1, 1, 2, 4])):
         start = rng.randrange(len(parts) + 1)
         span = parts[start : start + rng.choice([1, 1, 1, 3, 20])]
-        options = [[rng.choice(TOKENS)], [rng.choice(TOKENS)], [rng.choice(parts or [""])], span * 3]
+        options = [
+            [rng.choice(TOKENS)],
+            [rng.choice(TOKENS)],
+            [rng.choice(parts or [""])],
+            span * 3,
+        ]
         parts[start : start + len(span)] = rng.choice(options)
     return "".join(parts)
 

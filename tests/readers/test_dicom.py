@@ -115,10 +115,13 @@ def test_a_slice_that_is_cut_anywhere_is_refused(tmp_path, syntax):
             read(tmp_path)
 
 
-@pytest.mark.parametrize(("value", "vr"), [(-2000, "SS"), (63536, "US"), (3000, "SS")])
-def test_padding_does_not_enter_statistics(tmp_path, value, vr):
+@pytest.mark.parametrize(
+    ("stored", "value", "vr"),
+    [(-2000, -2000, "SS"), (-2000, 63536, "US"), (3000, 3000, "SS"), (-1024, -2000, "SS")],
+)
+def test_padding_does_not_enter_statistics(tmp_path, stored, value, vr):
     values = np.abs(VOLUME)
-    values[:, :2] = np.array(value).astype("i2")
+    values[:, :2] = stored
     for dataset in write_series(tmp_path / "a", values, RescaleIntercept=-1024):
         dataset.add_new("PixelPaddingValue", vr, value)
         dataset.save_as(tmp_path / f"scans-{dataset.InstanceNumber}.dcm")

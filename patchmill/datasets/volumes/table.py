@@ -68,15 +68,19 @@ def read_table(path: Path) -> Table:
         scan = table.scans.setdefault(row["pid"], {})
         for column in filter(row.__contains__, scan_columns):
             if scan.setdefault(column, row[column]) != row[column]:
+                advice = (
+                    "Make them agree" if placing else "If rows are objects, add a column roi_id"
+                )
                 raise InputError(
-                    f"{where}: {row['pid']} has another {column} in an earlier row. If rows are "
-                    "objects, add a column roi_id"
+                    f"{where}: {row['pid']} has the {column} {text[column][number]!r}, but another "
+                    f"in an earlier row. {advice}"
                 )
         about_object = {column: row[column] for column in row if column not in scan_columns}
         if table.objects is not None and about_object:
             needed = {*placing} | ({"class", "roi_id"} & {*table.columns})
             if empty := [column for column in needed if column not in row]:
-                raise InputError(f"{where}: {some(empty)} is empty")
+                cell = text[min(empty)][number]
+                raise InputError(f"{where}: {min(empty)} is {repr(cell) if cell else 'empty'}")
             table.objects.setdefault(row["pid"], []).append(about_object)
     for rows in (table.objects or {}).values():
         rows.sort(key=lambda row: [row.get("roi_id", 0), *map(row.get, placing)])

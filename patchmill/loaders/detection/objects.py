@@ -92,8 +92,8 @@ class ObjectCollection(Collection):
             values = table[list(regressed)].apply(pd.to_numeric, errors="coerce")
             if (is_unfit := ~np.isfinite(values.to_numpy(float))).any():
                 cells = [
-                    f"{table['pid'].iloc[row]}, object {table['roi_id'].iloc[row]}: {regressed[at]} "
-                    f"is {_shown(table[regressed[at]].iloc[row])}"
+                    f"{table['pid'].iloc[row]}, object {table['roi_id'].iloc[row]}: "
+                    f"{regressed[at]} is {_shown(table[regressed[at]].iloc[row])}"
                     for row, at in np.argwhere(is_unfit)[:20]
                 ]
                 raise InputError.listing(

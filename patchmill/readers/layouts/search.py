@@ -172,8 +172,9 @@ def _layouts(images: _Side, masks: _Side, known: set[str]) -> Iterator[Layout]:
         for mask_pattern in masks.patterns:
             mask_entries = _mask_entries(masks, mask_pattern, keys)
             layout = pair(entries, mask_entries)
-            layout.patterns = (str(images.root / image_pattern.text),)
-            if mask_entries:
+            is_root = entries[0].path == images.root
+            layout.patterns = (str(images.root / ("" if is_root else image_pattern.text)),)
+            if any(case.masks for case in layout.cases):
                 layout.patterns += (str(masks.root / mask_pattern.text),)
             if images.is_given or _is_plausible(layout, image_pattern, images.names, known):
                 yield layout

@@ -19,6 +19,7 @@ from patchmill.readers.medical.images import (
     spans_space,
 )
 from patchmill.readers.medical.nifti import read_nifti, write_nifti
+from patchmill.readers.series import unit_length
 from patchmill.readers.stacks import read_picture
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
@@ -31,13 +32,7 @@ EXTENSIONS = (*NIFTI, *NRRD, ".mha", ".mhd")
 FLAT = (".png", ".bmp")
 
 _DATA_FILE = re.compile(r"^(?:ElementDataFile *=|data ?file:)(.*)", re.MULTILINE)
-_MILLIMETRES = {
-    **dict.fromkeys(["", "mm", "millimeter", "millimetre", "pixel", "voxel"], 1.0),
-    **dict.fromkeys(["um", "\u03bcm", "micron", "micrometer", "micrometre"], 1e-3),
-    **dict.fromkeys(["nm", "nanometer", "nanometre"], 1e-6),
-    **dict.fromkeys(["cm", "centimeter", "centimetre"], 10.0),
-    **dict.fromkeys(["m", "meter", "metre"], 1e3),
-}
+_UNITLESS = ("", "pixel", "pixels", "voxel", "voxels")
 
 
 def read_channels(path: Path, as_labels: bool = False) -> list[Image]:
@@ -156,7 +151,8 @@ def _millimetres(path: Path) -> Array:
     """The length of the file's unit along each axis of the world."""
     header = nrrd_header(path)
     units = header.get("space units") or [unit for unit in header.get("units", []) if unit][:3]
-    names = [unit.casefold().removesuffix("s") for unit in units]
-    if unknown := [name for name in names if name not in _MILLIMETRES]:
-        raise InputError(f"{path} measures in {unknown[0]!r}: use m, cm, mm, um or nm")
-    return np.array([*(_MILLIMETRES[name] for name in names), 1.0, 1.0, 1.0][:3])
+    lengths = [1.0 if unit.lower() in _UNITLESS else unit_length(unit) for unit in units]
+    if None in lengths:
+        unknown = units[lengths.index(None)]
+        raise InputError(f"{path} measures in {unknown!r}: use m, cm, mm, um or nm")
+    return np.array([*lengths, 1.0, 1.0, 1.0][:3])

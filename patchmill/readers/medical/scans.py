@@ -64,6 +64,7 @@ class ScanReader:
         self._annotated = {
             series for mask in files.masks if mask.annotation for series in mask.annotation.series
         }
+        self.skipped: dict[Path, str] = {}
         self._placements: dict[str, Placement] = {}
         images = []
         for name, path in files.channels.items():
@@ -132,7 +133,12 @@ class ScanReader:
         return [by_name[name] for name in wanted or by_name]
 
     def _read_dicom(self, source: Path, wanted: Sequence[str]) -> list[Image]:
-        found = find_series(read_headers(dicom_files(source)))
+        headers = read_headers(dicom_files(source))
+        masks = {mask.path for mask in self.files.masks}
+        for header in headers:
+            if header.kind != "image" and header.path not in masks:
+                self.skipped[header.path] = f"it is {header.modality or 'no image'}, and not needed"
+        found = find_series(headers)
         chosen = choose_series(found, wanted, self._annotated, source)
         images = []
         for series in chosen:

@@ -112,6 +112,8 @@ def _find(task: Task, channels: list[str], known_ids: Collection[str]) -> tuple[
     types = FileTypes((*EXTENSIONS, *FLAT) if is_task else EXTENSIONS, _holds_images)
     mask_file = labels if labels and labels.is_file() else None
     if images.is_file():
+        if not (types.stem(images.name) or is_dicom(images)):
+            raise NoScansError(f"{images} is not {', '.join(EXTENSIONS)} or DICOM")
         name = types.stem(images.name) or images.stem
         layout = Layout([CaseFiles(without_image_suffix(name), {"": images}, {})])
         if labels and not mask_file:

@@ -23,12 +23,12 @@ def link_annotations(
     if all(case.masks for case in cases) or (labels and not labels.is_dir()):
         return {}, []
     root = labels or split_pattern(images)[0]
-    root = root.parent if root.is_file() else root
+    root, depth = (root.parent, 1) if root.is_file() else (root, None)
     by_name = {common_part(case.id): case for case in cases}
     by_folder = {path: case for case in cases for path in case.channels.values()}
     index = _Index()
     linked, strays = defaultdict(list), []
-    for path in _annotation_files(root):
+    for path in _annotation_files(root, depth):
         names = [*path.relative_to(root).parts[:-1], path.stem]
         homes = [by_folder.get(folder) for folder in path.parents]
         home = next(filter(None, [*homes, *(by_name.get(common_part(n)) for n in names)]), None)
@@ -48,8 +48,8 @@ def link_annotations(
     return dict(linked), strays
 
 
-def _annotation_files(root: Path) -> Iterable[Path]:
-    for path in dicom_files(root):
+def _annotation_files(root: Path, depth: int | None) -> Iterable[Path]:
+    for path in dicom_files(root, depth):
         # A damaged slice is reported when its scan is read.
         with suppress(InputError):
             if is_annotation(path):

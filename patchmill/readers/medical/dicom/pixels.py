@@ -12,6 +12,8 @@ from pydicom.pixels.utils import pixel_array
 
 from patchmill.utils.types import Array
 
+# Hounsfield units that nothing measured has.
+_BELOW_AIR = -1500
 _LAYOUT = (
     *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "PlanarConfiguration"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"),
@@ -41,13 +43,16 @@ def shown_values(dataset: Dataset, stored: Array) -> Array:
     return stored
 
 
-def padding_of(dataset: Dataset, stored: Array) -> Array | None:
+def padding_of(dataset: Dataset, stored: Array, real: Array) -> Array | None:
     """Which of these stored values only fill the frame around what was measured."""
     ends = [dataset.get("PixelPaddingValue"), dataset.get("PixelPaddingRangeLimit")]
     # Many files give a negative value as if it had no sign.
     limits = np.array([end for end in ends if isinstance(end, int)]).astype(stored.dtype)
     if not len(limits):
         return None
+    if dataset.get("Modality") == "CT" and limits.max() < stored.min() and real.flat[0] < _BELOW_AIR:
+        # Archives, LIDC's among them, have clipped the padding and left the tag as it was.
+        limits = stored.flat[:1]
     is_padding: Array = (stored >= limits.min()) & (stored <= limits.max())
     return is_padding
 

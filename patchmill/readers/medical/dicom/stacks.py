@@ -139,7 +139,7 @@ def _planes(frames: list[Frame]) -> Iterator[tuple[int, Array, Array | None]]:
                 slope, intercept = frames[index].rescale
                 real = np.multiply(shown_values(dataset, plane), slope, dtype=np.float32)
                 real += intercept
-                yield index, real, padding_of(dataset, plane)
+                yield index, real, padding_of(dataset, plane, real)
 
 
 def _name(frame: Frame) -> str:

@@ -1,0 +1,172 @@
+"""Inspect pictures, stacks and clips."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from patchmill.readers.chunked import SeveralArraysError
+from patchmill.readers.inspection.report import (
+    Findings,
+    Report,
+    count_labels,
+    counted,
+    read_all,
+    relative,
+    sides,
+    value_range,
+)
+from patchmill.readers.layouts import pair_files, walk
+from patchmill.readers.layouts.tasks import find_task
+from patchmill.readers.masks import coded, value_name
+from patchmill.readers.pictures import PICTURES
+from patchmill.readers.series import Series
+from patchmill.readers.stacks import STACKS, File
+from patchmill.readers.video import decode_video
+from patchmill.utils.errors import InputError
+from patchmill.utils.labels import as_labels
+from patchmill.utils.names import is_mask_name
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
+
+_VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+_BLOCK_VOXELS = 2**24
+
+
+def inspect_pictures(path: Path, labels: Path | None, limit: int | None) -> Report | None:
+    """Read a file, or those in a folder and its folders, with their masks, if there are any."""
+    task = find_task(path, labels)
+    images = _files(task.images, depth=1 if task.labels else 2)
+    if not images:
+        return None
+    root, problems = path.parent if path in images else path, list[str]()
+    masks = _files(task.labels, depth=1) if task.labels else []
+    if not task.labels and 0 < sum(is_mask_name(file.stem) for file in images) < len(images):
+        masks = images
+    partners: dict[Path, Path | None] = dict.fromkeys(images)
+    if len(images) == 1 and masks == [labels]:
+        partners = {images[0]: labels}
+    elif masks:
+        partners = {**pair_files(images, masks, problems)}
+
+    reported = "\n".join(problems)
+    skipped = {}
+    for file in {*images, *masks} - {*partners, *partners.values()}:
+        if str(file) not in reported:
+            skipped[file] = "it pairs with nothing that is needed"
+    if path not in images:
+        for file in {*walk(path, 2, STACKS)} - {*images, *masks}:
+            if file.is_file() and file.name != "dataset.json":
+                skipped[file] = "it is not among the images and masks"
+
+    pairs = {
+        relative(image, task.images if task.images.is_dir() else root): (image, mask)
+        for image, mask in partners.items()
+    }
+    cases = read_all(functools.partial(_read, root), pairs, limit)
+    heading = [
+        f"{counted(len(pairs), 'image file', limit)}; {len(pairs) if masks else 0} with masks"
+    ]
+    names = {label: name for label, name in task.class_names.items() if label}
+    for value in {value for case in cases.values() for value in case.voxels}:
+        if "colour" in (name := value_name(value)):
+            names[value] = name
+    return Report(heading, root, cases, names, skipped, problems)
+
+
+def _files(source: Path, depth: int) -> list[Path]:
+    paths = [source]
+    if source.is_dir() and source.suffix.lower() not in STACKS:
+        paths = list(walk(source, depth, STACKS))
+    return [path for path in paths if path.suffix.lower() in (*PICTURES, *STACKS, *_VIDEOS)]
+
+
+def _read(root: Path, files: tuple[Path, Path | None], findings: Findings) -> None:
+    image, mask = files
+    if image.suffix.lower() in _VIDEOS:
+        findings.rows.append(_clip(image, findings))
+        return
+    found = list(_arrays(File(image, drops_alpha=False)))
+    for name, series in found:
+        spacing = [f"{axis} {size:.4g}" for axis, size in series.spacing.items()]
+        row = {
+            "array": name,
+            "shape": sides(series.array.shape),
+            "axes": series.axes,
+            "spacing/mm": ", ".join(spacing),
+            "dtype": np.dtype(series.array.dtype).name,
+            "values": value_range(_blocks(series), findings),
+            "mask": relative(mask, root) if mask else "",
+        }
+        findings.rows.append(row)
+    if any("?" in series.axes and len(series.axes) > 2 for _, series in found):
+        findings.notes.append("it does not name the axes marked ?: set axes unless all are space")
+    if mask:
+        _read_mask(mask, found[0][1], findings)
+
+
+def _read_mask(path: Path, image: Series, findings: Findings) -> None:
+    for _, mask in _arrays(File(path, as_labels=True)):
+        if _extent(mask) != _extent(image) and "?" not in mask.axes + image.axes:
+            findings.notes.append(f"its mask has another shape, {sides(mask.array.shape)}")
+        blocks = _blocks(mask)
+        try:
+            if mask.axes == "YXS":
+                colours = Volume(np.moveaxis(np.asarray(mask.array), -1, 0))
+                blocks = iter([coded(colours).to_array()])
+            voxels = count_labels(as_labels(block, "it") for block in blocks)
+        except ValueError:
+            findings.notes.append(f"{path.name} holds no labels, so it can only be a target")
+        else:
+            findings.voxels.update(
+                {v: n for v, n in voxels.items() if "(0, 0, 0)" not in value_name(v)}
+            )
+
+
+def _extent(series: Series) -> dict[str, int]:
+    sizes = zip(series.axes, series.array.shape, strict=True)
+    return {axis: size for axis, size in sizes if axis not in "CS" and size > 1}
+
+
+def _arrays(file: File) -> Iterator[tuple[str, Series]]:
+    """All images of a file, under the keys and the numbers that choose them."""
+    try:
+        found = file.open()
+    except SeveralArraysError as error:
+        for name in error.names:
+            yield from _arrays(file._replace(key=f"{file.key}/{name}" if file.key else name))
+        return
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file.path} cannot be used: {error}") from None
+    for number, series in enumerate(found):
+        place = f"s={number}" if len(found) > 1 else ""
+        if np.dtype(series.array.dtype).kind in "biuf" and series.array.shape:
+            yield f"{file.key or ''} {place}".strip(), series
+
+
+def _blocks(series: Series) -> Iterator[Array]:
+    """Parts of an array that fit into memory, however large it is."""
+    shape = series.array.shape
+    steps = list(shape)
+    for axis in range(len(shape)):
+        steps[axis] = int(
+            np.clip(_BLOCK_VOXELS // max(np.prod(shape[axis + 1 :]), 1), 1, shape[axis] or 1)
+        )
+    for start in itertools.product(*map(range, [0] * len(shape), shape, steps)):
+        region = tuple(slice(at, at + step) for at, step in zip(start, steps, strict=True))
+        yield np.asarray(series.array[region])
+
+
+def _clip(path: Path, findings: Findings) -> dict[str, str]:
+    count, ends = 0, []
+    for frame in decode_video(path):
+        count += 1
+        ends += [frame.pixels.min(), frame.pixels.max()]
+    return {
+        "shape": sides([count, *frame.pixels.shape[1:], len(frame.pixels)]),
+        "axes": "TYXS",
+        "dtype": frame.pixels.dtype.name,
+        "values": value_range([np.array(ends)], findings),
+    }
