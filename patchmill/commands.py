@@ -21,7 +21,9 @@ def describe(store: Store) -> str:
     """One line about a store."""
     truth = store.manifest["truths"][0]
     objects = (store.objects["truth"] == truth).sum()
-    return f"{store.root}: {len(store.scans)} scans with {objects} objects"
+    line = f"{store.root}: {len(store.scans)} scans with {objects} objects"
+    channels = store.manifest["settings"].get("channel_names")
+    return f"{line}, and the channels {', '.join(channels)}" if channels else line
 
 
 def demo(out: Path, batches: int) -> None:

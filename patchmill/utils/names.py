@@ -9,7 +9,8 @@ _MASK_WORDS = "man_seg|man_track|cp_masks|labels?|masks?|segmentations?|seg|gt|r
 
 
 def _role(words: str) -> re.Pattern[str]:
-    return re.compile(rf"^({words})([-_ ]|(?=\d)|$)|[-_ .]({words})$", re.IGNORECASE)
+    ending = rf"([-_ .]({words}))"
+    return re.compile(rf"^({words})({ending}*$|[-_ ]|(?=\d))|{ending}+$", re.IGNORECASE)
 
 
 _MASK_ROLE = _role(_MASK_WORDS)

@@ -250,6 +250,25 @@ def test_no_scan_is_called_healthy_while_masks_lie_unpaired(add, prepare, tmp_pa
     assert "declare" not in str(caught.value)
 
 
+def test_labels_that_all_go_unused_are_an_error_even_for_the_healthy(add, prepare, tmp_path):
+    add("a", mask=None)
+    write_image(tmp_path / "labels/x/y/z.nii", MASK)
+    with pytest.raises(InputError, match=r"z\.nii (fits no scan|has no image)"):
+        prepare(healthy=["*"])
+
+
+def test_luna16_as_it_is_distributed(tmp_path):
+    for name in ("subset0/1.3.1", "subset1/1.3.2", "seg-lungs-LUNA16/1.3.1"):
+        write_image(tmp_path / f"luna/{name}.mhd", IMAGE)
+    table = tmp_path / "luna/annotations.csv"
+    table.write_text("seriesuid,coordX,coordY,coordZ,diameter_mm\n1.3.1,9,0,15,4.2")
+    store = volumes.prepare(tmp_path / "luna", None, tmp_path / "store", table, healthy=["*"])
+    assert (store.scans.index.tolist(), boxes_of(store)) == (
+        ["1.3.1", "1.3.2"],
+        [[5, 2, 10, 7, 1, 4]],
+    )
+
+
 def test_a_box_counts_the_files_slices_where_they_are_uneven(prepare, tmp_path):
     write_dicom(tmp_path / "images/a", IMAGE, depths=[0, 2, 4, 6, 7, 8])
     (tmp_path / "labels").mkdir()

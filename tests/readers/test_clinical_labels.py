@@ -1,5 +1,6 @@
 import highdicom
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from hypothesis import given, settings
@@ -131,6 +132,17 @@ def test_labels_reach_another_image_of_the_patient(tmp_path, kind, scan):
         labels = read(tmp_path / "scans", tmp_path / "masks", **choices)[1]
         np.testing.assert_array_equal(labels, LABELS.repeat(3, 0))
         assert read(tmp_path / "scans", tmp_path / "masks")[0].channels[0].modality == "CT"
+
+
+def test_a_segment_on_one_of_overlapping_slices_stays_on_it(tmp_path):
+    sources = write_series(tmp_path, IMAGE, **PERSON | {"SliceThickness": 6})
+    mask = np.zeros_like(LABELS)
+    mask[2] = LABELS[2] == 2
+    write_seg(tmp_path / "seg.dcm", sources, {"tumour": mask})
+    seg = pydicom.dcmread(tmp_path / "seg.dcm")
+    seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].pop("SpacingBetweenSlices", None)
+    seg.save_as(tmp_path / "seg.dcm")
+    np.testing.assert_array_equal(read(tmp_path)[1], mask)
 
 
 @pytest.fixture

@@ -40,10 +40,11 @@ def test_scans_with_channels_structures_and_faults(inspect, tmp_path):
     write_image(tmp_path / "data/a/old/t1.nii", IMAGE)
     (tmp_path / "data/c/t1.nii").write_bytes(b"")
     lines = inspect("data")
-    assert lines[:3] == [
+    assert lines[:4] == [
         "3 scans; 3 with labels",
         "Images: data/{id}/{channel}",
         "Masks: data/{id}/*/{class}",
+        "Channels: t1, t2",
     ]
     assert "a t1 6×5×4 RPS 0.5×1×2 -10 to 109 a/t1.nii a/masks/cyst.nii" in lines
     assert "a t2 6×5×4 RPS 0.5×1×2 -20 to 218 a/t2.nii" in lines

@@ -170,6 +170,14 @@ def test_a_mask_with_either_matrix_stays_on_its_object(tmp_path, form, shift):
     np.testing.assert_array_equal(read(tmp_path)[1], MASK)
 
 
+def test_a_mask_that_lost_its_scans_unit_stays_on_its_object(tmp_path):
+    image = nibabel.Nifti1Image(IMAGE.T, AFFINE)
+    image.header.set_xyzt_units("micron")
+    image.to_filename(tmp_path / "a.nii")
+    nibabel.Nifti1Image(MASK.T, AFFINE).to_filename(tmp_path / "a_mask.nii")
+    np.testing.assert_array_equal(read(tmp_path)[1], MASK)
+
+
 def test_nan_in_nifti_is_reported(tmp_path):
     write_nifti(tmp_path / "scans/a.nii", np.where(MASK, np.nan, 1))
     with pytest.raises(InputError, match=r"a: .*NaN"):
@@ -220,9 +228,10 @@ def test_slicers_segments_are_told_apart_by_name_in_any_layer(tmp_path, fields):
     assert "umour takes 36 voxels from" in scan.notes[0]
 
 
-def test_segments_keep_numbers_that_all_files_agree_on(tmp_path):
+@pytest.mark.parametrize("name", ["a.seg.nrrd", "a_label.seg.nrrd"])
+def test_segments_keep_numbers_that_all_files_agree_on(tmp_path, name):
     write_nifti(tmp_path / "a.nii", IMAGE)
-    write_nrrd(tmp_path / "a_mask.nrrd", 5 * MASK, **segments(("z", 2, 0), ("a", 5, 0)))
+    write_nrrd(tmp_path / name, 5 * MASK, **segments(("z", 2, 0), ("a", 5, 0)))
     _, labels, names = read(tmp_path)
     assert (names, labels.max()) == ({2: "z", 5: "a"}, 5)
 

@@ -72,7 +72,9 @@ class Report:
             holders.update(case.voxels.keys())
         if len(voxels) > _MOST_VALUES and not self.class_names:
             most = max(len(case.voxels) for case in self.cases.values())
-            return [f"{len(voxels)} values from {min(voxels)} to {max(voxels)}, up to {most} a mask"]
+            return [
+                f"{len(voxels)} values from {min(voxels)} to {max(voxels)}, up to {most} a mask"
+            ]
         return _table(
             {
                 "value": str(value),

@@ -26,7 +26,7 @@ from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array
 
 NIFTI = (".nii.gz", ".nii")
-NRRD = (".seg.nrrd", ".nrrd", ".nhdr")
+NRRD = (".nrrd", ".nhdr")
 EXTENSIONS = (*NIFTI, *NRRD, ".mha", ".mhd")
 # The formats of nnU-Net's 2D tasks.
 FLAT = (".png", ".bmp")

@@ -76,13 +76,15 @@ def write_nifti(values: Array, grid: Grid, path: Path) -> None:
 def _grids(header: Any, size: tuple[int, ...]) -> list[Grid]:
     """The sform and then the qform, as far as they are set, or else the bare voxel sizes."""
     unit = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-    grids = []
+    grids, unitless = [], []
     for form in (header.get_sform, header.get_qform):
         # One form may be garbage where the other is in use.
         with suppress(HeaderDataError, ValueError), np.errstate(invalid="ignore"):
             affine, code = form(coded=True)
             if code and np.isfinite(affine).all() and spans_space(affine[:3, :3]):
-                affine = _RAS_TO_LPS @ affine * unit
-                grids.append(grid_of(affine[:3, :3], affine[:3, 3], size))
+                axes, origin = np.hsplit((_RAS_TO_LPS @ affine)[:3], [3])
+                grids.append(grid_of(axes * unit, origin * unit, size))
+                # A mask that is saved with this matrix mostly loses the unit.
+                unitless += [grid_of(axes, origin, size)] if unit != 1 else []
     sizes = [float(step) * unit if 0 < step < np.inf else 1.0 for step in header["pixdim"][1:4]]
-    return grids or [Grid(tuple(map(int, size)), tuple(sizes))]
+    return [*grids, *unitless] or [Grid(tuple(map(int, size)), tuple(sizes))]

@@ -73,6 +73,10 @@ def survey_scans(
             fault = f"the mask {entry.path} has no image in {task.images}: rename or remove it"
             problems.setdefault(entry.id, fault)
 
+    if task.labels and not annotations and not any(case.masks for case in layout.cases):
+        for path in [*layout.skipped_masks, *strays][:1]:
+            problems[path.name] = f"the mask {path} fits no scan: give --labels as a pattern"
+
     scans = []
     is_guessed = not (split_pattern(task.images)[1] or task.channel_names or task.cases)
     for case in layout.cases:
@@ -84,6 +88,8 @@ def survey_scans(
                 problems.setdefault(case.id, str(error))
             scans.append(ScanFiles(case.id, case.channels, masks, instances, is_guessed))
 
+    if not task.channel_names and len(names := [*layout.cases[0].channels]) > 1:
+        task = task._replace(channel_names=names)
     found = _classes(scans, task, classes, problems)
     strays += [entry.path for entry in layout.unpaired] + layout.skipped_masks
     problems = {pid: text for pid, text in problems.items() if not matches_any(pid, exclude)}

@@ -132,7 +132,7 @@ def _lies_on_voxels(frame: Frame, scan: Placement) -> bool:
     is_parallel = np.array_equal(whole[:2] @ whole[:2].T, np.eye(2)) and not whole[2].any()
     drift = np.abs(steps - whole) @ frame.size
     misses = [*np.abs(start[:2] - np.rint(start[:2])), np.abs(scan.slice_depths - start[2]).min()]
-    # A thicker frame stands for several slices.
+    # Frames that are declared further apart stand for several slices each.
     is_thin = scan.depths is not None or frame.spacing[2] < 1.5 * scan.grid.spacing[2]
     return bool(is_parallel and is_thin and drift.max() < 0.5 and max(misses) < _OFF_SLICE)
 
@@ -144,7 +144,7 @@ def _own_placement(frames: list[Frame], path: Path) -> Placement:
     depths = positions @ axes[:, 2]
     distances = np.diff(np.sort(depths))
     nearest = distances[distances > SAME_POSITION].min(initial=np.inf)
-    for step in (frames[0].spacing[2], nearest):
+    for step in (frames[0].spacing[2] or frames[0].thickness, nearest):
         slices = (depths - depths.min()) / step
         if step < nearest * (1 + ROUNDING) and np.abs(slices - np.rint(slices)).max() < _OFF_SLICE:
             size = (*frames[0].size, round(slices.max()) + 1)

@@ -52,7 +52,8 @@ class Frame(NamedTuple):
     """The directions of a row and of a column."""
     size: tuple[int, int]
     spacing: tuple[float, float, float]
-    """Along x and y, and between slices as far as the file declares that."""
+    """Along x and y, and between slices, or 0 if the file does not declare that."""
+    thickness: float
     rescale: tuple[float, float]
     """Slope and intercept."""
     variants: tuple[str, ...]
@@ -180,8 +181,7 @@ def _frame(dataset: Dataset, groups: list[Dataset], path: Path, index: int) -> F
         orientation = detectors[0].get("ImageOrientationPatient")
     pixel = get("PixelMeasuresSequence", "PixelSpacing") or dataset.get("ImagerPixelSpacing")
     between_rows, between_columns = map(float, pixel or (1, 1))
-    step = get("PixelMeasuresSequence", "SpacingBetweenSlices")
-    step = step or get("PixelMeasuresSequence", "SliceThickness") or 1
+    step = get("PixelMeasuresSequence", "SpacingBetweenSlices") or 0
     slope = get("PixelValueTransformationSequence", "RescaleSlope")
     slope = slope or dataset.get("DoseGridScaling") or 1
     intercept = get("PixelValueTransformationSequence", "RescaleIntercept") or 0
@@ -195,6 +195,7 @@ def _frame(dataset: Dataset, groups: list[Dataset], path: Path, index: int) -> F
         orientation=tuple(map(float, orientation or (1, 0, 0, 0, 1, 0))),
         size=(dataset.Columns, dataset.Rows),
         spacing=(between_columns, between_rows, abs(float(step))),
+        thickness=abs(float(get("PixelMeasuresSequence", "SliceThickness") or 1)),
         rescale=(float(slope), float(intercept)),
         variants=tuple(value and f"{word} {value}" for word, value in variants),
     )

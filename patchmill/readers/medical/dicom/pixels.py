@@ -50,7 +50,11 @@ def padding_of(dataset: Dataset, stored: Array, real: Array) -> Array | None:
     limits = np.array([end for end in ends if isinstance(end, int)]).astype(stored.dtype)
     if not len(limits):
         return None
-    if dataset.get("Modality") == "CT" and limits.max() < stored.min() and real.flat[0] < _BELOW_AIR:
+    if (
+        dataset.get("Modality") == "CT"
+        and limits.max() < stored.min()
+        and real.flat[0] < _BELOW_AIR
+    ):
         # Archives, LIDC's among them, have clipped the padding and left the tag as it was.
         limits = stored.flat[:1]
     is_padding: Array = (stored >= limits.min()) & (stored <= limits.max())

@@ -46,7 +46,7 @@ def plane_axes(frame: Frame) -> Array:
     """A frame's steps along x and y, and its unit normal, as columns."""
     directions = np.reshape(frame.orientation, (2, 3))
     axes = np.column_stack([*directions, np.cross(*directions)])
-    if not spans_space(axes) or min(frame.spacing) <= 0:
+    if not spans_space(axes) or min(frame.spacing[:2]) <= 0:
         raise InputError(f"{frame.path} has no usable orientation or spacing: export it again")
     scaled: Array = axes / np.linalg.norm(axes, axis=0) * [*frame.spacing[:2], 1]
     return scaled
@@ -58,7 +58,7 @@ def stack_frames(frames: list[Frame], max_gap: float = MAX_GAP) -> Stack:
     axes, notes = plane_axes(frames[0]), list[str]()
     normal = axes[:, 2].copy()
     if len(frames) == 1:
-        axes[:, 2] *= frames[0].spacing[2]
+        axes[:, 2] *= frames[0].spacing[2] or frames[0].thickness
         grid = grid_of(axes, frames[0].position or (0, 0, 0), (*frames[0].size, 1))
         return Stack(frames, Placement.of(grid), np.arange(1), notes)
 
