@@ -8,38 +8,53 @@ from monai.inferers import sliding_window_inference
 
 from benchmarks.harness import Race, Reading, median_seconds, phantom, take_turns
 from patchmill.datasets import volumes
+from patchmill.loaders import Case, Collection, EpochConfig, TiledIterator
 from patchmill.loaders.tiling import tile_coordinates
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.store.scan import Scan, Truth
 from patchmill.utils.store.writer import Source, build_store
+from patchmill.utils.volume import Volume
 from patchmill.validation import predict_patient, weighted_box_clustering
 from patchmill.validation.tables import box_table
 
 SHAPE, TILE = (512, 512, 300), (128, 128, 128)
 
 
+def race_tiling(source, patients, image):
+    def ours():
+        return predict_patient(
+            patients, "scan", lambda chunk: chunk["data"], test_aug=False
+        ).probabilities
+
+    def theirs():
+        return sliding_window_inference(
+            torch.from_numpy(image[None]), TILE, 4, lambda x: x, 0.25, "gaussian"
+        )[0]
+
+    for run in (ours, theirs):
+        np.testing.assert_allclose(run(), image, atol=1e-4)
+    text = f"tiling and blending 512×512×300, {source}"
+    return Race("W12", text, *take_turns(ours, {"MONAI": theirs}), 3, 5)
+
+
 def w12():
     image = phantom(SHAPE)[0][None]
-    scan = Scan(image, {"default": Truth(np.zeros(SHAPE, np.uint8), [])})
+
+    class InMemory(Collection):
+        def read(self):
+            yield Case("scan", {"data": Volume(image)}, "yxz")
+
     with tempfile.TemporaryDirectory() as folder:
+        settings = {"data_dir": folder, "patch_size": TILE, "batch_size": 4}
+        cf = EpochConfig(normalisation="none", **settings)
+        patients = TiledIterator(cf, InMemory(cf, labelled=False), min_overlap=32)
+        yield race_tiling("both from memory", patients, image)
+
+        scan = Scan(image, {"default": Truth(np.zeros(SHAPE, np.uint8), [])})
         build_store(folder, [Source("scan", lambda: scan)], kind="volumes")
-        cf = volumes.Config(data_dir=folder, patch_size=TILE, batch_size=4, min_overlap=32)
+        cf = volumes.Config(min_overlap=32, **settings)
         patients = volumes.PatientBatchIterator(cf, volumes.Dataset(cf))
-
-        def ours():
-            return predict_patient(
-                patients, "scan", lambda chunk: chunk["data"], test_aug=False
-            ).probabilities
-
-        def theirs():
-            return sliding_window_inference(
-                torch.from_numpy(image[None]), TILE, 4, lambda x: x, 0.25, "gaussian"
-            )[0]
-
-        for run in (ours, theirs):
-            np.testing.assert_allclose(run(), image, atol=1e-4)
-        text = "tiling and blending 512×512×300; ours reads it from the store"
-        yield Race("W12", text, *take_turns(ours, {"MONAI": theirs}), 3, 5)
+        yield race_tiling("ours from a store, with its mask", patients, image)
 
 
 def clustering():

@@ -20,6 +20,7 @@ _KERNEL_DTYPES = frozenset(
     map(np.dtype, ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"))
 )
 _NOT_WORTH_A_KERNEL = 2**13
+_ROWS_AHEAD = 4
 # A table of every float16 is several times quicker than NumPy's conversion.
 _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
@@ -102,6 +103,7 @@ def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
                 row = channel * stride(out, 0) + i * stride(out, 1) + j * stride(out, 2)
                 for chunk in range(0, size2, LANES):
                     k = min(chunk, size2 - LANES)
+                    prefetch(source, start + k * step + _ROWS_AHEAD * stride(source, 2))
                     if step == 1:
                         value = load(source, start + k)
                     elif step == -1:

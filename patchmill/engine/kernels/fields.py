@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from patchmill.engine.kernels.jit import inline, kernel, subroutine
 from patchmill.engine.kernels.memory import aligned_floats, gather, load, load_one, store, stride
+from patchmill.engine.kernels.pointwise import statistics
 from patchmill.engine.kernels.simd import LANES, Lanes, floats
 from patchmill.engine.kernels.taps import cubic_weights
 from patchmill.utils.types import Array, Shape
@@ -158,10 +159,8 @@ def smooth_noise(noise: Array, step: Triple, sigma: float) -> tuple[Array, float
     values, size0 = _smooth_axis(noise.ravel(), count, size0, step[0], sigma)
     values, size1 = _smooth_axis(values, count * size0, size1, step[1], sigma)
     values, size2 = _smooth_axis(values, count * size0 * size1, size2, step[2], sigma)
-    largest = 0.0
-    for value in values:
-        largest = max(largest, abs(value))
-    return values.reshape(count, size0, size1, size2), largest
+    lowest, highest, _, _ = statistics(values)
+    return values.reshape(count, size0, size1, size2), max(-lowest, highest)
 
 
 @subroutine

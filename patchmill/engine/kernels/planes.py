@@ -31,7 +31,7 @@ from patchmill.engine.kernels.taps import (
     locate_interior,
     tap_weights,
 )
-from patchmill.engine.kernels.warp import _sample
+from patchmill.engine.kernels.warp import read_taps
 from patchmill.utils.types import Array
 
 Pair = tuple[Lanes, Lanes]
@@ -128,7 +128,7 @@ def _read(
     sources: Array, base: int, offsets: Lanes, fractions: Pair, taps: Taps, tiebreak: int | None
 ) -> Lanes:
     weights = tap_weights(fractions[0], taps), (floats(1),), tap_weights(fractions[1], taps)
-    return _sample(sources, base, offsets, (sources.shape[3], 0), weights, tiebreak)
+    return read_taps(sources, base, offsets, (sources.shape[3], 0), weights, tiebreak)
 
 
 @inline

@@ -116,7 +116,7 @@ def warp(
                                 tap_weights(load(fractions, 3 * k + LANES), middle_taps),
                                 tap_weights(load(fractions, 3 * k + 2 * LANES), taps),
                             )
-                            found = _sample(
+                            found = read_taps(
                                 source, base, load(offsets, k), steps, weights, tiebreak
                             )
                             value = decode(found, coding, channel, out)
@@ -145,9 +145,11 @@ def _locate_row(
     start1 = floats(matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 3])
     start2 = floats(matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3])
     slope0, slope1, slope2 = floats(matrix[0, 2]), floats(matrix[1, 2]), floats(matrix[2, 2])
-    interior0 = interior(limits[0], taps)
-    interior1 = interior(limits[1], taps)
-    interior2 = interior(limits[2], taps)
+    interiors = interior(limits[0], taps), interior(limits[1], taps), interior(limits[2], taps)
+    # A straight row whose ends lie in the interior needs no further test.
+    ends = floats((ramp() & 1) * (len(inside) * LANES - 1))
+    at0, at1, at2 = start0 + slope0 * ends, start1 + slope1 * ends, start2 + slope2 * ends
+    stays_within = not is_bent and _is_interior(at0, at1, at2, interiors, is_stack)
     bend = field_row(field, i, j)
     along = floats(ramp())
     for vector in range(len(inside)):
@@ -159,10 +161,7 @@ def _locate_row(
             at2 += displacement(field[0], bend, 2, k)
             if not is_stack:
                 at1 += displacement(field[0], bend, 1, k)
-        signs = excess(at0, interior0) & excess(at2, interior2)
-        if not is_stack:
-            signs &= excess(at1, interior1)
-        if lane_bits(signs < 0) == ALL_LANES:
+        if stays_within or _is_interior(at0, at1, at2, interiors, is_stack):
             tap0, fraction0 = locate_interior(at0, taps)
             tap1, fraction1 = locate_interior(at1, taps)
             tap2, fraction2 = locate_interior(at2, taps)
@@ -183,11 +182,22 @@ def _locate_row(
                 store(fractions, 3 * k + LANES, fraction1, LANES)
 
 
-def _sample(source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebreak: Any) -> Lanes:
+@inline
+def _is_interior(at0: Lanes, at1: Lanes, at2: Lanes, interiors: Any, is_stack: bool) -> bool:
+    signs = excess(at0, interiors[0]) & excess(at2, interiors[2])
+    if not is_stack:
+        signs &= excess(at1, interiors[1])
+    return bool(lane_bits(signs < 0) == ALL_LANES)
+
+
+def read_taps(
+    source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebreak: Any
+) -> Lanes:
+    """Combine the taps from `base + offsets` on: pick one, blend them, or let them vote."""
     raise NotImplementedError("only kernels can call this")
 
 
-@by_types(_sample)
+@by_types(read_taps)
 def _choose_sampler(
     source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebreak: Any
 ) -> Any:
