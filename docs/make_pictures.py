@@ -27,6 +27,9 @@ SECTIONS = {
 # Where the tests' example would be hard to see, or is sized for their batch.
 CLEARER = [
     t.SpatialTransform((SIDE, SIDE), alpha=(500, 500), random_crop=False),
+    t.SpatialTransform_2(
+        (SIDE, SIDE), None, True, (0.13, 0.13), do_rotation=False, do_scale=False, random_crop=False
+    ),
     t.CenterCropTransform(56),
     t.RandomCropTransform(56),
     t.PadTransform((128, 128), "reflect"),

@@ -78,6 +78,7 @@ from patchmill.transforms.spatial.flips import (
     TransposeAxesTransform,
 )
 from patchmill.transforms.spatial.misalignment import MisalignmentTransform
+from patchmill.transforms.spatial.relative_warps import SpatialTransform_2
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform, ResizeTransform
 from patchmill.transforms.spatial.warps import SpatialTransform
 from patchmill.transforms.targets.binary import (
@@ -151,6 +152,7 @@ __all__ = [
     "ShiftTransform",
     "SimulateLowResolutionTransform",
     "SpatialTransform",
+    "SpatialTransform_2",
     "ThinPlateSplineTransform",
     "ToneMapTransform",
     "ToneTransform",

@@ -61,7 +61,7 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
     def run(self, batch: Batch, seed: int | Seed | None = None) -> Batch:
         """Transform a batch. The same seed gives the same result."""
         draft = Draft(batch)
-        run_step(self, draft, Seed.of(seed))
+        run_step(self, draft, Seed.of(seed), natively=True)
         return draft.resolve()
 
     @abstractmethod
@@ -134,7 +134,7 @@ class GeometricTransform(RandomTransform[Parameters]):
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
         shapes = self.shapes(draft)
-        spacings = _spacings(draft.batch, len(shapes), len(shapes[0]))
+        spacings = spacings_of(draft.batch, len(shapes), len(shapes[0]))
         if len(drawn) != len(shapes):
             raise ValueError(f"there are parameters for {len(drawn)} samples, not {len(shapes)}")
         samples = [sample for sample, own in enumerate(drawn) if own is not None]
@@ -194,12 +194,20 @@ def step_name(step: Any) -> str:
     return str(getattr(step, "__name__", type(step).__name__))
 
 
-def run_step(step: Any, draft: Draft, seed: Seed) -> None:
-    """Run one of our transforms or a foreign one, time it, and name it in any error."""
+def is_native(step: Any) -> bool:
+    """Whether a step works on a draft. A subclass with a `__call__` of its own must be called."""
+    return type(step).__call__ is Transform.__call__
+
+
+def run_step(step: Any, draft: Draft, seed: Seed, natively: bool = False) -> None:
+    """Run one of our transforms or a foreign one, time it, and name it in any error.
+
+    `natively` passes over a subclass's `__call__`, which may be what is calling.
+    """
     name = step_name(step)
     try:
         with draft.stopwatch.timing(name):
-            if isinstance(step, Transform):
+            if natively or is_native(step):
                 step.process(draft, seed)
             else:
                 _run_foreign(step, draft, seed)
@@ -230,11 +238,14 @@ def _spacings_after(steps: Plans | None, spacings: Array) -> Array:
     return lengths
 
 
-def _spacings(batch: Batch, count: int, dim: int) -> Array | None:
+def spacings_of(batch: Batch, count: int, dim: int) -> Array | None:
     """The batch's `spacing` with a row for each sample."""
     if batch.get("spacing") is None:
         return None
     spacing = np.asarray(batch["spacing"], float)
+    if dim == 2 and spacing.shape in ((3,), (count, 3)):
+        # Slices carry their scan's spacing, which does not tell the plane that they lie in.
+        return None
     has_shape = spacing.shape in ((dim,), (count, dim))
     if not (has_shape and 0 < spacing.min() <= spacing.max() < np.inf):
         raise ValueError(

@@ -16,6 +16,7 @@ from patchmill.transforms.base import (
     GeometricTransform,
     RandomTransform,
     Transform,
+    is_native,
     run_step,
     step_name,
 )
@@ -39,6 +40,13 @@ class Compose(Transform):
     transforms: list[Step]
     _: KW_ONLY
     record: bool = False
+
+    def __post_init__(self) -> None:
+        given = self.transforms
+        super().__post_init__()
+        # As in batchgenerators, steps that are appended to the list later run too.
+        if isinstance(given, list):
+            self.transforms = given
 
     def process(self, draft: Draft, seed: Seed) -> None:
         recorder = draft.recorder
@@ -83,7 +91,7 @@ class OneOf(Transform):
         if self.weights and (len(self.weights) != len(self.transforms) or not sum(self.weights)):
             raise ValueError(f"OneOf: weights={self.weights} needs one for each option, not all 0")
         for step in leaves(Compose(self.transforms)) if self.per_sample else ():
-            if not isinstance(step, RandomTransform | OneOf):
+            if not isinstance(step, RandomTransform | OneOf) or not is_native(step):
                 raise ValueError(
                     f"OneOf: {step_name(step)} cannot skip samples: set per_sample=False"
                 )
@@ -125,4 +133,5 @@ def leaves(step: Any) -> Iterator[Any]:
 
 
 def _fusion_keys(step: Any) -> tuple[str, str | None] | None:
-    return (step.data_key, step.label_key) if isinstance(step, GeometricTransform) else None
+    can_fuse = isinstance(step, GeometricTransform) and is_native(step)
+    return (step.data_key, step.label_key) if can_fuse else None

@@ -3,10 +3,15 @@
 Mirroring comes first, where it fuses with the warp. That leaves the distribution as it is.
 """
 
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
+from patchmill.engine.draft import Draft
 from patchmill.transforms.compose import Compose, Step
 from patchmill.transforms.intensity.blur import (
     GaussianBlurTransform,
@@ -20,39 +25,88 @@ from patchmill.transforms.intensity.tones import (
 )
 from patchmill.transforms.spatial.flips import MirrorTransform
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
-from patchmill.transforms.spatial.warps import FULL_TURN, SpatialTransform
+from patchmill.transforms.spatial.warps import FULL_TURN, SpatialTransform, Warp
+from patchmill.utils.axes import slice_axis
+from patchmill.utils.seeds import Seed, uniform
+from patchmill.utils.types import Shape
 
 _THICK = 3
-_ORDER_BY_SLICE_AXIS = ("zyx", "yzx", "yxz")
+_ANY_ANGLE = (-math.pi, math.pi)
+_WITHIN_SLICES = {"plane": (1, 2), "axis_order": "zyx", "angle_x": _ANY_ANGLE}
+
+
+@dataclass(repr=False)
+class NnUNetSpatialTransform(SpatialTransform):
+    """nnU-Net's warp, which keeps within the slices of a flat patch.
+
+    Its settings are for slices along the first axis. If a batch's `axes` put them elsewhere, it
+    judges the patch anew. With `uniform_scale`, all of the range `scale` is equally likely.
+    """
+
+    _: KW_ONLY
+    uniform_scale: bool = False
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        step, size = copy.copy(self), self.patch_size or ()
+        if len(size) == 3:
+            is_flat = _is_flat(size, slice_axis(draft.batch.get("axes")))
+            if is_flat and not _is_flat(size):
+                step.__dict__.update(_WITHIN_SLICES)
+            elif _is_flat(size) and not is_flat:
+                step.__dict__.update(plane=None, axis_order=None, angle_x=self.angle_y)
+        SpatialTransform.process(step, draft, seed)
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Warp:
+        warp = super().draw(rng, shape)
+        if warp.scales is None or not self.uniform_scale:
+            return warp
+        return warp._replace(scales=(uniform(rng, self.scale),) * len(warp.scales))
+
+
+@dataclass(repr=False)
+class NnUNetLowResolutionTransform(SimulateLowResolutionTransform):
+    """nnU-Net's loss of resolution, which keeps all slices of a flat patch."""
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        step, shape = copy.copy(self), draft.shapes(self.data_key)[0]
+        if len(shape) == 3 and _is_flat(shape, axis := slice_axis(draft.batch.get("axes"))):
+            step.ignore_axes = (axis,)
+        SimulateLowResolutionTransform.process(step, draft, seed)
 
 
 def nnunet(
     patch_size: Sequence[int],
-    mirror_axes: tuple[int, ...] = (0, 1, 2),
+    mirror_axes: Sequence[int] | None = (0, 1, 2),
     deep_supervision_scales: Any = None,
 ) -> Compose:
-    """nnU-Net's default (version 2). A flat patch means thick slices, which warp in-plane."""
-    thin = _thin_axis(patch_size)
-    low_resolution = SimulateLowResolutionTransform(
+    """nnU-Net's default (version 2). A patch that is flat along the slice axis warps in-plane."""
+    warp = _warp(
+        patch_size,
+        order_data=1,
+        order_seg=1,
+        border_mode_data="grid-constant",
+        border_mode_seg="grid-constant",
+        uniform_scale=True,
+    )
+    low_resolution = NnUNetLowResolutionTransform(
         per_channel=True,
         p_per_channel=0.5,
         order_downsample=0,
         order_upsample=1,
         p_per_sample=0.25,
-        ignore_axes=None if thin is None else (thin,),
-        axis_order=None if thin is None else _ORDER_BY_SLICE_AXIS[thin],
     )
-    steps = [MirrorTransform(mirror_axes), _warp(patch_size, order_data=1, order_seg=1)]
-    pyramid = (
-        [DownsampleSegForDSTransform(deep_supervision_scales)] if deep_supervision_scales else []
-    )
-    return Compose([*steps, *_noise_to_contrast(True), low_resolution, *_gammas(), *pyramid])
+    steps = [_mirror(mirror_axes), warp, *_noise_to_contrast(True), low_resolution, *_gammas()]
+    if deep_supervision_scales is not None and len(deep_supervision_scales):
+        steps.append(DownsampleSegForDSTransform(deep_supervision_scales))
+    return Compose(steps)
 
 
-def nndetection(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
+def nndetection(
+    patch_size: Sequence[int], mirror_axes: Sequence[int] | None = (0, 1, 2)
+) -> Compose:
     """nnDetection's `base_more`. Follow it with `ConvertSegToBoundingBoxCoordinates`."""
-    steps = [MirrorTransform(mirror_axes), _warp(patch_size, order_data=3, order_seg=0)]
-    return Compose([*steps, *_noise_to_contrast(False), *_gammas()])
+    warp = _warp(patch_size, order_data=3, order_seg=0, border_mode_data="constant")
+    return Compose([_mirror(mirror_axes), warp, *_noise_to_contrast(False), *_gammas()])
 
 
 def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
@@ -79,30 +133,30 @@ def regrcnn_warp(dim: int) -> dict[str, Any]:
     }
 
 
-def _thin_axis(patch_size: Sequence[int]) -> int | None:
-    is_flat = len(patch_size) == 3 and max(patch_size) > _THICK * min(patch_size)
-    return list(patch_size).index(min(patch_size)) if is_flat else None
+def _mirror(axes: Sequence[int] | None) -> Step:
+    return MirrorTransform(() if axes is None else tuple(axes))
 
 
-def _warp(patch_size: Sequence[int], **orders: Any) -> SpatialTransform:
-    thin, degrees = _thin_axis(patch_size), 30
+def _is_flat(size: Sequence[int], depth_axis: int = 0) -> bool:
+    return len(size) == 3 and max(size) > _THICK * size[depth_axis]
+
+
+def _warp(patch_size: Sequence[int], **settings: Any) -> SpatialTransform:
+    degrees = 30
     if len(patch_size) == 2:
         degrees = 15 if max(patch_size) > 1.5 * min(patch_size) else 180
-    angle = math.radians(degrees if thin is None else 180)
-    return SpatialTransform(
+    angles = -math.radians(degrees), math.radians(degrees)
+    settings |= {"angle_x": angles, "angle_y": angles, "angle_z": angles}
+    if _is_flat(patch_size):
+        settings |= _WITHIN_SLICES
+    return NnUNetSpatialTransform(
         tuple(patch_size),
         do_elastic_deform=False,
-        angle_x=(-angle, angle),
-        angle_y=(-angle, angle),
-        angle_z=(-angle, angle),
         scale=(0.7, 1.4),
-        border_mode_data="constant",
         random_crop=False,
         p_rot_per_sample=0.2,
         p_scale_per_sample=0.2,
-        plane=None if thin is None else tuple(axis for axis in range(3) if axis != thin),
-        axis_order=None if thin is None else _ORDER_BY_SLICE_AXIS[thin],
-        **orders,
+        **settings,
     )
 
 

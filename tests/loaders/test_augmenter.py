@@ -1,5 +1,7 @@
+import inspect
 import itertools
 import json
+import multiprocessing
 import random
 import threading
 import time
@@ -7,10 +9,15 @@ import time
 import numpy as np
 import pytest
 from batchgenerators.dataloading import multi_threaded_augmenter as reference
-from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
+from batchgenerators.dataloading import nondet_multi_threaded_augmenter as unordered
+from batchgenerators.dataloading.data_loader import DataLoader, SlimDataLoaderBase
 
 from patchmill.datasets import toy
-from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
+from patchmill.loaders import (
+    MultiThreadedAugmenter,
+    NonDetMultiThreadedAugmenter,
+    SingleThreadedAugmenter,
+)
 from patchmill.loaders.workers import transport
 from patchmill.transforms import Compose, MirrorTransform
 from patchmill.utils.errors import InputError
@@ -163,6 +170,62 @@ def test_a_foreign_loader_is_a_stream_per_worker(workers):
     assert [[batch["item"] for batch in batches] for batches in found] == [list(range(10))] * 3
     assert len({batch["draw"] for batches in found for batch in batches}) == 30
     assert found == passes(0)
+
+
+class Indices(DataLoader):
+    def __init__(self, count, batch_size, workers, **options):
+        super().__init__(None, batch_size, workers, **options)
+        self.indices = list(range(count))
+
+    def generate_train_batch(self):
+        return self.get_indices()
+
+
+@pytest.mark.parametrize(("count", "batch_size", "workers"), [(23, 3, 3), (1, 4, 2), (8, 2, 1)])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_batchgenerators_dataloader_gives_the_same_passes(count, batch_size, workers, is_whole):
+    def passes(augmenter):
+        loader = Indices(count, batch_size, workers, seed_for_shuffle=1, return_incomplete=is_whole)
+        next(loader, None)
+        stream = augmenter(loader, None, workers, 1, None, False)
+        found = [list(stream) for _ in range(3)]
+        stream._finish()
+        return found
+
+    assert passes(MultiThreadedAugmenter) == passes(reference.MultiThreadedAugmenter)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (MultiThreadedAugmenter, reference.MultiThreadedAugmenter),
+        (NonDetMultiThreadedAugmenter, unordered.NonDetMultiThreadedAugmenter),
+    ],
+)
+def test_batchgenerators_arguments_attributes_and_methods_are_there(ours, theirs):
+    mine, their = (list(inspect.signature(kind).parameters.values()) for kind in (ours, theirs))
+    assert [(p.name, p.default) for p in mine[: len(their)]] == [(p.name, p.default) for p in their]
+    loader = Indices(1000, 3, 2, infinite=True)
+    stream, model = ours(loader, None, 2), theirs(loader, None, 2)
+    for name, value in vars(model).items():
+        if not name.startswith("_") and not name.endswith(("_thread", "_queue", "_event")):
+            assert getattr(stream, name) == value
+    assert stream.data_loader is loader
+    stream._start()
+    assert len(multiprocessing.active_children()) == 2
+    drawn = [stream.next() for _ in range(4)]
+    stream.restart()
+    drawn += [stream.next() for _ in range(4)]
+    stream._finish(timeout=2, force=True)
+    assert len(set(map(tuple, drawn))) == 8
+    assert not multiprocessing.active_children()
+
+
+def test_a_transform_that_is_assigned_later_applies_at_once():
+    with MultiThreadedAugmenter(Numbered(0.01), None, 2) as stream:
+        next(stream)
+        stream.transform = lambda **batch: {"doubled": 2 * batch["number"]}
+        assert next(stream) == {"doubled": 2}
 
 
 def test_our_parts_run_in_batchgenerators_augmenter(toy_store):

@@ -101,11 +101,12 @@ def test_the_warps_of_recipes_follow_the_names(recipe):
 
 @pytest.mark.parametrize("axes", ["zyx", "yzx", "yxz"])
 def test_a_flat_patch_keeps_the_named_slices_apart(axes):
-    depth = np.moveaxis(np.broadcast_to(np.arange(1, 33), (32, 32, 32)), 2, axes.index("z"))
+    axis = axes.index("z")
+    depth = np.moveaxis(np.broadcast_to(np.arange(1, 33), (32, 32, 32)), 2, axis)
     seg = np.broadcast_to(depth, (30, 1, 32, 32, 32))
-    recipe = t.recipes.nnunet((32, 32, 8), mirror_axes=())
+    recipe = t.recipes.nnunet([8 if name == "z" else 32 for name in axes], mirror_axes=())
     warped = recipe.run({"data": seg, "seg": seg, "axes": axes}, 0)["seg"]
-    assert ((warped == seg[..., 12:20]) | (warped == 0)).all()
+    assert ((warped == seg.take(range(12, 20), 2 + axis)) | (warped == 0)).all()
     assert (warped == 0).any()
 
 

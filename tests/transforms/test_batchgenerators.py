@@ -214,3 +214,69 @@ def test_what_works_alone_works_reproducibly_in_our_pipeline(name):
 def test_ours_work_in_their_compose():
     steps = [t.recipes.nnunet((12, 12, 12)), THEIRS["RenameTransform"]("seg", "target")]
     assert THEIRS["Compose"](steps)(**batch_of((16, 16, 16)))["target"].shape == (2, 1, 12, 12, 12)
+
+
+def test_a_subclasss_call_and_steps_appended_later_run():
+    class Mine(t.MirrorTransform):
+        def __call__(self, **batch):
+            return super().__call__(**batch) | {"mine": True}
+
+    steps, batch = [Mine((0,), p_per_axis=1)], batch_of((6, 5))
+    pipeline = t.Compose(steps)
+    steps.append(lambda **batch: batch | {"late": True})
+    expected = {key: value[:, :, ::-1] for key, value in batch.items()} | {"mine": True}
+    assert_same(pipeline(**batch), expected | {"late": True})
+    assert_same(next(MultiThreadedAugmenter([batch], steps[0], 0)), expected)
+    with pytest.raises(ValueError, match="Mine cannot skip samples"):
+        t.OneOf(steps[:1])
+
+
+def test_slices_may_carry_their_scans_spacing():
+    batch, warp = batch_of((12, 10)), t.SpatialTransform((8, 8), 4)
+    spacing = {"spacing": [(2.5, 0.7, 0.7)] * 2}
+    assert_same(warp.run(batch | spacing, 0), warp.run(batch, 0) | spacing)
+
+
+def test_settings_that_are_switched_off_may_be_none():
+    unused = dict.fromkeys(["alpha", "sigma", "p_el_per_sample", "independent_scale_for_each_axis"])
+    warp = t.SpatialTransform((8, 8), do_elastic_deform=False, **unused)
+    assert warp == t.SpatialTransform((8, 8), do_elastic_deform=False)
+    with pytest.raises(ValueError, match="alpha=None"):
+        t.SpatialTransform((8, 8), alpha=None)
+
+
+@pytest.mark.parametrize(("from_seg", "specific"), [(False, True), (False, False), (True, False)])
+def test_the_detection_toolkits_call_gives_its_batch(from_seg, specific):
+    seg = np.zeros((2, 1, 12, 10), np.uint8)
+    seg[0, 0, 1:4, 2:4], seg[0, 0, 6:11, 5:9] = 1, 1 if from_seg else 3
+    classes = [1, 0] if from_seg else [[1, 5, 0], []]
+    flags = {"get_rois_from_seg_flag": from_seg, "class_specific_seg_flag": specific}
+    ours = t.ConvertSegToBoundingBoxCoordinates(2, **flags)(seg=seg, class_target=classes)
+    theirs = THEIRS["ConvertSegToBoundingBoxCoordinates"](2, **flags)
+    for n in range(2):
+        expected = theirs(seg=seg[n : n + 1], class_target=classes[n : n + 1])
+        for key in ("seg", "roi_masks", "class_target"):
+            np.testing.assert_array_equal(ours[key][n], expected[key][0])
+        np.testing.assert_array_equal(ours["roi_labels"][n], expected["class_target"][0])
+    assert ours["bb_target"][0].tolist() == [[1, 2, 4, 4], [6, 5, 11, 9]]
+
+
+@pytest.mark.parametrize(
+    ("size", "scales"),
+    [((40, 28), (0, 0.25)), ((40, 28), (0.05, 0.05)), ((16, 20, 12), (0.2, 0.2))],
+)
+def test_the_second_spatial_transform_deforms_alike_in_distribution(size, scales):
+    grid = np.indices([side + 24 for side in size], "f4")
+    batch = {"data": np.broadcast_to(grid, (300, *grid.shape))}
+    settings = {"do_rotation": False, "do_scale": False, "random_crop": False, "order_data": 1}
+    unmoved = grid[:, *[slice(12, -12)] * len(size)]
+    measures = []
+    for result in both("SpatialTransform_2", batch, size, 0, True, scales, **settings):
+        field = result["data"] - unmoved
+        slopes = [np.diff(field, axis=axis) for axis in range(2, field.ndim)]
+        parts = [part.reshape(300, len(size), -1) for part in (field, *slopes)]
+        assert np.abs(parts[0].mean(axis=2)).max() < 0.05
+        columns = [np.abs(parts[0]).max(axis=2), *(part.std(axis=2) for part in parts)]
+        measures.append(np.concatenate(columns, axis=1))
+    assert stats.ks_2samp(*measures).pvalue.min() > 0.001
+    np.testing.assert_allclose(*np.mean(measures, axis=1), rtol=0.17)

@@ -175,8 +175,8 @@ def test_the_repr_shows_what_is_fused():
 
 
 def test_thick_slices_are_warped_in_plane_only():
-    depth = np.broadcast_to(np.arange(8), (40, 1, 32, 32, 8))
-    seg = t.recipes.nnunet((32, 32, 8), mirror_axes=()).run({"data": depth, "seg": depth}, 0)["seg"]
+    depth = np.broadcast_to(np.arange(8)[:, None, None], (40, 1, 8, 32, 32))
+    seg = t.recipes.nnunet((8, 32, 32), mirror_axes=()).run({"data": depth, "seg": depth}, 0)["seg"]
     assert (seg != depth).any()
     assert ((seg == depth) | (seg == 0)).all()
 

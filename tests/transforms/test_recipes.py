@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from patchmill import transforms as t
 
@@ -13,7 +14,7 @@ NOISE_TO_CONTRAST = [
     ("BrightnessMultiplicativeTransform", 0.15, float, (0.75, 1.25)),
     ("ContrastAugmentationTransform", 0.15, float, (0.75, 1.25)),
 ]
-LOW_RESOLUTION = [("SimulateLowResolutionTransform", 0.25 * 0.5, lambda size: size[0], (6, 12))]
+LOW_RESOLUTION = [("NnUNetLowResolutionTransform", 0.25 * 0.5, lambda size: size[0], (6, 12))]
 GAMMAS = [
     ("GammaTransform", 0.1, lambda drawn: drawn.gamma, (0.7, 1.5)),
     ("GammaTransform", 0.3, lambda drawn: drawn.gamma, (0.7, 1.5)),
@@ -67,3 +68,44 @@ def test_geometry_is_as_published(recipe, shape, chance, degrees, scales):
         assert np.mean([axis in (axes or ()) for axes in flips]) == pytest.approx(0.5, abs=0.05)
     assert_spread([np.degrees(w.angles[-1]) for w in warps if w.angles], chance, degrees)
     assert_spread([w.scales[0] for w in warps if w.scales], chance, scales)
+
+
+@pytest.mark.parametrize(
+    ("size", "axes", "is_flat"),
+    [
+        ((2, 8, 7), None, True),
+        ((2, 8, 1), None, True),
+        ((8, 2, 7), None, False),
+        ((8, 7, 2), None, False),
+        ((8, 7, 2), "yxz", True),
+        ((2, 8, 7), "yxz", False),
+    ],
+)
+def test_only_a_patch_that_is_flat_along_the_slice_axis_keeps_its_slices(size, axes, is_flat):
+    batch = {"data": np.zeros((200, 1, *size), "f4"), "axes": axes}
+    steps = t.Compose([t.recipes.nnunet(size, None)], record=True).run(batch, 0)["record"].steps
+    angles = np.degrees([warp.angles for warp in steps[1].parameters if warp.angles])
+    assert angles.shape[1] == (1 if is_flat else 3)
+    assert np.abs(angles).max() == pytest.approx(180 if is_flat else 30, rel=0.15)
+    axis = (axes or "z").index("z")
+    depths = {small[0][axis] for small in steps[6].parameters if small}
+    assert (depths == {size[axis]}) == is_flat
+    assert not any(steps[0].parameters)
+
+
+def test_nnunets_scales_are_uniform():
+    _, result = run(t.recipes.nnunet((4, 4)).transforms[1], (4, 4))
+    scales = [warp.scales[0] for warp in result["record"].steps[0].parameters if warp.scales]
+    assert stats.kstest(scales, stats.uniform(0.7, 0.7).cdf).pvalue > 0.05
+    assert np.mean(np.less(scales, 1)) < 0.47
+
+
+def test_nnunets_warp_meets_the_border_as_in_batchgeneratorsv2():
+    torch = pytest.importorskip("torch")
+    spatial = pytest.importorskip("batchgeneratorsv2.transforms.spatial.spatial")
+    data = np.random.default_rng(0).random((1, 1, 12, 14, 13), np.float32)
+    ours = t.recipes.nnunet(data.shape[2:]).transforms[1]
+    ours.scale, ours.p_scale_per_sample, ours.p_rot_per_sample = (1.3, 1.3), 1, 0
+    theirs = spatial.SpatialTransform(data.shape[2:], 0, False, p_scaling=1, scaling=1.3)
+    expected = theirs(image=torch.from_numpy(data[0]))["image"]
+    np.testing.assert_allclose(ours(data=data)["data"][0], expected, atol=1e-4)

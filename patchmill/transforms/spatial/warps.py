@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import FiniteFloat
@@ -37,6 +37,22 @@ from patchmill.utils.types import Array, Shape
 
 FULL_TURN = (0, 2 * math.pi)
 
+# Programs written for batchgenerators pass None for the settings of what they have switched off.
+_SETTINGS_BY_SWITCH = {
+    "do_elastic_deform": ("alpha", "sigma", "deformation_scale", "p_el_per_sample"),
+    "do_rotation": ("angle_x", "angle_y", "angle_z", "p_rot_per_sample", "p_rot_per_axis"),
+    "do_scale": ("scale", "p_scale_per_sample"),
+    "independent_scale_for_each_axis": ("p_independent_scale_per_axis",),
+    "random_crop": (),
+}
+
+
+class Deformation(Protocol):
+    """The parameters of any deformation."""
+
+    def field(self, shape: Shape, axes: Shape) -> Field | None:
+        """The displacements within and along `axes`."""
+
 
 class Elastic(NamedTuple):
     """The parameters of an elastic deformation."""
@@ -56,7 +72,7 @@ class Warp(NamedTuple):
     """What `SpatialTransform` drew for a sample. A part that was not drawn is None."""
 
     centre: tuple[float, ...]
-    elastic: Elastic | None
+    elastic: Deformation | None
     angles: tuple[float, ...] | None
     scales: tuple[float, ...] | None
 
@@ -129,6 +145,12 @@ class SpatialTransform(VectorisedTransform[Warp]):
     per_axis_settings = ("patch_size", "patch_center_dist_from_border")
 
     def __post_init__(self) -> None:
+        for switch, names in _SETTINGS_BY_SWITCH.items():
+            if not getattr(self, switch):
+                setattr(self, switch, False)
+                for name in names:
+                    if vars(self).get(name, ...) is None:
+                        setattr(self, name, getattr(type(self), name))
         super().__post_init__()
         if self.random_crop and self.patch_center_dist_from_border is None:
             raise ValueError("SpatialTransform: random_crop needs patch_center_dist_from_border")
@@ -137,7 +159,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
         size, axes = self._size(shape), self._axes(shape)
         elastic = angles = scales = None
         if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
-            elastic = Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
+            elastic = self._draw_deformation(rng)
         if self.do_rotation and rng.random() < self.p_rot_per_sample:
             ranges = (self.angle_x, self.angle_y, self.angle_z)[: _angle_count(axes)]
             angles = tuple(
@@ -168,8 +190,11 @@ class SpatialTransform(VectorisedTransform[Warp]):
             size = self._size(shape)
             is_crop = not (warp.elastic or warp.angles or warp.scales)
             traits.append(Traits(size, is_crop, for_crops if is_crop else for_warps))
-            fields.append(warp.elastic and warp.elastic.field(size, axes))
+            fields.append(warp.elastic.field(size, axes) if warp.elastic else None)
         return Plans.about(np.array([warp.centre for warp in parameters]), linears, traits, fields)
+
+    def _draw_deformation(self, rng: np.random.Generator) -> Deformation:
+        return Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
 
     def _size(self, shape: Shape) -> Shape:
         return size_for(self.patch_size, len(shape), "patch_size") if self.patch_size else shape

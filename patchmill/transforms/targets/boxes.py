@@ -41,17 +41,46 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     by_piece
         Leave `seg` as it is, give each connected piece of an instance a box, and add the boxes'
         `roi_ids`. This suits reflected borders, which show an instance more than once.
+    get_rois_from_seg_flag, class_specific_seg_flag
+        Either of these asks for the batch of the Medical Detection Toolkit. Its `class_target`
+        counts from 0; it gets `roi_masks`, and `roi_labels` that count from 1.
     """
 
     dim: Literal[2, 3]
-    roi_item_keys: tuple[str, ...]
+    roi_item_keys: tuple[str, ...] = ()
     get_rois_from_seg: bool = False
     class_specific_seg: bool = False
     _: KW_ONLY
     roi_masks: bool = False
     by_piece: bool = False
+    get_rois_from_seg_flag: bool | None = None
+    class_specific_seg_flag: bool | None = None
 
     def process(self, draft: Draft, seed: Seed) -> None:
+        if self.get_rois_from_seg_flag is None and self.class_specific_seg_flag is None:
+            self._add_boxes(draft)
+        else:
+            self._add_boxes_for_toolkit(draft)
+
+    def _add_boxes_for_toolkit(self, draft: Draft) -> None:
+        batch, seg = draft.batch, self._checked_seg(draft)
+        classes = [np.atleast_1d(own).astype(int) + 1 for own in require(batch, "class_target")]
+        batch["class_targets"] = classes
+        if self.get_rois_from_seg_flag:
+            # All of a sample's objects have its one class.
+            labels = [np.unique(own[own > 0]) for own in seg]
+            shared = _shared(batch, "class_targets", list(map(len, labels)))
+            replace_labels(draft, "seg", labels, np.concatenate(shared))
+        flags = bool(self.get_rois_from_seg_flag), bool(self.class_specific_seg_flag)
+        keys = ("class_targets", *self.roi_item_keys)
+        ConvertSegToBoundingBoxCoordinates(self.dim, keys, *flags, roi_masks=True)._add_boxes(draft)
+        batch["roi_labels"] = batch["class_target"] = batch.pop("class_targets")
+        for sample, found in enumerate(batch["roi_labels"]):
+            if not len(found):
+                batch["roi_labels"][sample] = np.array([-1])
+                batch["roi_masks"][sample] = np.zeros((1, *seg.shape[1:]), np.uint8)
+
+    def _add_boxes(self, draft: Draft) -> None:
         instances, batch = self._checked_seg(draft)[:, 0], draft.batch
         if self.get_rois_from_seg or self.by_piece:
             pieces, values = zip(*map(split_components, instances), strict=True)
