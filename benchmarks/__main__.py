@@ -19,6 +19,7 @@ from benchmarks.report import as_chart, as_markdown, as_row
 WORKLOADS = {
     "geometry": ["w1", "w2", "w3", "w4", "w5", "w6"],
     "intensity": ["w7", "w8"],
+    "mri": ["mri"],
     "transport": ["w9", "ray"],
     "validation": ["w12", "clustering"],
     "folders": ["w13", "folder_growth"],

@@ -30,6 +30,8 @@ CLEARER = [
     t.SpatialTransform_2(
         (SIDE, SIDE), None, True, (0.13, 0.13), do_rotation=False, do_scale=False, random_crop=False
     ),
+    t.GhostingTransform((3, 3), (1, 1)),
+    t.GibbsRingingTransform((0.25, 0.25)),
     t.CenterCropTransform(56),
     t.RandomCropTransform(56),
     t.PadTransform((128, 128), "reflect"),

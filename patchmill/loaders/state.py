@@ -10,6 +10,7 @@ import numpy as np
 
 from patchmill.loaders.jobs import IndexedJob
 from patchmill.transforms import Transform
+from patchmill.transforms.libraries import library_of
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import digest
 
@@ -101,8 +102,17 @@ def _outline(value: Any, depth: int, known: dict[int, Any]) -> Any:
     if id(value) not in known:
         # The object is kept, so that its id stays its own. Its name ends any circle.
         known[id(value)] = value, type(value).__name__
-        # Arguments that a later release adds must not make saved states look foreign.
-        is_ours = isinstance(value, Transform)
-        settings = value.settings() if is_ours else getattr(value, "__dict__", None)
-        known[id(value)] = value, digest([type(value).__name__, outline(settings)])
+        known[id(value)] = value, digest([type(value).__name__, outline(_settings(value))])
     return known[id(value)][1]
+
+
+def _settings(value: Any) -> Any:
+    if isinstance(value, Transform):
+        # Arguments that a later release adds must not make saved states look foreign.
+        return value.settings()
+    attributes = getattr(value, "__dict__", None)
+    if attributes and library_of(value):
+        # Their transforms keep what they drew last beside their arguments.
+        arguments = inspect.signature(type(value).__init__).parameters
+        return {name: attributes[name] for name in attributes if name in arguments}
+    return attributes

@@ -40,6 +40,12 @@ from patchmill.transforms.intensity.blur import (
     SimulateLowResolutionTransform,
 )
 from patchmill.transforms.intensity.colours import ChannelShuffleTransform, GrayscaleTransform
+from patchmill.transforms.intensity.mri import (
+    GhostingTransform,
+    GibbsRingingTransform,
+    MotionArtefactTransform,
+    SpikeTransform,
+)
 from patchmill.transforms.intensity.noise import (
     ClippedNoiseTransform,
     GaussianNoiseTransform,
@@ -65,6 +71,7 @@ from patchmill.transforms.occlusion.damage import (
 from patchmill.transforms.occlusion.erasing import EraseTransform
 from patchmill.transforms.occlusion.mixing import CutMixTransform, MixupTransform
 from patchmill.transforms.replaying import invert, replay, warp
+from patchmill.transforms.samples import OnSample
 from patchmill.transforms.spatial.affine import AffineTransform, ThinPlateSplineTransform
 from patchmill.transforms.spatial.crops import (
     CenterCropTransform,
@@ -118,6 +125,8 @@ __all__ = [
     "GaussianBlurTransform",
     "GaussianNoiseTransform",
     "GeometricTransform",
+    "GhostingTransform",
+    "GibbsRingingTransform",
     "GradationTransform",
     "GrayscaleTransform",
     "GridMaskTransform",
@@ -132,8 +141,10 @@ __all__ = [
     "MissingSectionsTransform",
     "MixupTransform",
     "MosaicTransform",
+    "MotionArtefactTransform",
     "MotionBlurTransform",
     "Noise2VoidTransform",
+    "OnSample",
     "OneOf",
     "PadTransform",
     "PixelDropoutTransform",
@@ -153,6 +164,7 @@ __all__ = [
     "SimulateLowResolutionTransform",
     "SpatialTransform",
     "SpatialTransform_2",
+    "SpikeTransform",
     "ThinPlateSplineTransform",
     "ToneMapTransform",
     "ToneTransform",

@@ -18,6 +18,7 @@ from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans
 from patchmill.engine.record import Drawn
+from patchmill.transforms.libraries import library_of, run_on_samples
 from patchmill.transforms.transposition import Transposition
 from patchmill.utils.generators import seeded
 from patchmill.utils.seeds import Seed
@@ -224,7 +225,10 @@ def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
         elif isinstance(value, list):
             draft.batch[key] = [v.copy() if isinstance(v, np.ndarray) else v for v in value]
     with seeded(seed, step):
-        result = step(**draft.batch)
+        if library_of(step) and "data" in draft.batch:
+            result = run_on_samples(step, draft.batch)
+        else:
+            result = step(**draft.batch)
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
     draft.batch = dict(result)

@@ -32,7 +32,8 @@ class Compose(Transform):
     """Run transforms in order. Neighbouring geometric ones touch the voxels only once.
 
     A step can also be one of batchgenerators' transforms or any function `f(**batch) -> batch`.
-    Those see plain arrays, and global random generators that are seeded for them.
+    Those see plain arrays, and random generators that are seeded for them. A transform of TorchIO,
+    MONAI, batchgeneratorsv2 or albumentations is given one sample at a time.
 
     With `record`, the batch gains a `record` of what was drawn, for `replay`, `warp` and `invert`.
     """

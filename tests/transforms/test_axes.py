@@ -19,13 +19,17 @@ WITHIN_SLICES = (
     t.GridMaskTransform,
     t.MissingSectionsTransform,
     t.MisalignmentTransform,
+    t.GhostingTransform,
+    t.GibbsRingingTransform,
     CameraStage,
 )
 BY_NAME = (
     *WITHIN_SLICES,
     t.BurstTargetsTransform,
     t.EraseTransform,
+    t.MotionArtefactTransform,
     t.Noise2VoidTransform,
+    t.SpikeTransform,
     t.ReduceFrameRateTransform,
     t.ShiftTransform,
     t.ToneTransform,

@@ -1,0 +1,216 @@
+"""Run a transform of TorchIO, MONAI, batchgeneratorsv2 or albumentations on each sample.
+
+All keys that hold images become the channels of one image, and likewise for labels. A library is
+imported only when one of its transforms is in hand.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from patchmill.engine.kinds import ITEM_OF, kinds_of
+from patchmill.utils.axes import slice_axis
+from patchmill.utils.labels import as_labels
+from patchmill.utils.types import Array, Batch
+
+_MONAI_IMAGE_KEYS, _MONAI_LABEL_KEYS = ("data", "image", "img"), ("seg", "label", "mask")
+
+
+class Sample(NamedTuple):
+    """Float32 arrays `(c, *spatial)`, and their grid."""
+
+    image: Array
+    labels: Array | None
+    spacing: Array
+    axes: str | None
+
+
+def library_of(step: Any) -> str | None:
+    """The library whose transform a step is, if it is one of those that we can call."""
+    return _library_of_class(type(step))  # type: ignore[arg-type]
+
+
+def run_on_samples(step: Any, batch: Batch) -> Batch:
+    """Transform a batch, whose arrays may be changed, with another library's transform."""
+    kinds = kinds_of(batch)
+    images = [key for key, kind in kinds.items() if kind == "image"]
+    labels = [key for key, kind in kinds.items() if kind == "label"]
+    if all(map(_changes_values_only, _leaves(step))):
+        labels = []
+    else:
+        _check_that_all_can_follow(kinds)
+    count, dim = len(batch["data"]), np.ndim(batch["data"][0]) - 1
+    has_spacing = np.shape(batch.get("spacing", ()))[-1:] == (dim,)
+    spacings = np.broadcast_to(batch["spacing"] if has_spacing else 1.0, (count, dim))
+    call, results = _CALLS[str(library_of(step))], []
+    for n in range(count):
+        masks = _joined(batch, labels, n) if labels else None
+        results.append(
+            call(step, Sample(_joined(batch, images, n), masks, spacings[n], batch.get("axes")))
+        )
+    changed = _parted(batch, images, [result.image for result in results])
+    for key, values in _parted(batch, labels, [result.labels for result in results]).items():
+        changed[key] = _labels_like(values, batch[key][0].dtype, key)
+    new_spacings = np.array([result.spacing for result in results])
+    if has_spacing and not np.allclose(new_spacings, spacings):
+        changed["spacing"] = new_spacings
+    return batch | changed
+
+
+def _call_torchio(step: Any, sample: Sample) -> Sample:
+    import torchio
+
+    dim, affine = len(sample.spacing), _affine(sample)
+    volumes = {
+        "data": (torchio.ScalarImage, sample.image),
+        "seg": (torchio.LabelMap, sample.labels),
+    }
+    subject = {
+        key: kind(tensor=values if dim == 3 else values[..., None], affine=affine)
+        for key, (kind, values) in volumes.items()
+        if values is not None
+    }
+    result = step(torchio.Subject(subject))
+    arrays = {key: result[key].numpy() for key in subject}
+    if dim == 2:
+        arrays = {key: values.squeeze(-1) for key, values in arrays.items()}
+    return Sample(arrays["data"], arrays.get("seg"), result["data"].spacing[:dim], sample.axes)
+
+
+def _call_monai(step: Any, sample: Sample) -> Sample:
+    from monai.data import MetaTensor
+
+    keys = [key for leaf in _leaves(step) for key in getattr(leaf, "keys", ())]
+    image_key = next((key for key in _MONAI_IMAGE_KEYS if key in keys), "image")
+    label_key = next((key for key in _MONAI_LABEL_KEYS if key in keys), "label")
+    arrays = {image_key: sample.image}
+    if sample.labels is not None:
+        arrays[label_key] = sample.labels
+        for leaf in _leaves(step):
+            is_geometric = {"spatial", "croppad"} & {*type(leaf).__module__.split(".")}
+            if is_geometric and not arrays.keys() <= {*getattr(leaf, "keys", ())}:
+                raise ValueError(
+                    f"{type(leaf).__name__} would move the image or its labels alone: use MONAI's "
+                    f"dictionary transform with keys={list(arrays)}"
+                )
+    given = {key: MetaTensor(values, affine=_affine(sample)) for key, values in arrays.items()}
+    result = step(given) if keys else given | {image_key: step(given[image_key])}
+    if isinstance(result, list):
+        if len(result) != 1:
+            raise ValueError(f"it makes {len(result)} samples of one: set num_samples=1")
+        (result,) = result
+    image, spacing = result[image_key], sample.spacing
+    # Rotations change MONAI's affine too, though the grid stays.
+    if image.shape[1:] != sample.image.shape[1:]:
+        spacing = np.array([float(size) for size in image.pixdim[: len(spacing)]])
+    return Sample(image, result.get(label_key), spacing, sample.axes)
+
+
+def _call_batchgeneratorsv2(step: Any, sample: Sample) -> Sample:
+    import torch
+
+    labels = None if sample.labels is None else torch.from_numpy(sample.labels).int()
+    result = step(image=torch.from_numpy(sample.image), segmentation=labels)
+    if isinstance(result["segmentation"], list):
+        raise ValueError("it makes labels at several scales: use our DownsampleSegForDSTransform")
+    return sample._replace(image=result["image"], labels=result["segmentation"])
+
+
+def _call_albumentations(step: Any, sample: Sample) -> Sample:
+    # It wants channels last, and slices first.
+    names, ours, theirs = ("image", "mask"), [0], [-1]
+    if sample.image.ndim == 4:
+        ours, theirs = [0, 1 + slice_axis(sample.axes)], [-1, 0]
+        # Some of its 2D transforms take stacks only under these names.
+        names = ("images", "masks")
+        if any(_derives_from(leaf, "Transform3D") for leaf in _leaves(step)):
+            names = ("volume", "mask3d")
+    given = {
+        name: np.ascontiguousarray(np.moveaxis(values, ours, theirs))
+        for name, values in zip(names, sample[:2], strict=True)
+        if values is not None
+    }
+    result, arrays = step(**given), {}
+    for name in given:
+        if not isinstance(values := result[name], np.ndarray):
+            raise ValueError("it returns tensors: drop ToTensorV2, and use tensors=True")
+        has_channels = values.ndim == sample.image.ndim
+        arrays[name] = np.moveaxis(values if has_channels else values[..., None], theirs, ours)
+    return sample._replace(image=arrays[names[0]], labels=arrays.get(names[1]))
+
+
+_CALLS: dict[str, Callable[[Any, Sample], Sample]] = {
+    "albumentations": _call_albumentations,
+    "batchgeneratorsv2": _call_batchgeneratorsv2,
+    "monai": _call_monai,
+    "torchio": _call_torchio,
+}
+
+
+@functools.lru_cache(1024)
+def _library_of_class(kind: type) -> str | None:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next(filter(_CALLS.__contains__, packages), None)
+
+
+def _leaves(step: Any) -> Iterator[Any]:
+    """The transforms within any library's containers."""
+    parts = vars(step)
+    inner = parts.get("transforms") or parts.get("transforms_dict")
+    inner = inner or parts.get("list_of_transforms")
+    if not inner and library_of(step) == "batchgeneratorsv2" and "transform" in parts:
+        inner = [step.transform]
+    if not inner:
+        yield step
+    for part in inner or ():
+        yield from _leaves(part) if library_of(part) else [part]
+
+
+def _changes_values_only(step: Any) -> bool:
+    is_monais = type(step).__module__.startswith("monai.transforms.intensity")
+    return is_monais or _derives_from(step, "IntensityTransform", "ImageOnlyTransform")
+
+
+def _derives_from(step: Any, *class_names: str) -> bool:
+    return any(base.__name__ in class_names for base in type(step).__mro__)
+
+
+def _check_that_all_can_follow(kinds: dict[str, str]) -> None:
+    for key, kind in kinds.items():
+        if kind not in ("image", "label") and not kind.startswith(ITEM_OF):
+            raise ValueError(
+                f"{key!r} cannot follow another library's geometry, as only images and labels do: "
+                "make it after this step, or use patchmill's geometric transforms"
+            )
+
+
+def _affine(sample: Sample) -> Array:
+    """From voxels to RAS. Scans' x, y and z point left, back and up, as in DICOM."""
+    affine = np.diag([*sample.spacing, 1.0, 1.0][:4])
+    if sample.axes is not None and sorted(sample.axes) == ["x", "y", "z"]:
+        affine[:3] = affine[list(map(sample.axes.index, "xyz"))] * [[-1], [-1], [1]]
+    return affine
+
+
+def _joined(batch: Batch, keys: list[str], sample: int) -> Array:
+    return np.concatenate([batch[key][sample] for key in keys], dtype=np.float32)
+
+
+def _parted(batch: Batch, keys: list[str], samples: list[Any]) -> dict[str, Array]:
+    """Stack the samples, and give each key its channels back."""
+    if not keys:
+        return {}
+    arrays = [np.asarray(sample, np.float32) for sample in samples]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise ValueError(f"the samples end in the shapes {sorted(shapes)}: crop or pad them to one")
+    ends = np.cumsum([len(batch[key][0]) for key in keys[:-1]], dtype=int)
+    return dict(zip(keys, np.split(np.stack(arrays), ends, axis=1), strict=True))
+
+
+def _labels_like(values: Array, dtype: np.dtype, key: str) -> Array:
+    if (values != np.rint(values)).any():
+        raise ValueError(f"it has blended the labels in {key!r}: set their mode to 'nearest'")
+    labels = values.astype(dtype)
+    return labels if np.array_equal(labels, values) else as_labels(values, repr(key))
