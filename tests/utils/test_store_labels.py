@@ -95,7 +95,7 @@ def test_a_files_ignore_label_survives_resampling(tmp_path, kind, has_object):
     stored = store.open("a").labels["default"].to_array()[0]
     np.testing.assert_array_equal(stored, mask.repeat(2, axis=0).transpose(1, 2, 0))
     assert len(store.objects) == has_object
-    assert store.manifest["semantic_truths"] == ([] if kind == "instance" else ["default"])
+    assert store.manifest["semantic_truths"] == (["default"] if kind == "semantic" else [])
 
 
 def test_a_tasks_ignore_label_becomes_minus_one(tmp_path):
@@ -135,3 +135,13 @@ def test_a_class_in_very_many_pieces_prepares_and_trains(tmp_path, caplog):
         is_inside = batch["data"] != 0
         np.testing.assert_array_equal(batch["seg"][is_inside], shown[is_inside])
         assert set(np.concatenate(batch["class_targets"])) == {1, 2}
+
+
+@pytest.mark.parametrize(("is_semantic", "share"), [(True, 20 / 236), (False, 20 / 21)])
+def test_a_class_is_sampled_by_voxel_and_instances_by_object(tmp_path, is_semantic, share):
+    mask = np.zeros((40, 10, 8), np.uint8)
+    mask[::2, 0, 0], mask[:6, 4:, 2:] = np.arange(2, 22), 1
+    store_of(tmp_path, {"a": scan_of(mask, [{}] * 21, is_semantic)})
+    settings = {"patch_size": (4, 4, 4), "batch_size": 100, "p_fg": 1, "batch_random_ratio": 0.5}
+    forced = np.concatenate([batch["forced_roi"] for batch in batches_of(tmp_path, 8, **settings)])
+    assert (forced > 1).mean() == pytest.approx(share, abs=0.03)

@@ -167,7 +167,7 @@ def _load(
     elif objects and table_has_classes and rows is None:
         raise InputError("the table gives no class for it")
     masks = {DEFAULT_TRUTH: (labels, objects)}
-    is_semantic = kind != "instance"
+    is_semantic = kind == "semantic"
     return assemble(scan.channels, masks, settings, scan.notes, about, is_semantic)
 
 

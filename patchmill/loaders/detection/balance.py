@@ -44,7 +44,9 @@ class Balancer:
             return self.any_case(rng, used)
         if rng.random() < self._random_ratio:
             row = _pick(rng, self._owners, used)
-            return Choice(self._owners[row], row)
+            if self.index.piece_sizes is None:
+                return Choice(self._owners[row], row)
+            return self._object_of(rng, self._owners[row], self.bins[row])
         rarest = _rarest(rng, list(self._cases_with), seen)
         cases = self._cases_with[rarest]
         return self._object_of(rng, cases[_pick(rng, cases, used)], rarest)
@@ -66,7 +68,13 @@ class Balancer:
     def _object_of(self, rng: np.random.Generator, case: int, value: int) -> Choice:
         rows = self.index.rows(case)
         candidates = (self.bins[rows] == value).nonzero()[0]
-        return Choice(case, rows.start + int(candidates[below(rng, len(candidates))]))
+        if self.index.piece_sizes is None:
+            chosen = below(rng, len(candidates))
+        else:
+            # By voxel, so that specks get their share and no more.
+            ends = self.index.piece_sizes[rows][candidates].cumsum()
+            chosen = int(ends.searchsorted(below(rng, ends[-1]), side="right"))
+        return Choice(case, rows.start + int(candidates[chosen]))
 
 
 def _rarest(rng: np.random.Generator, values: list[int], seen: list[int]) -> int:

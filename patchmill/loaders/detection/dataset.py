@@ -70,6 +70,9 @@ class DetectionDataset(ObjectCollection):
     def case_table(self) -> pd.DataFrame:
         return self.store.scans
 
+    def objects_are_pieces(self) -> bool:
+        return self.annotation in self.store.manifest["semantic_truths"]
+
     def declared_classes(self) -> dict[int, str]:
         return self.store.class_names
 

@@ -31,6 +31,8 @@ class ObjectIndex(NamedTuple):
     items: dict[str, Array]
     first_anchors: Array
     anchor_counts: Array
+    piece_sizes: Array | None
+    """The voxels of each object, if objects are only the pieces of classes."""
 
     def rows(self, position: int) -> slice:
         """The rows of the case at a position in the data set."""
@@ -65,6 +67,10 @@ class ObjectCollection(Collection):
     def case_table(self) -> pd.DataFrame:
         """Columns that each case's objects share, indexed by `pid`."""
         return pd.DataFrame()
+
+    def objects_are_pieces(self) -> bool:
+        """Whether classes were annotated, and objects are only their connected pieces."""
+        return False
 
     def describe(self, objects: pd.DataFrame) -> pd.DataFrame:
         """Derive `class` or further columns from the stored ones. Data sets override this."""
@@ -123,6 +129,7 @@ class ObjectCollection(Collection):
             items,
             table["first_anchor"].to_numpy(np.int64),
             table["anchors"].to_numpy(np.int64),
+            table["voxels"].to_numpy(np.int64) if self.objects_are_pieces() else None,
         )
 
     def annotated(self, annotation: str) -> Self:
