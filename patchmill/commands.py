@@ -14,6 +14,7 @@ from patchmill.datasets import detection, statistics, toy
 from patchmill.datasets.previews import view_example
 from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError
+from patchmill.utils.outputs import results_in
 from patchmill.utils.store.reader import Store
 
 
@@ -31,7 +32,8 @@ def demo(out: Path, batches: int) -> None:
     print(describe(toy.prepare(out / "toy", n_train=60, n_test=10, class_weights=(8, 4, 2, 1))))
     cf = toy.Config(data_dir=out / "toy", dim=2, prediction_tasks=("class", "regression"))
     with toy.get_train_generators(cf)["train"] as stream:
-        view_batch(next(stream), out=out / "batch.png", max_views=8)
+        with results_in(out) as folder:
+            view_batch(next(stream), out=folder / "batch.png", max_views=8)
         started = time.perf_counter()
         for _ in tqdm(itertools.islice(stream, batches), "augmenting", batches, unit="batch"):
             pass
@@ -48,14 +50,17 @@ def preview(name: str, data: Path, config: Path | None, out: Path, stages: bool)
         raise InputError(f"--stages shows the camera of burst, and {name} has none: leave it out")
     module, cf = _configure(name, data, config)
     generator = module.BatchGenerator(cf, module.Dataset(cf))
-    save(module.view_example(generator, stages=True) if stages else view_example(generator), out)
+    figure = module.view_example(generator, stages=True) if stages else view_example(generator)
+    with results_in(out.parent) as folder:
+        save(figure, folder / out.name)
     print(f"A batch is drawn in {out}")
 
 
 def stats(name: str, data: Path, config: Path | None, out: Path, batches: int) -> None:
     """Save the statistics of a store, and print the short ones."""
     module, cf = _configure(name, data, config)
-    tables = statistics.write_statistics(module.Dataset(cf), out, batches)
+    with results_in(out) as folder:
+        tables = statistics.write_statistics(module.Dataset(cf), folder, batches)
     print(tables["class_counts"].to_string(), end="\n\n")
     print(tables["class_shares"].to_string(float_format="{:.1%}".format), end="\n\n")
     print(f"All tables and plots are in {out}")
@@ -75,7 +80,8 @@ def evaluate(
     dataset = module.Dataset(cf) if fold is None else detection.held_out(module.Dataset(cf))
     detections = validation.read_predictions(predictions, dataset.pids, dataset.class_names)
     result = validation.evaluate_scans(detections, dataset, cf.test_truth, **options)
-    result.save(out)
+    with results_in(out) as folder:
+        result.save(folder)
     print(result)
     print(f"All metrics, tables and plots are in {out}")
 

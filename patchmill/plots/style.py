@@ -44,6 +44,6 @@ def save(figure: Figure, path: str | Path) -> None:
     """Write a figure, in the format of the path's extension."""
     known = figure.canvas.get_supported_filetypes()
     if Path(path).suffix[1:].lower() not in known:
-        raise InputError(f"{path} needs the extension of a picture, such as .png or .pdf")
+        raise InputError(f"{Path(path).name} needs a picture's extension, such as .png or .pdf")
     with atomic(Path(path)) as partial:
         figure.savefig(partial)

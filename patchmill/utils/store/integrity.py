@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import atomic
+from patchmill.utils.files import atomic, file_checksum
 from patchmill.utils.store import layout
 
 REMEDY = "run `patchmill prepare` again"
 
 _SEAL = b'{"crc32": "%08x",'
 _SEAL_LENGTH = len(_SEAL % 0)
-_BYTES_AT_ONCE = 2**22
 
 
 def write_sealed(path: Path, record: Mapping[str, Any]) -> None:
@@ -31,15 +30,6 @@ def is_intact(text: bytes, record: Mapping[str, Any]) -> bool:
     if "crc32" not in record and record.get("format", 1) == 1:
         return True
     return text[:_SEAL_LENGTH] == _SEAL % zlib.crc32(text[_SEAL_LENGTH:])
-
-
-def file_checksum(path: Path) -> int:
-    """The CRC-32 of a file."""
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(_BYTES_AT_ONCE):
-            checksum = zlib.crc32(chunk, checksum)
-    return checksum
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from patchmill.engine.kernels.runs import Runs
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import atomic, digest, write_json
+from patchmill.utils.files import atomic, digest, file_checksum, write_json
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.store import layout, objects
 from patchmill.utils.store.blocks import choose_blocks
 from patchmill.utils.store.bricks import write_bricks
-from patchmill.utils.store.integrity import file_checksum, write_sealed
+from patchmill.utils.store.integrity import write_sealed
 from patchmill.utils.store.quantisation import choose_levels
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from patchmill.utils.files import file_checksum
 from patchmill.utils.grid import Grid
 from patchmill.utils.store import layout
 from patchmill.utils.store.blocks import Block, BlockVolume
 from patchmill.utils.store.bricks import BrickVolume
-from patchmill.utils.store.integrity import check_folder, damage_error, file_checksum
+from patchmill.utils.store.integrity import check_folder, damage_error
 from patchmill.utils.store.mapping import MappedFile
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
