@@ -10,7 +10,6 @@ import numpy as np
 from patchmill.engine.kernels.fields import DenseField, densify, evaluate, smooth_noise
 from patchmill.engine.kernels.noise import add_noise
 from patchmill.engine.kernels.spline import MARGIN
-from patchmill.utils.seeds import new_seed
 from patchmill.utils.types import Array, Shape
 
 _THIN_PLATE_CELLS = 24
@@ -33,35 +32,37 @@ class Field(NamedTuple):
 
     @classmethod
     def elastic(
-        cls, rng: np.random.Generator, shape: Shape, alpha: float, sigma: float, axes: Sequence[int]
+        cls, seed: int, shape: Shape, alpha: float, sigma: float, axes: Sequence[int]
     ) -> "Field":
         """`alpha` times noise from (−1, 1) under a Gaussian filter, within and along `axes`.
 
         Noise is drawn once per cell of about `sigma` voxels, which gives the amplitude and the
         smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
         """
-        cells = [math.ceil(shape[a] / max(sigma, 1)) if a in axes else 1 for a in range(3)]
-        step = tuple([cells[a] / shape[a] if a in axes else 0.0 for a in range(3)])
-        noise = np.zeros((len(axes), *cells), np.float32)
-        add_noise(noise.ravel(), noise.ravel(), 0.0, 1.0, 0.0, new_seed(rng))
-        controls, largest = smooth_noise(noise, step, float(sigma))
+        cells, step, origin = [1, 1, 1], [0.0, 0.0, 0.0], [1.5, 1.5, 1.5]
         basis = np.zeros((len(shape), len(axes)))
         for component, axis in enumerate(axes):
+            cells[axis] = math.ceil(shape[axis] / max(sigma, 1))
+            step[axis] = cells[axis] / shape[axis]
+            origin[axis] += step[axis] / 2
             basis[axis, component] = alpha / math.sqrt(3)
-        return cls(controls, basis, tuple([1.5 + size / 2 for size in step]), step, largest)
+        noise = np.zeros(len(axes) * math.prod(cells), np.float32)
+        add_noise(noise, noise, 0.0, 1.0, 0.0, seed)
+        controls, largest = smooth_noise(noise.reshape(-1, *cells), tuple(step), float(sigma))
+        return cls(controls, basis, tuple(origin), tuple(step), largest)
 
     @classmethod
     def thin_plate(cls, offsets: Array, shape: Shape, plane: Sequence[int]) -> "Field":
         """The thin-plate spline that moves an even grid on a plane by `offsets` (2, m, n)."""
-        controls = (offsets.reshape(2, -1) @ _thin_plate_controls(*offsets.shape[1:])).astype("f4")
-        sides = [_THIN_PLATE_CELLS + 3 if axis in plane else 1 for axis in range(3)]
-        step = tuple(
-            [_THIN_PLATE_CELLS / max(shape[a] - 1, 1) if a in plane else 0.0 for a in range(3)]
-        )
-        basis = np.eye(len(shape))[:, sorted(plane)]
-        return cls(
-            controls.reshape(2, *sides), basis, (1.0, 1.0, 1.0), step, float(np.abs(controls).max())
-        )
+        sides, step = [1, 1, 1], [0.0, 0.0, 0.0]
+        basis = np.zeros((len(shape), 2))
+        for component, axis in enumerate(sorted(plane)):
+            sides[axis] = _THIN_PLATE_CELLS + 3
+            step[axis] = _THIN_PLATE_CELLS / max(shape[axis] - 1, 1)
+            basis[axis, component] = 1
+        controls = offsets.reshape(2, -1) @ _thin_plate_controls(*offsets.shape[1:])
+        controls = controls.astype(np.float32).reshape(2, *sides)
+        return cls(controls, basis, (1.0, 1.0, 1.0), tuple(step), float(np.abs(controls).max()))
 
     def mapped(self, linear: Array) -> "Field":
         """The same field with a matrix applied to its vectors."""
@@ -69,16 +70,17 @@ class Field(NamedTuple):
 
     def seen_through(self, matrix: Array) -> "Field | None":
         """The field at `matrix @ v` as a function of v, or None unless axes map onto axes."""
-        columns, shifts = matrix[:-1, :-1].T.tolist(), [*matrix[:-1, -1].tolist(), 0.0]
-        if any(sum(map(bool, column)) != 1 for column in columns):
-            return None
-        slopes = [*map(sum, columns), 0.0][:3]
-        axes = [*map(list.index, columns, slopes), 2][:3]
-        return self._replace(
-            controls=self.controls.transpose(0, *[axis + 1 for axis in axes]),
-            origin=tuple([self.origin[axis] + self.step[axis] * shifts[axis] for axis in axes]),
-            step=tuple([self.step[axis] * slope for axis, slope in zip(axes, slopes, strict=True)]),
-        )
+        *columns, shifts = matrix[:-1].T.tolist()
+        axes, origin, step = [0, 1, 2], list(self.origin), list(self.step)
+        for new, column in enumerate(columns):
+            sources = [old for old, slope in enumerate(column) if slope]
+            if len(sources) != 1:
+                return None
+            old = axes[new] = sources[0]
+            origin[new] = self.origin[old] + self.step[old] * shifts[old]
+            step[new] = self.step[old] * column[old]
+        controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
+        return Field(controls, self.basis, tuple(origin), tuple(step), self.largest)
 
     def reach(self) -> list[float]:
         """A bound on the displacement along each axis."""

@@ -12,7 +12,7 @@ from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
 from patchmill.engine.plan import Resampling
 from patchmill.engine.plans import Plans
-from patchmill.engine.stack import distinct, shapes_of
+from patchmill.engine.stack import Stack, shapes_of
 from patchmill.utils.regions import EVERYWHERE
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -65,7 +65,8 @@ class PendingGeometry:
 
     def prefetch(self) -> None:
         """Have the disk read for all samples at once, and go on while the first are rendered."""
-        if not next(iter(self.sources.values()))[0].is_on_disk():
+        first = next(iter(self.sources.values()))
+        if isinstance(first, Stack) or not first[0].is_on_disk():
             return
         for key, volumes in self.sources.items():
             for volume, plan in zip(volumes, self.plans_for(key), strict=True):
@@ -92,15 +93,18 @@ class PendingGeometry:
 def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[Shape, np.dtype]:
     if len(volumes) != len(plans):
         raise ValueError(f"there are {len(plans)} plans for {len(volumes)} samples")
-    all_traits, volumes = set(plans.traits), distinct(volumes)
-    channel_counts = {volume.channel_count for volume in volumes}
+    if isinstance(volumes, Stack):
+        channel_counts, dtype = {volumes.array.shape[1]}, np.result_type(volumes.array.dtype)
+    else:
+        channel_counts = {volume.channel_count for volume in volumes}
+        dtype = np.result_type(*{volume.dtype for volume in volumes})
+    all_traits = set(plans.traits)
     shapes = {(count, *traits.shape) for count in channel_counts for traits in all_traits}
     if len(shapes) > 1:
         raise ValueError(
             f"the samples of a batch come out in different shapes, {sorted(shapes)}: crop or "
             "resize them to one, and exchange only axes of equal length"
         )
-    dtype = np.result_type(*{volume.dtype for volume in volumes})
     settings = {traits.resampling for traits in all_traits if traits.resampling}
     return (len(plans), *shapes.pop()), _output_dtype(dtype, kind, settings)
 

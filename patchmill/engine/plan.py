@@ -26,7 +26,7 @@ BORDER_MODES: dict[str, BorderMode] = {
 }
 """The border mode of `scipy.ndimage` that continues an array as each mode of `numpy.pad` does."""
 
-_IDENTITY = {2: np.eye(3), 3: np.eye(4)}
+IDENTITY = {2: np.eye(3), 3: np.eye(4)}
 _INVERSION_ROUNDS = 40
 
 
@@ -172,14 +172,14 @@ class Plan:
         cls, corner: Sequence[int], shape: Shape, resampling: Resampling | None = None
     ) -> "Plan":
         """Cut out `shape` from `corner` on. `resampling` says what lies beyond the input."""
-        matrix = _IDENTITY[len(shape)].copy()
+        matrix = IDENTITY[len(shape)].copy()
         matrix[:-1, -1] = corner
         return cls(matrix, shape, True, resampling)
 
     @classmethod
     def identity(cls, shape: Shape) -> "Plan":
         """Leave an input as it is."""
-        return cls(_IDENTITY[len(shape)], shape, True)
+        return cls(IDENTITY[len(shape)], shape, True)
 
     @classmethod
     def reorient(cls, shape: Shape, axes: Sequence[int], flips: Sequence[int] = ()) -> "Plan":
@@ -211,7 +211,7 @@ class Plan:
         field
             Displaces the output's positions before `linear` applies.
         """
-        matrix = _IDENTITY[len(shape)].copy()
+        matrix = IDENTITY[len(shape)].copy()
         matrix[:-1, :-1] = linear
         matrix[:-1, -1] = centre - linear @ [(size - 1) / 2 for size in shape]
         return cls(matrix, shape, False, resampling, field and field.mapped(linear))
@@ -219,7 +219,7 @@ class Plan:
     @classmethod
     def resize(cls, shape: Shape, size: Shape, resampling: Resampling) -> "Plan":
         """Stretch an input of `shape` to `size`, so that their outer edges meet."""
-        matrix = _IDENTITY[len(shape)].copy()
+        matrix = IDENTITY[len(shape)].copy()
         for axis, (old, new) in enumerate(zip(shape, size, strict=True)):
             matrix[axis, axis], matrix[axis, -1] = old / new, (old / new - 1) / 2
         return cls(matrix, size, False, resampling, stays_inside=True)

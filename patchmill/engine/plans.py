@@ -8,7 +8,7 @@ from typing import overload
 import numpy as np
 
 from patchmill.engine.field import Field
-from patchmill.engine.plan import Plan, Traits
+from patchmill.engine.plan import IDENTITY, Plan, Traits
 from patchmill.utils.types import Array, Shape
 
 
@@ -89,7 +89,7 @@ class Plans(Sequence[Plan]):
         if len(samples) == len(shapes):
             return self
         matrices = np.empty((len(shapes), *self.matrices.shape[1:]))
-        matrices[...] = np.eye(matrices.shape[1])
+        matrices[...] = IDENTITY[len(shapes[0])]
         matrices[samples] = self.matrices
         traits = list(map(_unchanged, shapes))
         fields: list[Field | None] = [None] * len(shapes)
@@ -115,7 +115,7 @@ class Plans(Sequence[Plan]):
 
     def transposed(self, axes: Sequence[int]) -> "Plans":
         """The same plans for inputs and outputs that are all transposed to the order `axes`."""
-        permutation = np.eye(len(axes) + 1)[[*axes, -1]]
+        permutation = IDENTITY[len(axes)][[*axes, -1]]
         traits = [
             own._replace(shape=tuple([own.shape[axis] for axis in axes])) for own in self.traits
         ]

@@ -40,11 +40,6 @@ def shapes_of(volumes: Sequence[Volume]) -> list[Shape]:
     return [volume.shape for volume in volumes]
 
 
-def distinct(volumes: Sequence[Volume]) -> Sequence[Volume]:
-    """Volumes that between them have every dtype and number of channels that occurs."""
-    return [volumes[0]] if isinstance(volumes, Stack) else volumes
-
-
 def stacked(volumes: Sequence[Volume]) -> Array | None:
     """The real values of all samples as one array, if they are one, or are small and alike."""
     if isinstance(volumes, Stack):

@@ -17,7 +17,7 @@ from patchmill.engine.field import Field
 from patchmill.engine.plan import BorderMode
 from patchmill.engine.plans import Plans
 from patchmill.utils.boxes import corners
-from patchmill.utils.seeds import Seed
+from patchmill.utils.seeds import Seed, new_seed
 from tests.engine.test_render import expected_and_stable, scrambled
 
 seeds = st.integers(0, 2**32)
@@ -31,7 +31,7 @@ def moved(array, plans, kind="image"):
 
 def random_warp(rng, shape, resampling, elastic=False):
     linear = np.eye(len(shape)) + rng.normal(0, 0.4, (len(shape),) * 2)
-    field = Field.elastic(rng, shape, 20, 4, range(len(shape))) if elastic else None
+    field = Field.elastic(new_seed(rng), shape, 20, 4, range(len(shape))) if elastic else None
     return Plan.about(rng.uniform(0, 20, len(shape)), linear, shape, resampling, field)
 
 

@@ -12,6 +12,7 @@ from patchmill.engine.cpu.padding import PAD_MODES
 from patchmill.engine.cpu.render import render
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BorderMode, Plan, Resampling, Sampling
+from patchmill.utils.seeds import new_seed
 from patchmill.utils.volume import Volume
 
 seeds = st.integers(0, 2**32)
@@ -41,7 +42,7 @@ def random_case(rng, kind):
         if kind == "stack":
             shape = tuple(source[row] if a == column else n for a, n in enumerate(shape))
             linear[row, column], centre[row] = rng.choice([-1, 1]), (source[row] - 1) / 2
-    field = Field.elastic(rng, shape, 20, 4, axes) if rng.random() < 0.5 else None
+    field = Field.elastic(new_seed(rng), shape, 20, 4, axes) if rng.random() < 0.5 else None
     return source, Plan.about(centre, linear, shape, Resampling(), field)
 
 
@@ -124,7 +125,7 @@ def test_exact_plans_equal_numpy(seed, dim, mode):
 
 
 def test_absurd_positions_read_nothing_out_of_bounds():
-    field = Field.elastic(np.random.default_rng(0), (8, 8), 1e30, 2, (0, 1))
+    field = Field.elastic(0, (8, 8), 1e30, 2, (0, 1))
     plan = Plan.about((3, 3), np.eye(2), (8, 8), Resampling(), field)
     out = np.empty((1, 8, 8), np.float32)
     render(Volume(np.ones((1, 8, 8), np.float32)), plan, Sampling(1, "mirror"), out)

@@ -16,7 +16,7 @@ from patchmill.transforms import (
     MirrorTransform,
     SpatialTransform,
 )
-from patchmill.utils.seeds import Seed
+from patchmill.utils.seeds import Seed, new_seed
 
 MODES = ["constant", "nearest", "reflect", "mirror", "wrap"]
 
@@ -104,7 +104,10 @@ def test_elastic_fields_match_in_amplitude_and_smoothness(shape, sigma):
     voxels = np.indices(shape, float).reshape(dim, -1).T
     count = 400 if sigma > 10 else 60
     ours = np.array(
-        [Field.elastic(rng, shape, 100, sigma, range(dim)).at(voxels).T for _ in range(count)]
+        [
+            Field.elastic(new_seed(rng), shape, 100, sigma, range(dim)).at(voxels).T
+            for _ in range(count)
+        ]
     )
     ours = ours.reshape(count, dim, *shape)
     theirs = np.array(

@@ -98,7 +98,7 @@ def test_warps_need_nothing_beyond_their_outline(tmp_path_factory, kind, seed, o
     elif kind == "columns":
         linear[2, :2] = linear[:2, 2] = 0
     shape, centre = (60, 50, 6)[:dim], rng.uniform(0.2, 0.8, dim) * pair[0].shape
-    field = Field.elastic(rng, shape, 100, 6, (0, 1)) if seed % 2 else None
+    field = Field.elastic(seed, shape, 100, 6, (0, 1)) if seed % 2 else None
     plan = Plan.about(centre, linear, shape, Resampling(), field)
     found, expected = np.empty((2, 1, *shape), np.float32)
     render(pair[0], plan, Sampling(order, mode), found)

@@ -1,6 +1,6 @@
 """Carry out the plans of a batch, with one call for all its samples where a kernel can."""
 
-import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +18,11 @@ from patchmill.engine.plans import Plans
 from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, stacked
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
+
+# Larger samples are better off with `warp`, which fetches ahead along the rows that it reads.
+_FITS_THE_CACHE = 2**18
+_LONG_ROW_BYTES = 4096
+_MAX_OFFSET = 2**31
 
 
 class Target(NamedTuple):
@@ -60,10 +65,15 @@ def _render_groups(plans: Plans, groups: dict[Traits, list[int]], target: Target
 
 
 def _move(sources: Array, out: Array, samples: Array, matrices: Array, sampling: Sampling) -> bool:
-    if math.prod(out.shape[1:]) > SMALL_SAMPLE or out.itemsize > 8:
+    if out.itemsize > 8:
         return False
-    if sources.dtype != out.dtype or not (sources.flags.c_contiguous and sources.flags.aligned):
-        if math.prod(sources.shape[1:]) > SMALL_SAMPLE:
+    # For large samples, `copy` is quicker on long rows, and transposes tile by tile.
+    if out[0].size > SMALL_SAMPLE:
+        has_long_rows = out.strides[-2] > _LONG_ROW_BYTES
+        if has_long_rows or _crosses_rows(sources, matrices[samples]):
+            return False
+    if sources.dtype != out.dtype or not _has_plain_offsets(sources):
+        if sources[0].size > SMALL_SAMPLE:
             return False
         sources = _converted(sources, out.dtype)
     if out.ndim == 4:
@@ -79,13 +89,13 @@ def _move(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
 def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling: Sampling) -> bool:
     if out.ndim != 4 or sampling.order == 3 or not suits_kernels(out):
         return False
-    if math.prod(sources.shape[1:]) <= SMALL_SAMPLE:
+    if sources[0].size <= SMALL_SAMPLE:
         if sampling.mode == "grid-constant" and sampling.order == 1:
             sources, matrices = _with_rim(sources, matrices, out.dtype.type(sampling.fill))
             sampling = sampling._replace(mode="nearest")
         elif not (sources.flags.c_contiguous and suits_kernels(sources)):
             sources = _converted(sources, out.dtype)
-    if not sources.flags.c_contiguous:
+    if not sources.flags.c_contiguous or sources[0].size > _FITS_THE_CACHE:
         return False
     window = whole_window(sources[0], sampling, plane=2, column=None)
     if window is None or window.axes != (0, 2, 1):
@@ -95,6 +105,19 @@ def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
         sources, out, samples, matrices, window.borders, fill, taps, tiebreak_code(sampling)
     )
     return True
+
+
+def _crosses_rows(sources: Array, matrices: Array) -> bool:
+    return sources.strides[-1] > min(sources.strides[2:]) or not matrices[:, -2, -2].all()
+
+
+def _has_plain_offsets(array: Array) -> bool:
+    """Whether, within a channel, all elements lie a 32-bit number of elements after the first."""
+    if array.flags.c_contiguous:
+        return array.flags.aligned and array.size < _MAX_OFFSET
+    sides, strides = array.shape[2:], array.strides[2:]
+    is_even = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    return array.flags.aligned and is_even and sum(map(operator.mul, sides, strides)) < _MAX_OFFSET
 
 
 def _converted(sources: Array, dtype: np.dtype) -> Array:

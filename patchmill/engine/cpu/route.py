@@ -53,10 +53,10 @@ class Route:
     def for_kernel(self, axes: Shape, corner: Shape) -> tuple[Array, DenseField]:
         """The matrix and the field for a window with these axes, that starts at this corner."""
         first, second, third = self.out_axes
-        rows = [self.rows[axis] for axis in axes]
-        matrix = [
-            [r[first], r[second], r[third], r[3] - at] for r, at in zip(rows, corner, strict=True)
-        ]
+        matrix = []
+        for axis, start in zip(axes, corner, strict=True):
+            row = self.rows[axis]
+            matrix.append([row[first], row[second], row[third], row[3] - start])
         if self.plan.field is None:
             return np.array(matrix), NO_FIELD
         if axes not in self._dense_fields:
@@ -75,10 +75,14 @@ def find_route(plan: Plan, source_shape: Shape, by_columns: bool) -> Route:
     if by_columns and (source := _sole_source(plan, rows, 2)) is not None:
         return Route(plan, rows, column_axis=source)
     for axis in (0, 1):
-        if (source := _sole_source(plan, rows, axis)) is not None:
-            slope, (low, high) = rows[source][axis], plan.footprint()[source]
-            if abs(slope) == 1 and low.is_integer() and low >= 0 and high < source_shape[source]:
-                return Route(plan, rows, (1 - axis, axis, 2), source, slope < 0)
+        source = _sole_source(plan, rows, axis)
+        if source is None:
+            continue
+        slope = rows[source][axis]
+        low, high = plan.footprint()[source]
+        takes_whole_planes = abs(slope) == 1 and low.is_integer()
+        if takes_whole_planes and low >= 0 and high < source_shape[source]:
+            return Route(plan, rows, (1 - axis, axis, 2), source, slope < 0)
     return Route(plan, rows)
 
 

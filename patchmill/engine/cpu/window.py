@@ -14,7 +14,7 @@ from patchmill.engine.kernels.copy import copy, suits_kernels
 from patchmill.engine.kernels.simd import LANES
 from patchmill.engine.kernels.taps import MIRROR, NO_FOLD, WRAP
 from patchmill.engine.plan import Sampling
-from patchmill.utils.regions import Region
+from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -30,6 +30,15 @@ _FOLDS = {
     "grid-mirror": (MIRROR, 1),
     "wrap": (WRAP, 0),
     "grid-wrap": (WRAP, 1),
+}
+# How many voxels of padding an order and a mode need where positions pass an edge.
+_OVERHANGS = {
+    (0, "grid-wrap"): 1,
+    (1, "grid-wrap"): 1,
+    (1, "grid-constant"): 1,
+    (3, "nearest"): spline.MARGIN,
+    (3, "grid-constant"): spline.MARGIN,
+    **{(3, mode): 1 for mode in _FOLDS},
 }
 
 
@@ -58,15 +67,15 @@ class _Layout(NamedTuple):
 
     def is_ready(self, axes: Shape, sampling: Sampling, column: int | None) -> bool:
         """Whether a kernel can read it with its axes in this order."""
-        size0, size1, size2 = [self.shape[axis + 1] for axis in axes]
-        step0, step1, step2 = [self.strides[axis + 1] for axis in axes]
-        return (
-            self.suits_kernels
-            and step2 == self.itemsize
-            and min(step0, step1) >= 0
-            and step0 * size0 + step1 * size1 < _MAX_OFFSET * self.itemsize
-            and not (column is not None and sampling.order and size2 < LANES)
-        )
+        sizes, steps = self.shape[1:], self.strides[1:]
+        outer, middle, inner = axes
+        if not self.suits_kernels or steps[inner] != self.itemsize:
+            return False
+        if steps[outer] < 0 or steps[middle] < 0:
+            return False
+        span = steps[outer] * sizes[outer] + steps[middle] * sizes[middle]
+        blends_short_columns = column is not None and sampling.order > 0 and sizes[inner] < LANES
+        return span < _MAX_OFFSET * self.itemsize and not blends_short_columns
 
 
 def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype) -> Window | None:
@@ -120,60 +129,87 @@ def _arrange_whole(
 def _open_footprint(
     volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype
 ) -> Window | None:
-    footprint = route.footprint()
-    spans, edges, is_padded = [], [], sampling.order == 3
-    for axis, size in enumerate(volume.shape):
-        span = _span(*footprint[axis], size, _WHOLE if axis == route.plane_axis else sampling)
-        is_padded = is_padded or span.start < 0 or span.stop > size
+    spans, needs_padding = [], sampling.order == 3
+    for axis, ((low, high), size) in enumerate(zip(route.footprint(), volume.shape, strict=True)):
+        span = _span(low, high, size, _WHOLE if axis == route.plane_axis else sampling)
+        if span.start < 0 or span.stop > size:
+            needs_padding = True
         spans.append(span)
-        edges.append((0, size))
-    region: Region = tuple(spans)
+    region, extent = tuple(spans), whole(volume.shape)
 
-    if is_padded:
-        axes, coding = _order_axes(None, route.plane_axis, route.column_axis), None
+    if needs_padding:
+        axes = _order_axes(None, route.plane_axis, route.column_axis)
         array = _read_padded(volume, region, sampling, dtype, axes)
         if sampling.order == 3:
             spline.prefilter(array, route.plane_axis is not None)
-    else:
-        if (support := volume.support(region)) != region and _may_shrink(route, volume, sampling):
-            if support is None:
-                return None
-            region, edges = support, [(part.start, part.stop) for part in support]
-            sampling = sampling._replace(mode="constant")
-        if volume.in_memory is None and _stays_in_outline(route, volume, sampling):
-            array = volume.read_outlined(region, route.outline())
-        else:
-            array = volume.read(region)
-        coding = volume.coding
-        array = array if array.ndim == 4 else array[..., None]
-        axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
-        is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
-        array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
-        if not is_ready:
-            staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
-            copy(array, staged)
-            array = staged
+        return _window(array, axes, region, extent, sampling, None)
 
-    region, edges = (*region, slice(0, 1)), [*edges, (0, 1)]
-    borders = [_border(*edges[axis], region[axis].start, sampling) for axis in axes]
-    corner = tuple([region[axis].start for axis in axes])
-    return Window(array, axes, corner, np.array(borders, np.float32), coding)
+    support = volume.support(region)
+    if support != region and _may_shrink(route, volume, sampling):
+        if support is None:
+            return None
+        region = extent = support
+        sampling = sampling._replace(mode="constant")
+    array, axes = _read_stored(volume, region, route, sampling, dtype)
+    return _window(array, axes, region, extent, sampling, volume.coding)
+
+
+def _window(
+    array: Array,
+    axes: Shape,
+    region: Region,
+    extent: Region,
+    sampling: Sampling,
+    coding: Array | None,
+) -> Window:
+    """The window onto a `region` of an image that covers `extent`."""
+    corner, borders = [], []
+    for axis in axes:
+        if axis < len(region):
+            start, first, stop = region[axis].start, extent[axis].start, extent[axis].stop
+        else:
+            start, first, stop = 0, 0, 1
+        corner.append(start)
+        borders.append(_border(first, stop, start, sampling))
+    return Window(array, axes, tuple(corner), np.array(borders, np.float32), coding)
+
+
+def _read_stored(
+    volume: Volume, region: Region, route: Route, sampling: Sampling, dtype: np.dtype
+) -> tuple[Array, Shape]:
+    """A region's stored values as a kernel can read them, and the order of their axes."""
+    if volume.in_memory is None and _stays_in_outline(route, volume, sampling):
+        array = volume.read_outlined(region, route.outline())
+    else:
+        array = volume.read(region)
+    array = array if array.ndim == 4 else array[..., None]
+    axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
+    is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
+    array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
+    if is_ready:
+        return array, axes
+    staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
+    copy(array, staged)
+    return staged, axes
 
 
 def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
     """The voxels along an axis that positions from `low` to `high` need, padding included."""
     order, mode = sampling.order, sampling.mode
     if mode in _FOLDS and (low < 0 or high > size - 1):
-        is_mirror = _FOLDS[mode][0] == MIRROR
-        low, high = (min(low, 2 * size - 2 - high), max(high, -low)) if is_mirror else (-1, size)
-    if order == 3:
-        overhang = spline.MARGIN if mode in ("nearest", "grid-constant") else int(mode in _FOLDS)
-    else:
-        overhang = int(mode == "grid-wrap" or (mode == "grid-constant" and order == 1))
+        if _FOLDS[mode][0] == MIRROR:
+            low, high = min(low, 2 * size - 2 - high), max(high, -low)
+        else:
+            low, high = -1, size
+    overhang = _OVERHANGS.get((order, mode), 0)
     first = min(max(math.floor(low), -overhang), size - 1 + overhang)
     last = min(max(math.ceil(high), -overhang), size - 1 + overhang)
+    # Linear interpolation reads two voxels even where one has all the weight.
     if order == 1 and first == last:
-        first, last = (first - 1, last) if first > 0 else (first, last + 1)
+        if first > 0:
+            first -= 1
+        else:
+            last += 1
     margin = spline.MARGIN + 1 if order == 3 else 0
     return slice(first - margin, last + 1 + margin)
 
@@ -208,6 +244,7 @@ def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[flo
     return fold if length else NO_FOLD, low - extra / 2, length, -math.inf, math.inf
 
 
+@functools.lru_cache(256)
 def _order_axes(strides: Shape | None, plane: int | None, column: int | None) -> Shape:
     """Order the axes as the kernel needs them, and otherwise as they lie in memory."""
     axes = [axis for axis in (0, 1, 2) if axis != plane and axis != column]

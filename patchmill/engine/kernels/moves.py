@@ -3,11 +3,19 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from patchmill.engine.kernels.jit import inline, kernel
-from patchmill.engine.kernels.memory import load, store, stride
-from patchmill.engine.kernels.simd import LANES, like, reverse
+from patchmill.engine.kernels.memory import gather, load, load_one, store, stride
+from patchmill.engine.kernels.simd import (
+    LANES,
+    Lanes,
+    any_lane,
+    lane_of,
+    like,
+    ramp,
+    reverse,
+    where,
+)
 from patchmill.utils.types import Array
 
 PADDINGS = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -19,34 +27,35 @@ _OUTSIDE = -1
 def move_voxels(
     sources: Array, out: Array, samples: Array, matrices: Array, padding: int, fill: Any
 ) -> None:
-    """Carry out the exact matrices of some `samples`. Both are contiguous `(b, c, n0, n1, n2)`.
+    """Carry out the exact matrices of some `samples`. Both arrays are `(b, c, n0, n1, n2)`.
 
-    Planes have an n0 of 1, which their matrices leave out. `padding` indexes `PADDINGS`.
+    `out` is contiguous. The source's strides are not negative, and a channel of it spans less than
+    2³¹ elements. Planes have an n0 of 1, which their matrices leave out. `padding` is the number
+    of one of the `PADDINGS`.
     """
     _, channels, size0, size1, size2 = out.shape
-    flat_sources = as_strided(sources, (sources.size,), (sources.itemsize,))
-    flat_out = as_strided(out, (out.size,), (out.itemsize,))
-    offsets = np.zeros((3, max(size0, size1, size2)), np.int64)
-    directions = np.zeros(-(-size2 // LANES), np.int64)
+    room = max(size0, size1, size2, LANES)
+    offsets = np.zeros((3, room), np.int32)
+    directions = np.empty(-(-size2 // LANES), np.int32)
+    # The last vector of a row overlaps the one before it, since whole stores are quicker.
+    last, filled = max(size2 - LANES, 0), like(fill, out)
     for sample in samples:
         _fill_offsets(sources, out, matrices[sample], padding, offsets)
-        if size2 >= LANES:
-            for vector in range(len(directions)):
-                directions[vector] = _direction(offsets, min(vector * LANES, size2 - LANES))
+        for vector in range(len(directions)):
+            directions[vector] = _direction(load(offsets, 2 * room + min(vector * LANES, last)))
         for channel in range(channels):
             base = sample * stride(sources, 0) + channel * stride(sources, 1)
             for i in range(size0):
-                row = ((sample * channels + channel) * size0 + i) * size1 * size2
                 for j in range(size1):
-                    if offsets[0, i] == _OUTSIDE or offsets[1, j] == _OUTSIDE:
-                        for k in range(0, size2, LANES):
-                            store(out, row + k, like(fill, out), size2 - k)
-                    else:
-                        start = base + offsets[0, i] + offsets[1, j]
-                        _copy_row(
-                            flat_sources, start, offsets, directions, fill, flat_out, row, size2
-                        )
-                    row += size2
+                    row = (((sample * channels + channel) * size0 + i) * size1 + j) * size2
+                    plane, line = load_one(offsets, i), load_one(offsets, room + j)
+                    start, is_outside = base + plane + line, min(plane, line) == _OUTSIDE
+                    for vector in range(len(directions)):
+                        k, value = min(vector * LANES, last), filled
+                        if not is_outside:
+                            direction = load_one(directions, vector)
+                            value = _read(sources, start, offsets, 2 * room + k, direction, filled)
+                        store(out, row + k, value, size2)
 
 
 @inline
@@ -82,36 +91,25 @@ def _padded_index(position: int, size: int, padding: int) -> int:
 
 
 @inline
-def _direction(offsets: Array, first: int) -> int:
-    """1 if a vector of a row reads neighbours forwards, -1 if backwards, and else 0."""
-    step: int = offsets[2, first + 1] - offsets[2, first]
-    for lane in range(LANES):
-        offset = offsets[2, first + lane]
-        if offset == _OUTSIDE or offset != offsets[2, first] + lane * step:
-            return 0
-    return step if abs(step) == 1 else 0
+def _direction(offsets: Lanes) -> int:
+    """1 if the offsets are of neighbours going forwards, -1 if backwards, and else 0."""
+    if any_lane(offsets == _OUTSIDE):
+        return 0
+    if not any_lane(offsets != ramp() + lane_of(offsets, 0)):
+        return 1
+    return 0 if any_lane(offsets + ramp() != lane_of(offsets, 0)) else -1
 
 
 @inline
-def _copy_row(
-    sources: Array,
-    start: int,
-    offsets: Array,
-    directions: Array,
-    fill: Any,
-    out: Array,
-    row: int,
-    width: int,
-) -> None:
-    for vector in range(len(directions)):
-        first = min(vector * LANES, width - LANES)
-        if directions[vector] > 0:
-            store(out, row + first, load(sources, start + offsets[2, first]), LANES)
-        elif directions[vector] < 0:
-            lowest = start + offsets[2, first + LANES - 1]
-            store(out, row + first, reverse(load(sources, lowest)), LANES)
-        else:
-            for k in range(vector * LANES, min((vector + 1) * LANES, width)):
-                offset = offsets[2, np.uint64(k)]
-                value = fill if offset == _OUTSIDE else sources[np.uint64(start + offset)]
-                out[np.uint64(row + k)] = value
+def _read(
+    sources: Array, start: int, offsets: Array, at: int, direction: int, fill: Lanes
+) -> Lanes:
+    if direction > 0:
+        return load(sources, start + load_one(offsets, at))
+    if direction < 0:
+        return reverse(load(sources, start + load_one(offsets, at + LANES - 1)))
+    lanes = load(offsets, at)
+    is_inside = lanes != _OUTSIDE
+    if not any_lane(is_inside):
+        return fill
+    return where(is_inside, gather(sources, start, where(is_inside, lanes, 0), (0,))[0], fill)

@@ -62,7 +62,8 @@ def warp_planes(
     interiors = interior(limits[0], taps), interior(limits[1], taps)
     offsets = aligned_floats(width + LANES).view(np.int32)
     fractions = aligned_floats(2 * (width + LANES))
-    fetched_per_row = -(-plane * channels // height)
+    # Of a source far larger than the output, most would be fetched in vain.
+    fetched_per_row = -(-plane * channels // height) if plane <= 4 * height * width else 0
     for sample in samples:
         matrix = matrices[sample]
         slope = floats(matrix[0, 1]), floats(matrix[1, 1])

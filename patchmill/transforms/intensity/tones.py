@@ -121,8 +121,16 @@ class GammaTransform(RowTransform[Gamma]):
         return Gamma(gamma, self.retain_stats)
 
 
+class Tone(NamedTuple):
+    """`(x · gain + offset) ** gamma`."""
+
+    gain: float
+    offset: float
+    gamma: float
+
+
 @dataclass(repr=False)
-class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
+class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
     """`(x · (1 + d · contrast) + d · brightness) ** gamma`, with each drawn from its range.
 
     Parameters
@@ -155,34 +163,28 @@ class ToneTransform(UnitRangeTransform[tuple[tuple[float, float, float], ...]]):
         super().__post_init__()
         self.axis_order = SLICES_FIRST if self.per_slice else None
 
-    def draw(
-        self, rng: np.random.Generator, channels: int, shape: Shape
-    ) -> tuple[tuple[float, float, float], ...]:
-        tones = []
-        for _ in range(shape[0] if self.per_slice and len(shape) == 3 else 1):
-            damping = uniform(rng, self.damping)
-            gamma = (log_uniform if self.log_gamma else uniform)(rng, self.gamma)
-            tones.append(
-                (
-                    1 + damping * uniform(rng, self.contrast),
-                    damping * uniform(rng, self.brightness),
-                    gamma,
-                )
-            )
-        return tuple(tones)
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Tone, ...]:
+        count = shape[0] if self.per_slice and len(shape) == 3 else 1
+        return tuple([self._draw_one(rng) for _ in range(count)])
 
     def change_unit_range(
-        self, values: Array, parameters: tuple[tuple[float, float, float], ...], first_channel: int
+        self, values: Array, parameters: tuple[Tone, ...], first_channel: int
     ) -> None:
         bounds = (0.0, 1.0) if self.clip else UNBOUNDED
         for number, channel in enumerate(values, first_channel):
-            if self.channels is None or number in self.channels:
-                for part, (gain, offset, gamma) in zip(
-                    channel.reshape(len(parameters), -1), parameters, strict=True
-                ):
-                    rescale(part, part, gain, offset, *bounds)
-                    if gamma != 1:
-                        apply_gamma(part, part, 0.0, 1.0, gamma)
+            if self.channels is not None and number not in self.channels:
+                continue
+            for part, tone in zip(channel.reshape(len(parameters), -1), parameters, strict=True):
+                if self.clip or tone.gain != 1 or tone.offset:
+                    rescale(part, part, tone.gain, tone.offset, *bounds)
+                if tone.gamma != 1:
+                    apply_gamma(part, part, 0.0, 1.0, tone.gamma)
+
+    def _draw_one(self, rng: np.random.Generator) -> Tone:
+        damping = uniform(rng, self.damping)
+        gamma = log_uniform(rng, self.gamma) if self.log_gamma else uniform(rng, self.gamma)
+        gain = 1 + damping * uniform(rng, self.contrast)
+        return Tone(gain, damping * uniform(rng, self.brightness), gamma)
 
 
 def _ask(function: Callable[[], float], rng: np.random.Generator) -> float:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.engine import stencils
-from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.noise import add_noise
 from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.kernels.stripes import keep_stripes
 from patchmill.transforms.intensity.base import InPlaceTransform
 from patchmill.transforms.intensity.noise import Noise
 from patchmill.transforms.occlusion.regions import random_box
@@ -165,20 +165,7 @@ class GridMaskTransform(InPlaceTransform[Lattice]):
 
     def change_in_place(self, values: Array, parameters: Lattice) -> None:
         period, phase, angle, slices = parameters
-        covered = values[:, slices] if values.ndim == 4 else values
-        stripe = math.ceil(self.ratio * period) / period
-        covered *= _stripes(covered.shape[-2:], period, phase, angle, stripe) != self.invert
-
-
-@kernel
-def _stripes(shape: Shape, period: int, phase: Shape, angle: float, width: float) -> Array:
-    """Where a plane lies on either of two crossing sets of stripes, `width` of a period wide."""
-    cos, sin = np.float32(math.cos(angle) / period), np.float32(math.sin(angle) / period)
-    is_on, limit = np.empty(shape, np.bool_), np.float32(width)
-    for y in range(shape[0]):
-        down = np.float32((phase[0] + 0.5) / period + y * cos)
-        across = np.float32((phase[1] + 0.5) / period - y * sin)
-        for x in range(shape[1]):
-            first, second = down + np.float32(x) * sin, across + np.float32(x) * cos
-            is_on[y, x] = (first - np.floor(first) < limit) | (second - np.floor(second) < limit)
-    return is_on
+        covered = values[:, slices] if values.ndim == 4 else values[:, None]
+        planes = covered.reshape(*covered.shape[:2], -1)
+        share = math.ceil(self.ratio * period) / period
+        keep_stripes(planes, values.shape[-1], period, phase, angle, share, self.invert)

@@ -72,8 +72,11 @@ class MirrorTransform(GeometricTransform[Shape]):
     def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
         if rng.random() >= self.p_per_sample:
             return None
-        flips = [a for a in self.axes if a < len(shape) and rng.random() < self.p_per_axis]
-        return tuple(flips) or None
+        flips: Shape = ()
+        for axis in self.axes:
+            if axis < len(shape) and rng.random() < self.p_per_axis:
+                flips += (axis,)
+        return flips or None
 
     def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
         return _reorient(shape, range(len(shape)), parameters)

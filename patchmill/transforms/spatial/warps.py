@@ -65,7 +65,7 @@ class Elastic(NamedTuple):
         """The displacements within and along `axes`."""
         if not self.alpha:
             return None
-        return Field.elastic(np.random.default_rng(self.seed), shape, self.alpha, self.sigma, axes)
+        return Field.elastic(self.seed, shape, self.alpha, self.sigma, axes)
 
 
 class Warp(NamedTuple):
