@@ -70,30 +70,27 @@ def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFr
         return text.apply(pd.to_numeric, errors="coerce").astype(float)
     readings = {mark: text.apply(_read_numbers, mark=mark) for mark in ".,"}
     numbers = readings["."].fillna(readings[","])
+    has = {mark: text.apply(_contains, mark=mark) & numbers.notna() for mark in ".,"}
     for mark, other in (".,", ",."):
-        has_mark = text.apply(lambda column, mark=mark: column.str.contains(mark, regex=False))
-        as_decimal = has_mark & readings[mark].notna()
-        as_grouping = has_mark & readings[other].notna()
-        is_open = as_decimal & as_grouping
+        is_decimal = has[mark] & readings[other].isna()
+        is_grouping = has[mark] & readings[mark].isna()
+        is_open = has[mark] & ~is_decimal & ~is_grouping
+        # Another column's 10.100.200 may be a code, but its 1.001,75 is a number.
+        in_table = is_decimal.any(axis=None), (is_grouping & has[other]).any(axis=None)
+        if mark == "." and not (has[","] & readings["."].isna()).any(axis=None):
+            in_table = True, False
         for column in is_open.columns[is_open.any()]:
-            for scope in ([column], columns):
-                is_decimal = (as_decimal & ~is_open)[scope].any(axis=None)
-                is_grouping = (as_grouping & ~is_open)[scope].any(axis=None)
-                if is_decimal or is_grouping:
-                    break
-            else:
-                # A point is a decimal point, unless commas are.
-                is_decimal = mark == "." and not (numbers.notna() & readings["."].isna()).any(
-                    axis=None
-                )
-            rows = is_open[column]
-            if is_decimal == is_grouping:
-                row = rows.idxmax()
+            in_column = is_decimal[column].any(), is_grouping[column].any()
+            marks_decimals, marks_groups = in_column if any(in_column) else in_table
+            if marks_decimals == marks_groups:
+                row = is_open[column].idxmax()
                 raise InputError(
                     f"{path}, row {row}: {column} is {text[column][row]}, which may or may not "
                     "have a thousands separator. Save numbers with a decimal point and no grouping"
                 )
-            numbers.loc[rows, column] = readings[mark if is_decimal else other][column]
+            numbers.loc[is_open[column], column] = readings[mark if marks_decimals else other][
+                column
+            ]
     return numbers
 
 
@@ -105,6 +102,10 @@ def is_faulty(column: pd.Series) -> pd.Series:
 def is_missing(column: pd.Series) -> pd.Series:
     """Which cells are empty or say so."""
     return column.str.lower().isin(_MISSING)
+
+
+def _contains(column: pd.Series, mark: str) -> pd.Series:
+    return column.str.contains(mark, regex=False)
 
 
 def _read_numbers(column: pd.Series, mark: str) -> pd.Series:

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from patchmill.readers.medical.scans import ScanReader
 from patchmill.readers.medical.survey import survey_scans
+from patchmill.utils.errors import InputError
 
 RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
@@ -48,7 +49,8 @@ def assert_in_place(image, values, affine):
 def read(images, labels=None, max_gap=1.5, **choices):
     """The first scan of a source, its labels if it has any, and their names."""
     survey = survey_scans(images, labels, **choices)
-    assert survey.problems == {}
+    if survey.problems:
+        raise InputError(survey.problems)
     scan = ScanReader(survey.scans[0], survey.channels, max_gap)
     labels = scan.label_map(survey.classes) if scan.files.masks else None
     return scan, labels, survey.classes.names

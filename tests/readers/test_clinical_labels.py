@@ -197,6 +197,14 @@ def test_faulty_annotations_are_all_named(tmp_path):
     assert "healthy" not in str(caught.value)
 
 
+def test_an_empty_file_among_the_labels_is_no_healthy_scan(tmp_path):
+    write_series(tmp_path / "scans/a", IMAGE)
+    (tmp_path / "masks").mkdir()
+    (tmp_path / "masks/a.dcm").touch()
+    with pytest.raises(InputError, match=r"a: .*a\.dcm is damaged"):
+        volumes.prepare(tmp_path / "scans", tmp_path / "masks", tmp_path / "s", healthy=["*"])
+
+
 def test_the_real_seg_equals_its_nrrd(sample_data, tmp_path):
     root = sample_data / "dicom_seg"
     assert sizes(volumes.prepare(root, None, tmp_path)) == {("ct", "Liver"): 107_098}

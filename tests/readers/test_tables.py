@@ -45,6 +45,8 @@ def test_a_column_goes_before_its_table():
         "a": [1.234, 2.5],
         "b": [1234, 1e6],
     }
+    assert numbers_of(a=["5.651"], b=["1.001,75"])["a"] == [5651]
+    assert numbers_of(a=["5.651"], code=["10.100.200"])["a"] == [5.651]
 
 
 @pytest.mark.parametrize("cells", [["1,234", "2.5"], ["1.234", "2,5"], ["1,234", "2,5", "1,000.5"]])

@@ -15,8 +15,9 @@ from patchmill.readers.layouts import walk
 from patchmill.readers.medical.files import EXTENSIONS
 from patchmill.readers.medical.images import check_size, naming_errors
 
-# Anonymised files are full of ids that break the standard's rules, and do no harm.
-warnings.filterwarnings("ignore", "Invalid value for VR|The value length", module="pydicom")
+# Anonymised files are full of ids that break the standard's rules. Cut files get an error here.
+_HARMLESS = "Invalid value for VR|The value length|End of file reached"
+warnings.filterwarnings("ignore", _HARMLESS, module="pydicom")
 
 _EXTENSIONS = (".dcm", ".ima", ".dicom")
 _LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
@@ -97,6 +98,8 @@ def is_annotation(path: Path) -> bool:
     """Whether a file is a SEG or an RTSTRUCT. Only its start is read."""
     with naming_errors(path), path.open("rb") as file:
         start = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_TAG, force=True)
+        if not _sop_class(start):
+            raise ValueError("it has no DICOM header")
         return _sop_class(start) in _ANNOTATIONS
 
 

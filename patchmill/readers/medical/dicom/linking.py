@@ -1,7 +1,6 @@
 """Find the SEG and RTSTRUCT files of each scan."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,7 +27,11 @@ def link_annotations(
     by_folder = {path: case for case in cases for path in case.channels.values()}
     index = _Index()
     linked, strays = defaultdict(list), []
-    for path in _annotation_files(root, depth):
+    for path in dicom_files(root, depth):
+        # A file that is too damaged to tell goes on, and is reported below.
+        with suppress(InputError):
+            if not is_annotation(path):
+                continue
         names = [*path.relative_to(root).parts[:-1], path.stem]
         homes = [by_folder.get(folder) for folder in path.parents]
         home = next(filter(None, [*homes, *(by_name.get(common_part(n)) for n in names)]), None)
@@ -46,14 +49,6 @@ def link_annotations(
         if not owners:
             strays.append(path)
     return dict(linked), strays
-
-
-def _annotation_files(root: Path, depth: int | None) -> Iterable[Path]:
-    for path in dicom_files(root, depth):
-        # A damaged slice is reported when its scan is read.
-        with suppress(InputError):
-            if is_annotation(path):
-                yield path
 
 
 class _Index:

@@ -75,11 +75,7 @@ def find_series(headers: Iterable[Header]) -> list[Series]:
     found = []
     for files in members.values():
         # A file that was copied twice counts once.
-        unique = {
-            (f.instance or f.path, f.index_in_file, f.position, f.variants): f
-            for h in files
-            for f in h.frames
-        }
+        unique = {_identity(frame): frame for header in files for frame in header.frames}
         for frames in _without_reference_picture([*unique.values()]):
             header = next(header for header in files if header.path == frames[0].path)
             found += [Series(header, part, name) for name, part in _variants(frames).items()]
@@ -117,6 +113,11 @@ def choose_series(
     if mosaics := [series for series in chosen if "MOSAIC" in series.header.image_type]:
         raise InputError(f"series {mosaics[0]} tiles its slices as a mosaic: convert with dcm2niix")
     return chosen
+
+
+def _identity(frame: Frame) -> tuple[object, ...]:
+    """Anonymisers may give all slices one id, so that alone does not do."""
+    return frame.instance or frame.path, frame.index_in_file, frame.position, frame.variants
 
 
 def _orientations(frames: list[Frame]) -> list[tuple[float, ...]]:
