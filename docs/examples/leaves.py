@@ -17,7 +17,7 @@ class Config(EpochConfig):
 
 class Dataset(Collection):
     def read(self):
-        self.class_names = {1: "leaf", 2: "lesion"}
+        self.class_names = {1: "leaf"}
         for path in sorted(self.root.glob("*.npz")):
             with np.load(path) as file:
                 image, mask = np.moveaxis(file["image"], -1, 0), file["mask"][None]
