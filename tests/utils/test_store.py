@@ -13,6 +13,7 @@ from patchmill.utils.errors import InputError
 from patchmill.utils.store.reader import Store, unpack
 from patchmill.utils.store.scan import Scan, Truth
 from patchmill.utils.store.writer import Source, build_store
+from patchmill.utils.volume import Volume
 from tests.support import assert_same, boxes_scan, finish, start_script, store_of, wait_until
 
 SCAN = boxes_scan((12, 10, 6), [(1, np.s_[1:3, 2:5, 0:2])])
@@ -46,6 +47,20 @@ def test_whole_numbers_are_stored_without_loss(tmp_path, largest, dtype):
     image = Store(store_of(tmp_path, {"a": scan})).open("a").image()
     assert image.read(np.s_[:1, :1, :1]).dtype == dtype
     np.testing.assert_allclose(image.to_array() * 512, raw, atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i8", "f8"])
+def test_an_image_may_be_a_volume(tmp_path, dtype):
+    values = (np.arange(24).reshape(1, 2, 3, 4) / 32 * np.iinfo(f"i{dtype[1]}").max).astype(dtype)
+    scan = Scan(Volume(values, np.array([[2, 1]], np.float32)), {})
+    stored = Store(store_of(tmp_path, {"a": scan})).open("a").image().to_array()
+    np.testing.assert_allclose(stored, 2.0 * values + 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (1e300, "too large for float32")])
+def test_values_that_cannot_be_stored_are_refused(tmp_path, value, cause):
+    with pytest.raises(InputError, match=cause):
+        store_of(tmp_path, {"a": Scan(np.full((1, 2, 2, 2), value), {})})
 
 
 def test_ids_stay_text_in_tables_and_paths(tmp_path):

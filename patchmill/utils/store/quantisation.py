@@ -36,6 +36,8 @@ def choose_levels(
     store noise, and take more disk.
     """
     require_finite(ranges)
+    if np.abs(ranges).max() > np.finfo(np.float32).max:
+        raise InputError("the image holds values too large for float32: replace them in the source")
     chosen = []
     for (low, high), step in zip(ranges, steps, strict=True):
         if not step or (count := round((high - low) / step)) > _MOST_LEVELS:

@@ -73,7 +73,7 @@ class Scan:
 
 def write_scan(pid: str, scan: Scan, folder: Path) -> None:
     """Write a scan's arrays and its rows of the tables, and last the record that describes them."""
-    image = scan.image if isinstance(scan.image, Volume) else _encode(scan.image, scan.resolution)
+    image = _encode(scan.image, scan.resolution)
     grid = scan.grid or Grid((image.shape[1], image.shape[0], image.shape[2]))
     coding = None if image.coding is None else image.coding.tolist()
     with atomic(folder / layout.IMAGE) as partial, partial.open("wb") as file:
@@ -112,9 +112,15 @@ def write_scan(pid: str, scan: Scan, folder: Path) -> None:
     write_sealed(folder / layout.RECORD, record)
 
 
-def _encode(image: Array, resolution: Sequence[float] | None) -> Volume:
+def _encode(image: Array | Volume, resolution: Sequence[float] | None) -> Volume:
+    if isinstance(image, Volume):
+        if image.in_memory is not None and image.in_memory.dtype in (np.int16, np.float32):
+            return image
+        image = image.to_array()
     if image.ndim != 4 or not image.size:
         raise InputError(f"the image has shape {image.shape}, not (channel, y, x, z)")
+    if resolution is not None and len(resolution) != len(image):
+        raise InputError(f"resolution needs an entry for each of the {len(image)} channels")
     ranges = [(float(channel.min()), float(channel.max())) for channel in image]
     steps = [None] * len(image) if resolution is None else resolution
     levels = choose_levels(ranges, steps, is_interpolated=True)
