@@ -8,7 +8,7 @@ from scipy import ndimage
 from typer.testing import CliRunner
 
 from patchmill.cli import app
-from patchmill.readers.medical.assembly import Preprocessing, assemble
+from patchmill.readers.medical.assembly import Preprocessing, assemble, numbered
 from patchmill.readers.medical.images import Image, Placement
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
@@ -53,6 +53,13 @@ def test_values_that_are_no_numbers_are_refused(bad):
     values[60, 3, 3] = bad
     with pytest.raises(InputError, match="NaN or infinite"):
         image_of(values, spacing=(0.5, 0.5, 0.5), interpolation="cubic")
+
+
+def test_lost_pieces_are_reported_by_their_class():
+    labels, notes = np.array([[[1, 0, 3]]], np.uint8), []
+    objects = {label: {"class": 5 + label % 2} for label in (1, 2, 3, 4)}
+    assert numbered(labels, objects, notes, is_semantic=True).labels.ravel().tolist() == [1, 0, 2]
+    assert notes == ["2 small pieces of class 5 have no voxel left"]
 
 
 def test_a_long_scan_is_never_held_as_floats():

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,14 @@ def test_the_manual_suffices_to_read_an_image(tmp_path):
             columns = bits.reshape(16, 16, len(tile)) @ 2 ** np.arange(len(tile))
             found[4 * z + k, 32 * y + 16 * i :, 32 * x + 16 * j :][:16, :16] = minimum + columns.T
     np.testing.assert_array_equal(found[:6, :40, :70].view("i2"), values[0])
+
+
+@pytest.mark.parametrize(("dtype", "crc"), [("i2", 0x613A5CA7), ("i4", 0xEEC66028)])
+def test_the_bytes_of_format_2_stay_as_they_are(tmp_path, dtype, crc):
+    """Stores outlive the code. If this changes, checksums included, so must the format's number."""
+    values = np.arange(5 * 33 * 40).reshape(1, 5, 33, 40) ** 2 % 1009 - 500
+    write(tmp_path / "values", values.astype(dtype))
+    assert zlib.crc32((tmp_path / "values").read_bytes()) == crc
 
 
 @pytest.mark.parametrize("depth", [4, 16])

@@ -74,7 +74,11 @@ def assemble(
 def numbered(labels: Array, objects: Objects, notes: list[str], is_semantic: bool = False) -> Truth:
     """Renumber a contiguous mask (z, y, x) from 1 in place. Objects keep their id as `roi_id`."""
     ids = find_objects(labels)[0]
-    if lost := sorted(objects.keys() - set(ids.tolist())):
+    lost = sorted(objects.keys() - set(ids.tolist()))
+    if lost and is_semantic:
+        classes = some({objects[label]["class"] for label in lost})
+        notes.append(f"{len(lost)} small pieces of class {classes} have no voxel left")
+    elif lost:
         notes.append(f"object {some(lost)} has no voxel left, and is dropped")
     relabel(labels.reshape(-1), ids, np.arange(1, len(ids) + 1))
     rows = [{"roi_id": label, **objects[label]} for label in ids.tolist()]
