@@ -171,7 +171,7 @@ class Collection(Mapping[str, Case]):
             vars(ready).pop("statistics", None)
         rule = cf.normalisation_rule()
         if cf.pools_statistics() and ready.pids:
-            ready.statistics = ready.statistics
+            ready.statistics = vars(ready).get("statistics") or ready.measure()
         elif rule is not None and rule.is_measured:
             load_all(ready.__getitem__, ready.pids, [], "these cases cannot be normalised")
         return ready

@@ -11,6 +11,8 @@ from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
 
 Method = Literal["none", "div", "zscore", "window", "percentile"]
+Moments = tuple[int, float, float]
+"""The number of some values, their mean and their variance."""
 
 # Percentiles come from this many evenly ranked values of each block.
 _SKETCH = 2**13
@@ -40,9 +42,9 @@ class Normalisation(NamedTuple):
     def fit(self, volumes: Sequence[Volume]) -> Scaling:
         """The scaling for some volumes together."""
         if not self.is_measured:
-            return self._fixed(volumes[0].dtype)
+            return self.fixed(volumes[0].dtype)
         parts = (volume.to_array(region) for volume in volumes for region in volume.blocks())
-        found = _percentiles(parts, self.bounds) if self.bounds else _moments(parts)
+        found = _percentiles(parts, self.bounds) if self.bounds else pooled(map(moments_of, parts))
         if not np.isfinite(found).all():
             raise InputError("it holds NaN or infinite values")
         return found
@@ -55,7 +57,8 @@ class Normalisation(NamedTuple):
         gain = 1 / spread if spread else 0
         return volume.rescaled(gain, -offset * gain)
 
-    def _fixed(self, dtype: np.dtype) -> Scaling:
+    def fixed(self, dtype: np.dtype) -> Scaling:
+        """The scaling of a rule that measures nothing."""
         if self.method == "div":
             return Scaling(0.0, full_scale(dtype))
         if self.bounds is not None:
@@ -73,9 +76,14 @@ def _clipped(low: float, high: float, values: Array) -> Array:
     return values.astype(np.float32).clip(low, high)
 
 
-def _moments(parts: Iterable[Array]) -> Scaling:
-    moments = [(part.size, part.mean(dtype=float), part.var(dtype=float)) for part in parts]
-    counts, means, variances = np.transpose(moments)
+def moments_of(values: Array) -> Moments:
+    """What `pooled` needs to know about one part of an image."""
+    return values.size, float(values.mean(dtype=float)), float(values.var(dtype=float))
+
+
+def pooled(moments: Iterable[Moments]) -> Scaling:
+    """The mean and the standard deviation of some parts together."""
+    counts, means, variances = np.transpose(list(moments))
     mean = np.average(means, weights=counts)
     variance = np.average(variances + (means - mean) ** 2, weights=counts)
     return Scaling(float(mean), float(variance**0.5))

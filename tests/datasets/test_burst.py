@@ -7,6 +7,7 @@ from patchmill.datasets import burst
 from patchmill.utils.colours import from_srgb
 from patchmill.utils.errors import InputError
 from tests.datasets.files import write_picture
+from tests.samples import configure
 from tests.support import assert_same
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (84, 90, 3), np.uint8)
@@ -221,3 +222,10 @@ def test_real_photos(sample_data):
         batch = next(stream)
     assert batch["data"].shape == (4, 3, 8, 128, 128)
     assert np.abs(batch["data"][:, :, 0] - batch["target"]).mean() < 0.1
+
+
+def test_each_frame_moves_far_on_its_own(inputs):
+    settings = {"burst_length": 8, "patch_size": 2, "big_jitter": 18, "small_jitter": 0}
+    _, cf = configure("burst", inputs, batch_size=1500, **settings)
+    is_far = next(burst.BatchGenerator(cf, burst.Dataset(cf)))["jitter"].any(axis=2)
+    assert np.mean(~is_far.any(axis=1)) == pytest.approx((1 - 1.5 / 8) ** 7, abs=0.03)

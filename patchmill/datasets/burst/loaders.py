@@ -86,9 +86,9 @@ class BatchGenerator(PatchLoader):
 
     def _jitters(self, rng: np.random.Generator) -> Array:
         cf = self.cf
-        chance = min(1, rng.poisson(_BIG_JITTERS_PER_BURST) / cf.burst_length)
         offsets = [[0, 0]]
         for _ in range(cf.burst_length - 1):
+            chance = rng.poisson(_BIG_JITTERS_PER_BURST) / cf.burst_length
             jitter = cf.big_jitter if rng.random() < chance else cf.small_jitter
             most = jitter * cf.down_sample // 2
             offsets.append([2 * between(rng, (-most, most)) for _ in range(2)])

@@ -1,6 +1,5 @@
 """From images and instance masks on a file's grid to a scan for the store."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -15,6 +14,7 @@ from patchmill.readers.medical.images import Image
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import some
 from patchmill.utils.grid import Grid
+from patchmill.utils.normalisation import Normalisation, moments_of, pooled
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.layout import IGNORE
 from patchmill.utils.store.quantisation import choose_levels, require_finite
@@ -94,6 +94,8 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
     levels = choose_levels(ranges, steps, is_interpolated=not is_exact)
 
     stored = np.empty((len(channels), *target.size[::-1]), np.int16 if levels else np.float32)
+    bounds = settings.window if settings.normalisation == "window" else None
+    rule = Normalisation(settings.normalisation, bounds)
     order, coding = _ORDERS[settings.interpolation], []
     for number, channel in enumerate(channels):
         moments = []
@@ -103,11 +105,11 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
             # This applies the window, and cuts back the overshoot of splines.
             plane.clip(*ranges[number], out=plane)
             if (measured := plane[is_measured]).size:
-                mean, variance = measured.mean(dtype=np.float64), measured.var(dtype=np.float64)
-                moments.append((measured.size, mean, variance))
+                moments.append(moments_of(measured))
                 require_finite(moments[-1])
             out[...] = levels[number].quantise(plane) if levels else plane
-        centre, spread = _centre_and_spread(np.array(moments), settings)
+        scaling = pooled(moments) if rule.is_measured and moments else rule.fixed(stored.dtype)
+        centre, spread = scaling.offset, scaling.spread or 1.0
         step, origin = levels[number] if levels else (1.0, 0.0)
         coding.append((step / spread, (origin - centre) / spread))
     return Volume(stored.transpose(0, 2, 3, 1), np.array(coding, np.float32))
@@ -122,16 +124,3 @@ def _step(values: Array, window: Range | None) -> float | None:
     """The step between a channel's values: 1 if they stay whole numbers under the window."""
     parts = [np.array(window or ()), *(values if values.dtype.kind == "f" else ())]
     return 1.0 if all(np.array_equal(part, np.rint(part)) for part in parts) else None
-
-
-def _centre_and_spread(moments: Array, settings: Preprocessing) -> tuple[float, float]:
-    """What normalising subtracts and divides by, given each plane's size, mean and variance."""
-    if settings.normalisation == "none" or not len(moments):
-        return 0.0, 1.0
-    if settings.normalisation == "window":
-        assert settings.window is not None
-        low, high = settings.window
-        return low, high - low or 1.0
-    sizes, means, variances = moments.T
-    mean = float(np.average(means, weights=sizes))
-    return mean, math.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes)) or 1.0
