@@ -3,6 +3,7 @@
 from patchmill.engine.anchor import Anchor
 from patchmill.engine.draft import Draft
 from patchmill.engine.plan import Plan, Resampling, Sampling
+from patchmill.engine.plans import Plans
 from patchmill.utils.volume import Volume
 
-__all__ = ["Anchor", "Draft", "Plan", "Resampling", "Sampling", "Volume"]
+__all__ = ["Anchor", "Draft", "Plan", "Plans", "Resampling", "Sampling", "Volume"]

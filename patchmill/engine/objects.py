@@ -18,26 +18,35 @@ def move_objects(batch: Batch, kinds: Mapping[str, str], plans: Sequence[Plan]) 
     for key, kind in kinds.items():
         if kind not in OBJECT_KINDS:
             continue
-        move, width = (_move_boxes, 2) if kind == "boxes" else (_move_points, 1)
-        moved, kept = [], []
-        for sample, plan in zip(batch[key], plans, strict=True):
-            rows, columns = np.asarray(sample), width * len(plan.shape)
-            if rows.size and rows.shape[1:] != (columns,):
-                raise ValueError(f"{key!r} needs shape (n, {columns}) per sample, not {rows.shape}")
-            values, keep = move(rows.reshape(-1, columns), plan)
-            moved.append(values)
-            kept.append(keep)
+        moved, kept = _move_each(batch[key], key, kind, plans)
         if kind == "points" and isinstance(batch[key], np.ndarray):
             # Landmarks are known by their position in the array, so none may drop out.
             batch[key] = np.stack(moved)
             continue
         batch[key] = moved
-        for name in [key, *(name for name in kinds if kinds[name] == ITEM_OF + key)]:
-            batch[name] = [
-                _select(*pair, name, key) for pair in zip(batch[name], kept, strict=True)
-            ]
+        items = [name for name in kinds if kinds[name] == ITEM_OF + key]
+        for name in (key, *items):
+            pairs = zip(batch[name], kept, strict=True)
+            batch[name] = [_select(values, keep, name, key) for values, keep in pairs]
     if "roi_masks" in kinds:
         batch["roi_masks"] = list(map(_move_masks, batch["roi_masks"], plans))
+
+
+def _move_each(
+    samples: Sequence[Array], key: str, kind: str, plans: Sequence[Plan]
+) -> tuple[list[Array], list[Array]]:
+    """Each sample's boxes or points after its plan, and which of them are still in view."""
+    move = _move_boxes if kind == "boxes" else _move_points
+    moved, kept = [], []
+    for sample, plan in zip(samples, plans, strict=True):
+        rows = np.asarray(sample)
+        columns = len(plan.shape) * (2 if kind == "boxes" else 1)
+        if rows.size and rows.shape[1:] != (columns,):
+            raise ValueError(f"{key!r} needs shape (n, {columns}) per sample, not {rows.shape}")
+        values, keep = move(rows.reshape(-1, columns), plan)
+        moved.append(values)
+        kept.append(keep)
+    return moved, kept
 
 
 def _select(values: Array, keep: Array, name: str, owner: str) -> Array:

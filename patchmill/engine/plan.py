@@ -221,7 +221,8 @@ class Plan:
         """Stretch an input of `shape` to `size`, so that their outer edges meet."""
         matrix = IDENTITY[len(shape)].copy()
         for axis, (old, new) in enumerate(zip(shape, size, strict=True)):
-            matrix[axis, axis], matrix[axis, -1] = old / new, (old / new - 1) / 2
+            matrix[axis, axis] = old / new
+            matrix[axis, -1] = (old / new - 1) / 2
         return cls(matrix, size, False, resampling, stays_inside=True)
 
     def at_resolution(self, factors: Sequence[int]) -> "Plan":

@@ -10,7 +10,7 @@ from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Shape
 
 
-class Drawn(NamedTuple):
+class RecordedStep(NamedTuple):
     """One step's parameters for each sample. None stands for a sample that it left alone."""
 
     step: str
@@ -18,13 +18,9 @@ class Drawn(NamedTuple):
     shared: Any = None
     """What the step drew for the batch as a whole."""
 
-    def of_sample(self, sample: int) -> "Drawn":
+    def of_sample(self, sample: int) -> "RecordedStep":
         """The part that one sample needs."""
         return self._replace(parameters=[self.parameters[sample]] if self.parameters else [])
-
-    def __repr__(self) -> str:
-        shared = "" if self.shared is None else f", shared={self.shared!r}"
-        return f"Drawn(step={self.step!r}, parameters={self.parameters!r}{shared})"
 
 
 class Pass(NamedTuple):
@@ -39,7 +35,7 @@ class Record:
     """The `record` of a batch from `Compose(..., record=True)`. See `replay`, `warp`, `invert`."""
 
     seed: Seed
-    steps: list[Drawn] = field(default_factory=list)
+    steps: list[RecordedStep] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list, repr=False)
 
     def __getitem__(self, sample: int) -> "Record":
@@ -57,17 +53,17 @@ class Recorder:
     def __init__(self) -> None:
         self.record: Record | None = None
         """Where to note what is drawn and carried out."""
-        self.replayed: Iterator[Drawn] | None = None
+        self.replayed: Iterator[RecordedStep] | None = None
         """What to use instead of drawing."""
         self.chosen: Sequence[bool] | None = None
         """The samples that steps may change, if not all."""
 
-    def take(self, step: str, draw: Callable[[], Drawn]) -> Drawn:
+    def take(self, step: str, draw: Callable[[], RecordedStep]) -> RecordedStep:
         """A step's parameters, replayed or else drawn, with None for samples that must stay."""
         if self.replayed is None:
             drawn = draw()
         else:
-            drawn = next(self.replayed, Drawn("no further step", []))
+            drawn = next(self.replayed, RecordedStep("no further step", []))
             if drawn.step != step:
                 raise ValueError(f"the record has {drawn.step} here: it is of another pipeline")
         if self.chosen is not None and drawn.parameters:

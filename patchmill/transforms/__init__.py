@@ -2,7 +2,7 @@
 
 from patchmill.engine.record import Record
 from patchmill.transforms import recipes
-from patchmill.transforms.base import GeometricTransform, Transform
+from patchmill.transforms.base import Transform
 from patchmill.transforms.camera.denoising import (
     BilateralDenoiseTransform,
     MedianDenoiseTransform,
@@ -73,6 +73,7 @@ from patchmill.transforms.occlusion.mixing import CutMixTransform, MixupTransfor
 from patchmill.transforms.replaying import invert, replay, warp
 from patchmill.transforms.samples import OnSample
 from patchmill.transforms.spatial.affine import AffineTransform, ThinPlateSplineTransform
+from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.transforms.spatial.crops import (
     CenterCropTransform,
     PadTransform,

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import itertools
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,10 +13,7 @@ from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kinds import kinds_of
-from patchmill.engine.plan import Plan
-from patchmill.engine.plans import Plans
-from patchmill.engine.record import Drawn
+from patchmill.engine.record import RecordedStep
 from patchmill.transforms.libraries import library_of, run_on_samples
 from patchmill.transforms.transposition import Transposition
 from patchmill.utils.generators import seeded
@@ -44,16 +40,18 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
                 raise ValueError(f"{type(self).__name__}: {reason}") from None
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.settings().items())})"
-        )
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+        return f"{type(self).__name__}({arguments})"
 
     def settings(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""
         if not dataclasses.is_dataclass(self):
             return dict(vars(self))
-        fields = dataclasses.fields(self)
-        return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default
+        }
 
     def __call__(self, **batch: Any) -> Batch:
         """Transform a batch, with a seed drawn from NumPy's global generator."""
@@ -86,7 +84,9 @@ class RandomTransform(Transform, Generic[Parameters]):
 
     def process(self, draft: Draft, seed: Seed) -> None:
         step, name = self._aligned_with(draft), type(self).__name__
-        drawn = draft.recorder.take(name, lambda: Drawn(name, step.draw_all(draft, seed.rng())))
+        drawn = draft.recorder.take(
+            name, lambda: RecordedStep(name, step.draw_batch(draft, seed.rng()))
+        )
         step.apply(draft, drawn.parameters)
 
     def shapes(self, draft: Draft) -> list[Shape]:
@@ -112,82 +112,12 @@ class RandomTransform(Transform, Generic[Parameters]):
         return aligned
 
     @abstractmethod
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         """Draw each sample's parameters. None leaves a sample as it is."""
 
     @abstractmethod
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
         """Apply each sample's parameters."""
-
-
-class GeometricTransform(RandomTransform[Parameters]):
-    """A transform that only says where each output voxel comes from.
-
-    Neighbouring ones are fused, and every spatial key of the batch follows.
-    """
-
-    label_key: str | None
-    changes_spacing: ClassVar[bool] = False
-    """Whether the step changes the grid, as opposed to what is shown on it."""
-
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
-        return [self.draw(rng, shape) for shape in self.shapes(draft)]
-
-    def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
-        shapes = self.shapes(draft)
-        spacings = spacings_of(draft.batch, len(shapes), len(shapes[0]))
-        if len(drawn) != len(shapes):
-            raise ValueError(f"there are parameters for {len(drawn)} samples, not {len(shapes)}")
-        samples = [sample for sample, own in enumerate(drawn) if own is not None]
-        steps = None
-        if samples:
-            steps = self.plan_batch(
-                [drawn[sample] for sample in samples],  # type: ignore[misc]
-                [shapes[sample] for sample in samples],
-                None if spacings is None else self.transposition.columns(spacings[samples]),
-            ).scattered(samples, shapes)
-            if self.transposition.order:
-                steps = steps.transposed(self.transposition.inverse().order)
-            draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
-        if self.changes_spacing and spacings is not None:
-            draft.batch["spacing"] = _spacings_after(steps, spacings)
-
-    @abstractmethod
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
-        """Draw the parameters for a sample of this shape."""
-
-    @abstractmethod
-    def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
-        """The map that these parameters stand for."""
-
-    def plan_batch(
-        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
-    ) -> Plans:
-        """The `plan` of each of several samples."""
-        each_spacing = itertools.repeat(None) if spacings is None else spacings
-        return Plans.of(list(map(self.plan, parameters, shapes, each_spacing)))
-
-
-class VectorisedTransform(GeometricTransform[Parameters]):
-    """A geometric transform that works out the matrices of all samples together."""
-
-    @abstractmethod
-    def plans(
-        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
-    ) -> Plans:
-        """The maps that these parameters stand for. `spacings` has a row for each sample."""
-
-    def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
-        spacings = None if spacing is None else np.array([spacing], float)
-        return self.plans([parameters], [shape], spacings)[0]
-
-    def plan_batch(
-        self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
-    ) -> Plans:
-        has_own_plan = type(self).plan is not VectorisedTransform.plan
-        if has_own_plan:
-            return super().plan_batch(parameters, shapes, spacings)
-        return self.plans(parameters, shapes, spacings)
 
 
 def step_name(step: Any) -> str:
@@ -232,14 +162,6 @@ def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
     draft.batch = dict(result)
-
-
-def _spacings_after(steps: Plans | None, spacings: Array) -> Array:
-    if steps is None:
-        return spacings.copy()
-    voxel_edges = steps.matrices[:, :-1, :-1] * spacings[:, :, None]
-    lengths: Array = np.linalg.norm(voxel_edges, axis=1)
-    return lengths
 
 
 def spacings_of(batch: Batch, count: int, dim: int) -> Array | None:

@@ -11,15 +11,9 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import require
-from patchmill.engine.record import Drawn, Record
-from patchmill.transforms.base import (
-    GeometricTransform,
-    RandomTransform,
-    Transform,
-    is_native,
-    run_step,
-    step_name,
-)
+from patchmill.engine.record import Record, RecordedStep
+from patchmill.transforms.base import RandomTransform, Transform, is_native, run_step, step_name
+from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
 from patchmill.utils.types import Batch
@@ -65,10 +59,12 @@ class Compose(Transform):
         lines = []
         for keys, group in itertools.groupby(leaves(self), _fusion_keys):
             steps = [f"{step!r}," for step in group]
-            is_fused = keys is not None and len(steps) > 1
-            lines += ["fused(", *(f"    {step}" for step in steps), "),"] if is_fused else steps
+            if keys is not None and len(steps) > 1:
+                steps = ["fused(", *(f"    {step}" for step in steps), "),"]
+            lines += steps
         body = textwrap.indent("\n".join(lines), "    ")
-        return f"Compose([\n{body}\n]{', record=True' * self.record})"
+        record = ", record=True" if self.record else ""
+        return f"Compose([\n{body}\n]{record})"
 
 
 @dataclass(repr=False)
@@ -91,7 +87,9 @@ class OneOf(Transform):
         super().__post_init__()
         if self.weights and (len(self.weights) != len(self.transforms) or not sum(self.weights)):
             raise ValueError(f"OneOf: weights={self.weights} needs one for each option, not all 0")
-        for step in leaves(Compose(self.transforms)) if self.per_sample else ():
+        if not self.per_sample:
+            return
+        for step in leaves(Compose(self.transforms)):
             if not isinstance(step, RandomTransform | OneOf) or not is_native(step):
                 raise ValueError(
                     f"OneOf: {step_name(step)} cannot skip samples: set per_sample=False"
@@ -107,11 +105,11 @@ class OneOf(Transform):
             run_step(self.transforms[option], draft, seed.child(option))
         recorder.chosen = outer
 
-    def _draw(self, draft: Draft, seed: Seed) -> Drawn:
+    def _draw(self, draft: Draft, seed: Seed) -> RecordedStep:
         """Each sample's option, and all that run: one sample's replay passes through those too."""
         choices = self._choose(draft, seed)
         options = sorted({choice for choice in choices if choice is not None})
-        return Drawn("OneOf", choices if self.per_sample else [], options)
+        return RecordedStep("OneOf", choices if self.per_sample else [], options)
 
     def _choose(self, draft: Draft, seed: Seed) -> list[int | None]:
         if self.choice_key is not None:

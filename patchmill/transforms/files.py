@@ -82,7 +82,8 @@ def _encode(value: Any) -> Any:
         raise InputError(
             f"{step_name(value)} cannot be saved: files hold only patchmill's transforms"
         )
-    return {"type": type(value).__name__} | {k: _encode(v) for k, v in value.settings().items()}
+    arguments = {name: _encode(argument) for name, argument in value.settings().items()}
+    return {"type": type(value).__name__, **arguments}
 
 
 def _decode(content: Any) -> Transform:

@@ -25,7 +25,7 @@ from patchmill.transforms.intensity.tones import (
 )
 from patchmill.transforms.spatial.flips import MirrorTransform
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
-from patchmill.transforms.spatial.warps import FULL_TURN, SpatialTransform, Warp
+from patchmill.transforms.spatial.warps import FULL_ROTATION, SpatialTransform, Warp
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.seeds import Seed, uniform
 from patchmill.utils.types import Shape
@@ -124,12 +124,12 @@ def regrcnn_warp(dim: int) -> dict[str, Any]:
         "random_crop": False,
     }
     if dim == 2:
-        return shared | {"alpha": (0, 1500), "sigma": (30, 50), "angle_x": FULL_TURN}
+        return shared | {"alpha": (0, 1500), "sigma": (30, 50), "angle_x": FULL_ROTATION}
     return shared | {
         "do_elastic_deform": False,
         "angle_x": (0, 0),
         "angle_y": (0, 0),
-        "angle_z": FULL_TURN,
+        "angle_z": FULL_ROTATION,
     }
 
 

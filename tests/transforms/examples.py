@@ -64,7 +64,8 @@ def _examples(dim):
         t.WaveletDenoiseTransform(),
     )
     yield from (t.SaturationTransform(2), t.JpegTransform())
-    yield from [t.BurstTargetsTransform()] * (dim == 3)
+    if dim == 3:
+        yield t.BurstTargetsTransform()
     yield t.CenterCropTransform(size)
     yield t.RandomCropTransform(size)
     yield t.PadTransform((50, 41, 20)[:dim], "reflect")

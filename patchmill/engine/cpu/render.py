@@ -72,7 +72,7 @@ def _move_voxels(volume: Volume, plan: Plan, sampling: Sampling, out: Array) -> 
 
 @functools.lru_cache(256)
 def _as_indexing(matrix: bytes, shape: Shape) -> tuple[Region, Shape, Region]:
-    """What an exact plan reads, and how to turn its output so that it lies as the input does."""
+    """What an exact plan reads, and how to flip and transpose its output to lie as the input."""
     region, axes, directions = [], [0], [slice(None)]
     for *slopes, offset in np.frombuffer(matrix).reshape(len(shape) + 1, -1).tolist()[:-1]:
         axis = slopes.index(step := round(sum(slopes)))
@@ -97,20 +97,13 @@ def _interpolate(
         return
     matrix, field = route.for_kernel(window.axes, window.corner)
     taps, fill = TAPS[sampling.order], out.dtype.type(sampling.fill)
-    common = (
-        window.array,
-        route.arrange(out),
-        matrix,
-        field,
-        window.borders,
-        fill,
-        window.coding,
-        taps,
-    )
+    source, target = window.array, route.arrange(out)
+    borders, coding = window.borders, window.coding
     if route.column_axis is not None:
-        warp_columns(*common)
+        warp_columns(source, target, matrix, field, borders, fill, coding, taps)
     else:
-        warp(*common, taps if route.plane_axis is None else (), tiebreak)
+        middle_taps = taps if route.plane_axis is None else ()
+        warp(source, target, matrix, field, borders, fill, coding, taps, middle_taps, tiebreak)
 
 
 def _vote_by_splines(
@@ -124,6 +117,11 @@ def _vote_by_splines(
     best, score = np.zeros((2, *out.shape), np.float32)
     for label in np.unique(labels):
         _interpolate(Volume(labels == label), plan, Sampling(3, sampling.mode), score, routes)
-        wins_ties = {"nearest": nearest == label, "lowest": False, "highest": True}
-        wins = (score > best) | ((score == best) & (score > 0) & wins_ties[str(sampling.tiebreak)])
-        out[wins], best[wins] = label, score[wins]
+        wins = score > best
+        is_tied = (score == best) & (score > 0)
+        if sampling.tiebreak == "highest":
+            wins |= is_tied
+        elif sampling.tiebreak == "nearest":
+            wins |= is_tied & (nearest == label)
+        out[wins] = label
+        best[wins] = score[wins]

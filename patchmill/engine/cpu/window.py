@@ -236,7 +236,7 @@ def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[flo
     if mode == "grid-constant" and sampling.order == 0:
         return NO_FOLD, 0, 0, low - 0.5, high + 0.5 - 2e-7 * (high + 4)
     if mode == "constant":
-        # float32's rounding must not push the outermost voxels of a half turn outside.
+        # float32's rounding must not push the outermost voxels of a 180° rotation outside.
         tolerance = 2e-7 * (high + 4)
         return NO_FOLD, 0, 0, low - tolerance, high + tolerance
     fold, extra = _FOLDS.get(mode, (NO_FOLD, 0))

@@ -44,7 +44,7 @@ class CameraStage(RandomTransform[Parameters]):
                     f"{type(self).__name__}: {name} is log-uniform, so it cannot start at 0"
                 )
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         return [self.draw(rng) for _ in draft.shapes(self.data_key)]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:

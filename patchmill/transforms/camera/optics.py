@@ -63,14 +63,13 @@ class CameraShakeTransform(CameraStage[Shake]):
         return Shake(path, self.from_range(rng, "threshold"), self.from_range(rng, "boost"))
 
     def develop(self, burst: Array, parameters: Shake) -> Array:
-        steps = [
-            (size * math.sin(math.radians(a)), size * math.cos(math.radians(a)))
-            for size, a in parameters.segments
-        ]
-        joints = np.rint(np.cumsum([(0, 0), *steps], axis=0)).astype(int)
-        pixels = np.unique(
-            np.hstack([line(*a, *b) for a, b in itertools.pairwise(joints)]), axis=1
-        ).T
+        steps = [(0.0, 0.0)]
+        for length, direction in parameters.segments:
+            angle = math.radians(direction)
+            steps.append((length * math.sin(angle), length * math.cos(angle)))
+        joints = np.rint(np.cumsum(steps, axis=0)).astype(int)
+        lines = [line(*start, *end) for start, end in itertools.pairwise(joints)]
+        pixels = np.unique(np.hstack(lines), axis=1).T
         if len(pixels) == 1:
             return burst
         burst *= np.where(luma(burst) > parameters.threshold, 1 + parameters.boost, 1).astype("f4")

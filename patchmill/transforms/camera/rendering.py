@@ -86,9 +86,8 @@ class AutoLevelTransform(CameraStage[tuple[()]]):
         low, high = np.percentile(luma(burst), self.percentiles, axis=(1, 2), keepdims=True)
         gain = 1 / np.maximum(high - low, 1e-6)
         if self.cap is not None:
-            gain = np.minimum(
-                gain, self.cap if self.cap >= 0 else (4 * high.clip(0) ** -self.cap).clip(1, 4)
-            )
+            cap = self.cap if self.cap >= 0 else (4 * high.clip(0) ** -self.cap).clip(1, 4)
+            gain = np.minimum(gain, cap)
         return np.asarray(((burst - low) * gain).clip(0, 1))
 
 
@@ -167,8 +166,8 @@ class JpegTransform(CameraStage[int]):
             settings = {"quality": quality, "subsampling": "4:2:0" if is_halved else "4:4:4"}
         encoded = (to_srgb(burst.clip(0, 1)) * 255 + 0.5).astype(np.uint8)
         for number, planes in enumerate(encoded.swapaxes(0, 1)):
-            Image.merge("RGB", [Image.fromarray(plane) for plane in planes]).save(
-                file := io.BytesIO(), "JPEG", **settings
-            )
+            picture = Image.merge("RGB", [Image.fromarray(plane) for plane in planes])
+            file = io.BytesIO()
+            picture.save(file, "JPEG", **settings)
             burst[:, number] = LINEAR_BYTES.take(np.asarray(Image.open(file))).transpose(2, 0, 1)
         return burst

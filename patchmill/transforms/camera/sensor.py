@@ -95,7 +95,8 @@ class RepairPixelsTransform(CameraStage[tuple[()]]):
     channels = ()
 
     def develop(self, burst: Array, parameters: tuple[()]) -> Array:
-        for planes in [burst[sites] for sites in SUB_PLANES] if len(burst) == 1 else [burst]:
+        parts = [burst[sites] for sites in SUB_PLANES] if len(burst) == 1 else [burst]
+        for planes in parts:
             medians = planar.median(planes, np.ones((3, 3)))
             np.copyto(planes, medians, where=np.abs(planes - medians) > self.threshold)
         return burst

@@ -19,7 +19,7 @@ class BurstTargetsTransform(RandomTransform[int]):
     """The last step of a camera: expose the clean `target`, add `noise_map`, clip, and crop.
 
     It needs the `exposure` and `noise_levels` of earlier stages. Two rows and two columns go, in a
-    way that gives each of the four phases of the mosaic a turn unless `phase` is set.
+    way that gives a random one of the mosaic's four phases unless `phase` is set.
 
     Parameters
     ----------
@@ -37,7 +37,7 @@ class BurstTargetsTransform(RandomTransform[int]):
     data_key = "data"
     axis_order = SLICES_FIRST
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[int | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[int | None]:
         return [below(rng, 4) if self.phase is None else self.phase for _ in draft.shapes("data")]
 
     def apply(self, draft: Draft, drawn: Sequence[int | None]) -> None:
@@ -65,7 +65,8 @@ class BurstTargetsTransform(RandomTransform[int]):
         draft.put("target", _crop(draft, target, drawn, in_plane))
         if not self.blind:
             draft.put("noise_map", _crop(draft, noise_map, drawn, in_plane))
-        batch["vis_exposure"] = (0 * stops if self.correct_exposure else -stops)[:, None]
+        to_undo = np.zeros_like(stops) if self.correct_exposure else -stops
+        batch["vis_exposure"] = to_undo[:, None]
 
 
 def _crop(

@@ -24,7 +24,7 @@ class IntensityTransform(RandomTransform[Parameters]):
 
     p_per_sample: float
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         channels = sum(map(draft.channel_count, self._keys(draft)))
         return [
             self.draw(rng, channels, shape) if rng.random() < self.p_per_sample else None

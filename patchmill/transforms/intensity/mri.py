@@ -221,8 +221,8 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
     translation: NonNegative = 10
     num_movements: _EventRange = (2, 2)
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Any]:
-        drawn = list(super().draw_all(draft, rng))
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Any]:
+        drawn = list(super().draw_batch(draft, rng))
         spacings = spacings_of(draft.batch, len(drawn), draft.dim(self.data_key))
         if spacings is not None:
             for sample, spacing in enumerate(self.transposition.columns(spacings).tolist()):

@@ -20,7 +20,7 @@ from patchmill.utils.settings import CountRange, NonNegativeRange, Probability, 
 from patchmill.utils.types import Array, Shape
 
 
-class Smudge(NamedTuple):
+class BlurredBox(NamedTuple):
     """A box, a factor of shrinking, and whether it is the box that suffers or all else."""
 
     box: Region
@@ -29,7 +29,7 @@ class Smudge(NamedTuple):
 
 
 @dataclass(repr=False)
-class CutBlurTransform(InPlaceTransform[Smudge]):
+class CutBlurTransform(InPlaceTransform[BlurredBox]):
     """Shrink a box in-plane by a whole factor from `down`, and enlarge it by nearest neighbour.
 
     `size` is one fraction of all sides. Unless `inside`, half the draws spare only the box instead.
@@ -43,17 +43,20 @@ class CutBlurTransform(InPlaceTransform[Smudge]):
 
     axis_order = SLICES_FIRST
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Smudge:
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> BlurredBox:
         box = random_box(rng, shape, np.multiply(shape, uniform(rng, self.size)).tolist())
-        return Smudge(box, between(rng, self.down), self.inside or rng.random() < 0.5)
+        return BlurredBox(box, between(rng, self.down), self.inside or rng.random() < 0.5)
 
-    def change_in_place(self, values: Array, parameters: Smudge) -> None:
+    def change_in_place(self, values: Array, parameters: BlurredBox) -> None:
         box = values[:, *parameters.box]
         sharp = box.copy()
         source, target = (sharp, box) if parameters.is_inside else (values, values)
-        sizes = [(side, max(side // parameters.factor, 1)) for side in source.shape[-2:]]
-        small = apply_stencils(source, [stencils.resizing(a, b, "linear", True) for a, b in sizes])
-        target[...] = apply_stencils(small, [stencils.resizing(b, a, "nearest") for a, b in sizes])
+        shrinking, enlarging = [], []
+        for side in source.shape[-2:]:
+            small = max(side // parameters.factor, 1)
+            shrinking.append(stencils.resizing(side, small, "linear", True))
+            enlarging.append(stencils.resizing(small, side, "nearest"))
+        target[...] = apply_stencils(apply_stencils(source, shrinking), enlarging)
         if not parameters.is_inside:
             box[...] = sharp
 
@@ -83,17 +86,17 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
             values[:, *box] += noise
 
 
-class Tear(NamedTuple):
+class MissingLine(NamedTuple):
     """A line across a slice: where it meets two opposite edges, as shares, and its reach."""
 
     depth: int
-    is_upright: bool
+    is_vertical: bool
     ends: tuple[float, float]
     reach: int
 
 
 @dataclass(repr=False)
-class MissingSectionsTransform(InPlaceTransform[tuple[Tear, ...]]):
+class MissingSectionsTransform(InPlaceTransform[tuple[MissingLine, ...]]):
     """Give a line between opposite edges, dilated `iterations` times, the mean of its slice.
 
     A plane is always hit. A volume's slices are with probability 0.5, but never the two
@@ -106,31 +109,33 @@ class MissingSectionsTransform(InPlaceTransform[tuple[Tear, ...]]):
 
     axis_order = SLICES_FIRST
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Tear, ...]:
-        tears: list[Tear] = []
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[MissingLine, ...]:
+        lines: list[MissingLine] = []
         for depth in range(shape[0] if len(shape) == 3 else 1):
-            is_spared = tears and depth - tears[-1].depth <= 2
+            is_spared = lines and depth - lines[-1].depth <= 2
             if len(shape) == 2 or (not is_spared and rng.random() < 0.5):
                 ends = rng.random(), rng.random()
-                tears.append(Tear(depth, rng.random() < 0.5, ends, between(rng, self.iterations)))
-        return tuple(tears)
+                lines.append(
+                    MissingLine(depth, rng.random() < 0.5, ends, between(rng, self.iterations))
+                )
+        return tuple(lines)
 
-    def change_in_place(self, values: Array, parameters: tuple[Tear, ...]) -> None:
-        for depth, is_upright, ends, reach in parameters:
+    def change_in_place(self, values: Array, parameters: tuple[MissingLine, ...]) -> None:
+        for depth, is_vertical, ends, reach in parameters:
             planes = values[:, depth] if values.ndim == 4 else values
-            planes = planes if is_upright else planes.swapaxes(1, 2)
+            planes = planes if is_vertical else planes.swapaxes(1, 2)
             height, width = planes.shape[1:]
             line = np.linspace(*ends, height, dtype=np.float32) * (width - 1)
             # Dilating n times reaches n pixels along whichever axis crosses the line more steeply.
             steepness = max(1, abs(ends[1] - ends[0]) * width / height)
-            is_torn = (
-                np.abs(np.arange(width, dtype=np.float32) - line[:, None])
-                <= (reach + 0.5) * steepness
-            )
-            np.copyto(planes, planes.mean(axis=(1, 2), keepdims=True), where=is_torn)
+            distances = np.abs(np.arange(width, dtype=np.float32) - line[:, None])
+            is_missing = distances <= (reach + 0.5) * steepness
+            np.copyto(planes, planes.mean(axis=(1, 2), keepdims=True), where=is_missing)
 
 
-class Lattice(NamedTuple):
+class MaskGrid(NamedTuple):
     """A grid's period and phase in pixels, its angle in radians, and the slices that it covers."""
 
     period: int
@@ -140,11 +145,11 @@ class Lattice(NamedTuple):
 
 
 @dataclass(repr=False)
-class GridMaskTransform(InPlaceTransform[Lattice]):
+class GridMaskTransform(InPlaceTransform[MaskGrid]):
     """Keep a grid of stripes, `ratio` of a period wide, and zero the squares between them.
 
-    The period is a fraction `d_range` of the shorter side, and the grid turns by up to `rotate`
-    full turns. `invert` zeroes the stripes instead. In a volume, it covers a run of slices, a
+    The period is a fraction `d_range` of the shorter side, and the grid rotates by up to `rotate`
+    times 360°. `invert` zeroes the stripes instead. In a volume, it covers a run of slices, a
     fraction `d_range` of them.
     """
 
@@ -157,13 +162,13 @@ class GridMaskTransform(InPlaceTransform[Lattice]):
 
     axis_order = SLICES_FIRST
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Lattice:
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> MaskGrid:
         period = max(round(uniform(rng, self.d_range) * min(shape[-2:])), 1)
         phase = between(rng, (1, period)), between(rng, (1, period))
         (slices,) = random_box(rng, shape[:1], [uniform(rng, self.d_range) * shape[0]])
-        return Lattice(period, phase, uniform(rng, (0, 2 * math.pi * self.rotate)), slices)
+        return MaskGrid(period, phase, uniform(rng, (0, 2 * math.pi * self.rotate)), slices)
 
-    def change_in_place(self, values: Array, parameters: Lattice) -> None:
+    def change_in_place(self, values: Array, parameters: MaskGrid) -> None:
         period, phase, angle, slices = parameters
         covered = values[:, slices] if values.ndim == 4 else values[:, None]
         planes = covered.reshape(*covered.shape[:2], -1)

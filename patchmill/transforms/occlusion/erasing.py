@@ -64,26 +64,30 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
     axis_order = SLICES_FIRST
     per_axis_settings = ("resolution",)
 
-    def draw_all(
+    def draw_batch(
         self, draft: Draft, rng: np.random.Generator
     ) -> Sequence[tuple[Erasure, ...] | None]:
-        return [
-            tuple(self._draw_one(rng, shape) for _ in range(between(rng, self.count)))
-            if rng.random() < self.p_per_sample
-            else None
-            for shape in self.shapes(draft)
-        ]
+        drawn: list[tuple[Erasure, ...] | None] = []
+        for shape in self.shapes(draft):
+            if rng.random() < self.p_per_sample:
+                count = between(rng, self.count)
+                drawn.append(tuple([self._draw_one(rng, shape) for _ in range(count)]))
+            else:
+                drawn.append(None)
+        return drawn
 
     def apply(self, draft: Draft, drawn: Sequence[tuple[Erasure, ...] | None]) -> None:
         shape = self.transposition.permute(draft.read(self.data_key).shape[2:])
+        erased_kinds = ("image", "label", "weight") if self.erase_targets else ("image",)
         for key, kind in kinds_of(draft.batch, self.data_key, self.label_key).items():
-            if kind == "image" or (self.erase_targets and kind in ("label", "weight")):
-                array = draft.writable(key, np.float32 if kind == "image" else None)
-                array = self.transposition.view(array)
-                for sample, erasures in zip(array, drawn, strict=True):
-                    for box, seed in erasures or ():
-                        inside = sample[:, *scaled(box, shape, array)]
-                        inside[...] = self._filling(seed, inside.shape) if kind == "image" else 0
+            if kind not in erased_kinds:
+                continue
+            array = draft.writable(key, np.float32 if kind == "image" else None)
+            array = self.transposition.view(array)
+            for sample, erasures in zip(array, drawn, strict=True):
+                for box, seed in erasures or ():
+                    inside = sample[:, *scaled(box, shape, array)]
+                    inside[...] = self._filling(seed, inside.shape) if kind == "image" else 0
 
     def _draw_one(self, rng: np.random.Generator, shape: Shape) -> Erasure:
         size = uniform(rng, self.size)

@@ -35,8 +35,9 @@ class CutMixTransform(RandomTransform[Paste]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Paste | None]:
-        shapes, drawn = draft.shapes(self.data_key), list[Paste | None]()
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Paste | None]:
+        shapes = draft.shapes(self.data_key)
+        drawn: list[Paste | None] = []
         if len(shapes) < 2:
             raise ValueError("CutMixTransform needs a batch of two samples or more")
         for sample, shape in enumerate(shapes):
@@ -50,11 +51,12 @@ class CutMixTransform(RandomTransform[Paste]):
         shape = draft.read(self.data_key).shape[2:]
         pastes = {sample: paste for sample, paste in enumerate(drawn) if paste}
         for key, kind in editable_kinds(draft, self.data_key, self.label_key).items():
-            renumbers, dtype = self.instances and kind == "label", draft.read(key).dtype
-            wider = np.promote_types(dtype, np.int32) if renumbers else None
-            array = draft.writable(key, np.float32 if kind == "image" else wider)
+            renumbers = self.instances and kind == "label"
+            dtype = np.dtype(np.float32) if kind == "image" else draft.read(key).dtype
+            array = draft.writable(key, np.promote_types(dtype, np.int32) if renumbers else dtype)
             pieces = [
-                array[p.partner][:, *scaled(p.source, shape, array)].copy() for p in pastes.values()
+                array[paste.partner][:, *scaled(paste.source, shape, array)].copy()
+                for paste in pastes.values()
             ]
             for (sample, paste), piece in zip(pastes.items(), pieces, strict=True):
                 if renumbers:
@@ -75,10 +77,9 @@ class MixupTransform(RandomTransform[float]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[float | None]:
-        return [
-            rng.beta(self.alpha, self.alpha) for _ in range(len(draft.shapes(self.data_key)) // 2)
-        ]
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[float | None]:
+        pairs = len(draft.shapes(self.data_key)) // 2
+        return [rng.beta(self.alpha, self.alpha) for _ in range(pairs)]
 
     def apply(self, draft: Draft, drawn: Sequence[float | None]) -> None:
         for key in editable_kinds(draft, self.data_key, self.label_key):
@@ -86,10 +87,9 @@ class MixupTransform(RandomTransform[float]):
             mixed = draft.allocate(array[::2].shape, np.dtype(np.float32))
             mixed[...] = array[::2]
             for first, second, share in zip(mixed, array[1::2], drawn, strict=False):
-                first += np.float32(0 if share is None else 1 - share) * (
-                    second.astype("f4") - first
-                )
+                if share is not None:
+                    first += np.float32(1 - share) * (second.astype(np.float32) - first)
             draft.put(key, mixed)
-        draft.batch |= {
-            key: draft.batch[key][::2] for key in self.per_sample_keys if key in draft.batch
-        }
+        for key in self.per_sample_keys:
+            if key in draft.batch:
+                draft.batch[key] = draft.batch[key][::2]

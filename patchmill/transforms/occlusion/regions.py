@@ -23,6 +23,8 @@ def random_box(rng: np.random.Generator, shape: Shape, sides: Sequence[float]) -
 
 def scaled(box: Region, shape: Shape, array: Array) -> Region:
     """A box in a sample of `shape`, for a batch's array that may be finer."""
+    if array.shape[2:] == shape:
+        return box
     factors = (fine // size for fine, size in zip(array.shape[2:], shape, strict=True))
     return tuple(slice(part.start * n, part.stop * n) for part, n in zip(box, factors, strict=True))
 

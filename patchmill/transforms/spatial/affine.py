@@ -12,7 +12,8 @@ from pydantic import Field as Bounds
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling, Traits
 from patchmill.engine.plans import Plans, times
-from patchmill.transforms.base import GeometricTransform, Parameters, VectorisedTransform
+from patchmill.transforms.base import Parameters
+from patchmill.transforms.spatial.base import GeometricTransform, VectorisedTransform
 from patchmill.transforms.spatial.warps import in_voxels, rotations
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below, new_seed, uniform
@@ -62,7 +63,7 @@ class _InPlane(GeometricTransform[Parameters]):
 
 @dataclass(repr=False)
 class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
-    """Zoom, turn, shear and shift about the centre, keeping the shape.
+    """Zoom, rotate, shear and shift about the centre, keeping the shape.
 
     Parameters
     ----------
@@ -95,19 +96,22 @@ class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
     def draw(self, rng: np.random.Generator, shape: Shape) -> Affine | None:
         if rng.random() >= self.p_per_sample:
             return None
-        zoom, zooms, shifts = uniform(rng, self.zoom), [], []
-        for side in (shape[axis] for axis in self._plane_in(shape)):
-            shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
-            size = zoom * side
-            if self.whole_pixels:
-                size = max(int(size), 1)
-                start = -below(rng, size - side + 1) if size > side else (side - size) // 2
-                shift = round(shift) + start + (size - side) / 2
-            zooms.append(size / side)
-            shifts.append(shift)
-        return Affine(
-            tuple(zooms), uniform(rng, self.rotation), uniform(rng, self.shear), tuple(shifts)
-        )
+        zoom = uniform(rng, self.zoom)
+        y, x = self._plane_in(shape)
+        zoom_y, shift_y = self._draw_along(rng, shape[y], zoom)
+        zoom_x, shift_x = self._draw_along(rng, shape[x], zoom)
+        angle, shear = uniform(rng, self.rotation), uniform(rng, self.shear)
+        return Affine((zoom_y, zoom_x), angle, shear, (shift_y, shift_x))
+
+    def _draw_along(self, rng: np.random.Generator, side: int, zoom: float) -> tuple[float, float]:
+        """The zoom and the shift along one side."""
+        shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
+        size = zoom * side
+        if self.whole_pixels:
+            size = max(int(size), 1)
+            start = -below(rng, size - side + 1) if size > side else (side - size) // 2
+            shift = round(shift) + start + (size - side) / 2
+        return size / side, shift
 
     def plans(
         self, parameters: Sequence[Affine], shapes: Sequence[Shape], spacings: Array | None
@@ -145,8 +149,7 @@ class ThinPlateSplineTransform(_InPlane[int]):
     def plan(self, parameters: int, shape: Shape, spacing: Array | None) -> Plan:
         plane = sorted(self._plane_in(shape))
         shares = np.random.default_rng(parameters).uniform(-1, 1, (2, self.grid, self.grid))
-        field = Field.thin_plate(
-            shares * self.strength * np.take(shape, plane)[:, None, None], shape, plane
-        )
+        sides = np.reshape([shape[axis] for axis in plane], (2, 1, 1))
+        field = Field.thin_plate(shares * self.strength * sides, shape, plane)
         centre = [(side - 1) / 2 for side in shape]
         return Plan.about(centre, np.eye(len(shape)), shape, planar_sampling(self.mode), field)

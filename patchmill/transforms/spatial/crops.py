@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling
-from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below, between
 from patchmill.utils.settings import Count, Natural, NonNegative, Plain, Size, per_axis
@@ -45,6 +45,11 @@ def _crop(corner: Corner, size: Shape, shape: Shape, padding: Resampling | None 
     if all(0 <= at <= whole - part for at, part, whole in sides):
         return Plan.crop(corner, size)
     return replace(Plan.crop(corner, size, padding), pads=True)
+
+
+@functools.lru_cache(256)
+def _at_least(shape: Shape, new_size: Shape) -> Shape:
+    return tuple(map(max, shape, per_axis(new_size, len(shape), "new_size")))
 
 
 @functools.lru_cache(256)
@@ -103,7 +108,7 @@ class PadTransform(GeometricTransform[Shape]):
     label_key: str | None = "seg"
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
-        size = tuple(map(max, shape, size_for(self.new_size, len(shape), "new_size")))
+        size = _at_least(shape, self.new_size)
         return None if size == shape else size
 
     def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:

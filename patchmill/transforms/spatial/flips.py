@@ -11,7 +11,7 @@ from pydantic import Field
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of, require
 from patchmill.engine.plan import Plan
-from patchmill.transforms.base import GeometricTransform
+from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.transforms.targets.boxes import replace_labels
 from patchmill.utils.seeds import below
 from patchmill.utils.settings import Axes, Axis, Count, Plain, Probability
@@ -89,7 +89,8 @@ class MirrorTransform(GeometricTransform[Shape]):
                 self._swap(draft, key, [self.swap_axis in (flips or ()) for flips in drawn])
 
     def _swap(self, draft: Draft, key: str, is_flipped: list[bool]) -> None:
-        partners = dict(sorted([*self.swap_labels, *((b, a) for a, b in self.swap_labels)]))
+        backwards = [(right, left) for left, right in self.swap_labels]
+        partners = dict(sorted([*self.swap_labels, *backwards]))
         if kinds_of(draft.batch, self.data_key, self.label_key).get(key) == "label":
             old, new = np.array([*partners]), np.array([*partners.values()])
             replacements = np.concatenate([new if flipped else old for flipped in is_flipped])
@@ -106,9 +107,9 @@ class MirrorTransform(GeometricTransform[Shape]):
 
 @dataclass(repr=False)
 class Rot90Transform(_Reorienting):
-    """Turn a sample by one of `num_rot` quarter turns, in the plane of two of the `axes`.
+    """Rotate a sample by 90° times one of `num_rot`, in the plane of two of the `axes`.
 
-    Where those two differ in length, only the half turns among `num_rot` are drawn.
+    Where those two differ in length, only the even numbers among `num_rot` are drawn.
     """
 
     num_rot: Annotated[tuple[int, ...], Field(min_length=1), Plain] = (1, 2, 3)
@@ -124,10 +125,12 @@ class Rot90Transform(_Reorienting):
         allowed = [n % 4 for n in self.num_rot if n % 2 == 0 or shape[first] == shape[second]]
         if not allowed:
             raise ValueError(f"num_rot={self.num_rot} would change the shape {shape}")
-        turns, axes = allowed[below(rng, len(allowed))], list(range(len(shape)))
-        if turns % 2:
+        quarters = allowed[below(rng, len(allowed))]
+        axes = list(range(len(shape)))
+        if quarters % 2:
             axes[first], axes[second] = second, first
-        return Reorientation([(), (second,), (first, second), (first,)][turns], tuple(axes))
+        flips_by_quarters = [(), (second,), (first, second), (first,)]
+        return Reorientation(flips_by_quarters[quarters], tuple(axes))
 
 
 @dataclass(repr=False)

@@ -20,7 +20,7 @@ from patchmill.utils.settings import Count, Probability
 from patchmill.utils.types import Shape
 
 
-class Slip(NamedTuple):
+class Misalignment(NamedTuple):
     """The part that moves: by an angle in radians, or else by whole pixels along (y, x)."""
 
     part: Region
@@ -29,10 +29,10 @@ class Slip(NamedTuple):
 
 
 @dataclass(repr=False)
-class MisalignmentTransform(RandomTransform[Slip]):
+class MisalignmentTransform(RandomTransform[Misalignment]):
     """Move an inner slice of a volume, alone or with all later ones.
 
-    With probability `rotate_ratio` it turns; otherwise it shifts by under `displacement` pixels
+    With probability `rotate_ratio` it rotates; otherwise it shifts by under `displacement` pixels
     along each axis. In a plane, the rows below a random one move, and shifts are along x only.
     Exposed pixels are zero.
     """
@@ -45,31 +45,32 @@ class MisalignmentTransform(RandomTransform[Slip]):
 
     axis_order = SLICES_FIRST
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[Slip | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Misalignment | None]:
         shapes = self.shapes(draft)
         return [
             self._draw(rng, shape) if rng.random() < self.p_per_sample else None for shape in shapes
         ]
 
-    def apply(self, draft: Draft, drawn: Sequence[Slip | None]) -> None:
+    def apply(self, draft: Draft, drawn: Sequence[Misalignment | None]) -> None:
         shape = self.transposition.permute(draft.read(self.data_key).shape[2:])
         kinds = editable_kinds(draft, self.data_key, self.label_key)
         arrays = {}
         for key, kind in kinds.items():
             array = draft.writable(key, np.float32 if kind == "image" else None)
             arrays[key] = self.transposition.view(array)
-        for sample, slip in enumerate(drawn):
-            if slip is not None:
-                parts = {
-                    key: a[sample : sample + 1, :, *scaled(slip.part, shape, a)]
-                    for key, a in arrays.items()
-                }
-                moving = Draft(parts)
-                moving.move(kinds, [_plan(slip, parts[self.data_key].shape[2:])])
-                for key, moved in moving.resolve().items():
-                    parts[key][...] = moved
+        for sample, move in enumerate(drawn):
+            if move is None:
+                continue
+            parts = {
+                key: array[sample : sample + 1, :, *scaled(move.part, shape, array)]
+                for key, array in arrays.items()
+            }
+            moving = Draft(parts)
+            moving.move(kinds, [_plan(move, parts[self.data_key].shape[2:])])
+            for key, moved in moving.resolve().items():
+                parts[key][...] = moved
 
-    def _draw(self, rng: np.random.Generator, shape: Shape) -> Slip:
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Misalignment:
         most, height = self.displacement, shape[-2]
         if shape[0] < 3 or height * 1.42 <= most * 2.42:
             raise ValueError(f"shape {shape} is too small for displacement={most}")
@@ -78,17 +79,19 @@ class MisalignmentTransform(RandomTransform[Slip]):
         part = slice(first, first + 1 if is_alone else shape[0]), *whole(shape[1:])
         if rng.random() < self.rotate_ratio:
             largest = 2 * math.asin(most / (1.42 * (height - most)))
-            return Slip(part, uniform(rng, (-largest, largest)), (0, 0))
-        # A slip always moves: along x it is never 0.
-        along_x = between(rng, (min(1, most - 1), most - 1)) * (1 - 2 * below(rng, 2))
-        return Slip(part, 0.0, (between(rng, (1 - most, most - 1)) * (len(shape) == 3), along_x))
+            return Misalignment(part, uniform(rng, (-largest, largest)), (0, 0))
+        # Along x the shift is never 0, so that something moves.
+        distance = between(rng, (min(1, most - 1), most - 1))
+        along_x = -distance if below(rng, 2) else distance
+        along_y = between(rng, (1 - most, most - 1))
+        return Misalignment(part, 0.0, (along_y if len(shape) == 3 else 0, along_x))
 
 
-def _plan(slip: Slip, shape: Shape) -> Plan:
+def _plan(move: Misalignment, shape: Shape) -> Plan:
     dim = len(shape)
-    if not slip.angle:
-        return Plan.crop([-by for by in (0, *slip.shift)[-dim:]], shape)
-    linear = rotations(np.array([[slip.angle]]), (dim - 2, dim - 1), dim)[0]
+    if not move.angle:
+        return Plan.crop([-by for by in (0, *move.shift)[-dim:]], shape)
+    linear = rotations(np.array([[move.angle]]), (dim - 2, dim - 1), dim)[0]
     return Plan.about(
         [(side - 1) / 2 for side in shape], linear, shape, planar_sampling("constant")
     )

@@ -7,10 +7,13 @@ import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.plan import Order, Plan, Resampling, Sampling, Tiebreak
-from patchmill.transforms.base import GeometricTransform, Transform
+from patchmill.transforms.base import Transform
+from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Count, Plain, Share, Size, per_axis
 from patchmill.utils.types import Array, Shape
+
+_Scale = Share | Annotated[tuple[Share, ...], Plain]
 
 
 @dataclass(repr=False)
@@ -46,11 +49,7 @@ class ResizeTransform(GeometricTransform[Shape]):
 class DownsampleSegForDSTransform(Transform):
     """For deep supervision, add a list with `seg` at each of several scales, one or per axis."""
 
-    ds_scales: Annotated[tuple[Share | Annotated[tuple[Share, ...], Plain], ...], Plain] = (
-        1,
-        0.5,
-        0.25,
-    )
+    ds_scales: Annotated[tuple[_Scale, ...], Plain] = (1, 0.5, 0.25)
     order: Order = 0
     input_key: str = "seg"
     output_key: str = "seg_scales"
@@ -61,13 +60,10 @@ class DownsampleSegForDSTransform(Transform):
         resampling = Resampling(label=Sampling(self.order, "nearest", 0, "nearest"))
         for scale in self.ds_scales:
             factors = per_axis(scale, len(shape), "ds_scales")
-            size = tuple(
-                max(1, round(side * factor)) for side, factor in zip(shape, factors, strict=True)
-            )
+            sides = zip(shape, factors, strict=True)
+            size = tuple(max(1, round(side * factor)) for side, factor in sides)
             level = Draft({"seg": labels}, draft.allocate)
-            level.move(
-                {"seg": "label"},
-                [None if size == shape else Plan.resize(shape, size, resampling)] * len(labels),
-            )
+            if size != shape:
+                level.move({"seg": "label"}, [Plan.resize(shape, size, resampling)] * len(labels))
             levels.append(level.resolve()["seg"])
         draft.batch[self.output_key] = levels

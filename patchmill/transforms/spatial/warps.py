@@ -19,7 +19,7 @@ from patchmill.engine.plan import (
     Traits,
 )
 from patchmill.engine.plans import Plans
-from patchmill.transforms.base import VectorisedTransform
+from patchmill.transforms.spatial.base import VectorisedTransform
 from patchmill.transforms.spatial.crops import central_corner, random_corner, size_for
 from patchmill.transforms.transposition import AxisOrder
 from patchmill.utils.seeds import around_one, new_seed, uniform
@@ -35,7 +35,7 @@ from patchmill.utils.settings import (
 )
 from patchmill.utils.types import Array, Shape
 
-FULL_TURN = (0, 2 * math.pi)
+FULL_ROTATION = (0, 2 * math.pi)
 
 # Programs written for batchgenerators pass None for the settings of what they have switched off.
 _SETTINGS_BY_SWITCH = {
@@ -81,9 +81,9 @@ class Warp(NamedTuple):
 class SpatialTransform(VectorisedTransform[Warp]):
     """Deform, rotate and scale each sample, and cut a patch from it.
 
-    The arguments are those of batchgenerators' class, and three more. If the batch has a `spacing`,
-    rotations are rigid in its units. Behind a generator or a crop, the patch shows what lies
-    beyond that crop; the border modes apply where the scan itself ends.
+    The arguments are those of batchgenerators' class, plus the last three. If the batch has a
+    `spacing`, rotations are rigid in its units. Behind a generator or a crop, the patch shows what
+    lies beyond that crop; the border modes apply where the scan itself ends.
 
     Parameters
     ----------
@@ -94,7 +94,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
     alpha, sigma
         The elastic field is `alpha` times noise from (−1, 1), Gaussian-filtered with `sigma`.
     angle_x, angle_y, angle_z
-        Radians about the first, second and third spatial axis. A plane turns by `angle_x`.
+        Radians about the first, second and third spatial axis. A plane rotates by `angle_x`.
     scale
         Factors under 1 magnify. If the range spans 1, each side of 1 is equally likely.
     order_data, order_seg
@@ -117,9 +117,9 @@ class SpatialTransform(VectorisedTransform[Warp]):
     alpha: Range = (0.0, 1000.0)
     sigma: NonNegativeRange = (10.0, 13.0)
     do_rotation: bool = True
-    angle_x: Range = FULL_TURN
-    angle_y: Range = FULL_TURN
-    angle_z: Range = FULL_TURN
+    angle_x: Range = FULL_ROTATION
+    angle_y: Range = FULL_ROTATION
+    angle_z: Range = FULL_ROTATION
     do_scale: bool = True
     scale: PositiveRange = (0.75, 1.25)
     border_mode_data: BorderMode = "nearest"
@@ -161,17 +161,9 @@ class SpatialTransform(VectorisedTransform[Warp]):
         if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
             elastic = self._draw_deformation(rng)
         if self.do_rotation and rng.random() < self.p_rot_per_sample:
-            ranges = (self.angle_x, self.angle_y, self.angle_z)[: _angle_count(axes)]
-            angles = tuple(
-                [uniform(rng, r) if rng.random() < self.p_rot_per_axis else 0.0 for r in ranges]
-            )
+            angles = self._draw_angles(rng, _angle_count(axes))
         if self.do_scale and rng.random() < self.p_scale_per_sample:
-            scales = (around_one(rng, self.scale),) * len(axes)
-            if (
-                self.independent_scale_for_each_axis
-                and rng.random() < self.p_independent_scale_per_axis
-            ):
-                scales = tuple([around_one(rng, self.scale) for _ in axes])
+            scales = self._draw_scales(rng, len(axes))
         warped = axes if elastic or angles or scales else ()
         return Warp(self._draw_centre(rng, shape, size, warped), elastic, angles, scales)
 
@@ -204,6 +196,19 @@ class SpatialTransform(VectorisedTransform[Warp]):
             raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
         return self.plane or tuple(range(len(shape)))
 
+    def _draw_angles(self, rng: np.random.Generator, count: int) -> tuple[float, ...]:
+        angles = []
+        for bounds in (self.angle_x, self.angle_y, self.angle_z)[:count]:
+            angles.append(uniform(rng, bounds) if rng.random() < self.p_rot_per_axis else 0.0)
+        return tuple(angles)
+
+    def _draw_scales(self, rng: np.random.Generator, count: int) -> tuple[float, ...]:
+        shared = around_one(rng, self.scale)
+        may_differ = self.independent_scale_for_each_axis
+        if may_differ and rng.random() < self.p_independent_scale_per_axis:
+            return tuple([around_one(rng, self.scale) for _ in range(count)])
+        return (shared,) * count
+
     def _draw_centre(
         self, rng: np.random.Generator, shape: Shape, size: Shape, warped: tuple[int, ...]
     ) -> tuple[float, ...]:
@@ -235,7 +240,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
 def rotations(angles: Array, axes: Sequence[int], dim: int) -> Array:
     """The output-to-input matrix for each row of `angles`, which are in radians.
 
-    One angle rotates in the plane of `axes`, and three about each axis of space in turn.
+    One angle rotates in the plane of `axes`, and three about each axis of space, in order.
     """
     planes = [axes] if angles.shape[1] == 1 else [(1, 2), (2, 0), (0, 1)]
     cosines, sines = np.cos(angles), np.sin(angles)
@@ -251,7 +256,7 @@ def rotations(angles: Array, axes: Sequence[int], dim: int) -> Array:
 
 
 def in_voxels(linears: Array, spacings: Array | None) -> Array:
-    """Turn linear maps of millimetres into maps of voxels."""
+    """Convert linear maps of millimetres to maps of voxels."""
     return linears if spacings is None else linears * (spacings[:, None] / spacings[:, :, None])
 
 

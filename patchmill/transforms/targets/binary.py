@@ -40,9 +40,8 @@ class IgnoreTinyMasksTransform(Transform):
     coverage: Probability = 0.01
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        for mask, weight in zip(
-            draft.read("seg"), draft.writable("weight", np.float32), strict=True
-        ):
+        masks, weights = draft.read("seg"), draft.writable("weight", np.float32)
+        for mask, weight in zip(masks, weights, strict=True):
             if mask.mean() <= self.coverage:
                 weight *= 1 - mask
 

@@ -57,7 +57,7 @@ class Noise2VoidTransform(RandomTransform[int]):
         """The side of the grid's cells."""
         return round(float((100 / self.percent) ** (1 / dim)))
 
-    def draw_all(self, draft: Draft, rng: np.random.Generator) -> Sequence[int | None]:
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[int | None]:
         return [new_seed(rng) for _ in draft.shapes(self.data_key)]
 
     def apply(self, draft: Draft, drawn: Sequence[int | None]) -> None:
@@ -78,10 +78,8 @@ class Noise2VoidTransform(RandomTransform[int]):
                     _overwrite_neighbours(rng, image, picks, mask)
         draft.put("target", target)
         draft.put("weight", weight)
-        draft.batch["kinds"] = draft.batch.get("kinds", {}) | {
-            "target": "continuous",
-            "weight": "weight",
-        }
+        kinds = {"target": "continuous", "weight": "weight"}
+        draft.batch["kinds"] = draft.batch.get("kinds", {}) | kinds
 
     def _pick(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         side = self.cell_size(len(shape))
@@ -98,28 +96,31 @@ class Noise2VoidTransform(RandomTransform[int]):
         if self.manipulator == "normal_additive":
             return rng.normal(own, self.radius)
         if self.manipulator == "uniform_withCP":
-            ends = (
-                np.maximum(picks - self.radius, 0),
-                np.minimum(picks + self.radius + 1, image.shape),
-            )
-            return np.asarray(image[*rng.integers(*ends).T])
+            starts = np.maximum(picks - self.radius, 0)
+            stops = np.minimum(picks + self.radius + 1, image.shape)
+            return np.asarray(image[*rng.integers(starts, stops).T])
+        return self._from_windows(rng, image, picks)
 
+    def _from_windows(self, rng: np.random.Generator, image: Array, picks: Array) -> Array:
         reach = 3 * _OFFSET_SIGMA if self.manipulator == "normal_withoutCP" else self.radius
         offsets = np.indices([2 * reach + 1] * image.ndim).reshape(image.ndim, -1).T - reach
-        offsets = offsets if self.manipulator == "normal_fitted" else offsets[offsets.any(axis=1)]
+        if self.manipulator != "normal_fitted":
+            offsets = offsets[offsets.any(axis=1)]
         places = picks[:, None] + offsets
         exists = ((places >= 0) & (places < image.shape)).all(axis=2)
-        windows = np.where(
-            exists, image.take(np.ravel_multi_index(tuple(places.T), image.shape, "clip").T), np.nan
-        )
+        indices = np.ravel_multi_index(tuple(places.T), image.shape, "clip").T
+        windows = np.where(exists, image.take(indices), np.nan)
+
         if self.manipulator == "normal_fitted":
             return np.asarray(rng.normal(np.nanmean(windows, axis=1), np.nanstd(windows, axis=1)))
-        if self.manipulator in ("mean", "median"):
-            return np.asarray(
-                (np.nanmean if self.manipulator == "mean" else np.nanmedian)(windows, axis=1)
-            )
-        bell = np.exp(-(offsets**2).sum(axis=1) / (2 * _OFFSET_SIGMA**2))
-        totals = np.cumsum(exists * (bell if self.manipulator == "normal_withoutCP" else 1), axis=1)
+        if self.manipulator == "mean":
+            return np.asarray(np.nanmean(windows, axis=1))
+        if self.manipulator == "median":
+            return np.asarray(np.nanmedian(windows, axis=1))
+        weights = exists
+        if self.manipulator == "normal_withoutCP":
+            weights = exists * np.exp(-(offsets**2).sum(axis=1) / (2 * _OFFSET_SIGMA**2))
+        totals = np.cumsum(weights, axis=1)
         chosen = (totals <= rng.random((len(picks), 1)) * totals[:, -1:]).sum(axis=1)
         return np.asarray(windows[np.arange(len(picks)), chosen])
 
