@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from patchmill.engine.kernels.labels import find_objects, relabel
+from patchmill.engine.kernels.runs import Runs
 from patchmill.engine.plan import Order
 from patchmill.engine.regrid import grid_plan, resample_labels, resample_planes
 from patchmill.readers.medical.grids import upright
@@ -18,7 +19,7 @@ from patchmill.utils.normalisation import Normalisation, moments_of, pooled
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.layout import IGNORE
 from patchmill.utils.store.quantisation import choose_levels, require_finite
-from patchmill.utils.store.scan import Scan, Truth
+from patchmill.utils.store.scan import OriginalMask, Scan, Truth
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
@@ -63,10 +64,15 @@ def assemble(
     truths = {}
     for name, (labels, objects) in masks.items():
         if objects or labels.min(initial=0) == IGNORE:
-            labels = resample_labels(labels, source, target)
+            original, labels = labels, resample_labels(labels, source, target)
         else:
+            original = np.zeros(source.size[::-1], np.uint8)
             labels = np.zeros(target.size[::-1], np.uint8)
+        kept = None
+        if not grid_plan(source, target).exact:
+            kept = _original_mask(original, labels, objects)
         truths[name] = numbered(labels, objects, notes, is_semantic)
+        truths[name].original = kept
     image = _resample_channels(channels, target, settings)
     return Scan(image, truths, target, source, attributes=attributes, notes=notes)
 
@@ -83,6 +89,18 @@ def numbered(labels: Array, objects: Objects, notes: list[str], is_semantic: boo
     relabel(labels.reshape(-1), ids, np.arange(1, len(ids) + 1))
     rows = [{"roi_id": label, **objects[label]} for label in ids.tolist()]
     return Truth(labels.transpose(1, 2, 0), rows, is_semantic)
+
+
+def _original_mask(labels: Array, resampled: Array, objects: Objects) -> OriginalMask:
+    """The mask with the ids that `numbered` gives to its resampled copy."""
+    runs, kept = Runs.of(labels), find_objects(resampled)[0]
+    is_object = runs.values > 0
+    lost = np.setdiff1d(runs.values[is_object], kept).astype(np.int64)
+    numbers = np.argsort(np.concatenate([kept, lost])) + 1
+    values = runs.values.astype(np.int64)
+    values[is_object] = numbers[np.searchsorted(np.union1d(kept, lost), values[is_object])]
+    lost_classes = [int(objects[label].get("class", 1)) for label in lost.tolist()]
+    return OriginalMask(runs._replace(values=values), lost_classes)
 
 
 def _resample_channels(channels: Sequence[Image], target: Grid, settings: Preprocessing) -> Volume:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 
+class OriginalMask(NamedTuple):
+    """A mask before it was resampled, against which predictions are scored."""
+
+    runs: Runs
+    """The ids of the resampled mask. Objects that it has lost follow its last."""
+    lost_classes: list[int]
+
+
 @dataclass
 class Truth:
     """One labelling of a scan. In its mask, −1 marks voxels to ignore.
@@ -34,11 +42,14 @@ class Truth:
         The attributes of each id in turn. Without them, each class's connected pieces are objects.
     is_semantic
         Whether the objects are only such pieces, so that their classes are what was annotated.
+    original
+        The mask on the scan's `original_grid`, if it had to be resampled.
     """
 
     labels: Array
     objects: Sequence[Mapping[str, Any]] | None = None
     is_semantic: bool = False
+    original: OriginalMask | None = None
 
 
 @dataclass
@@ -171,7 +182,18 @@ class _MaskWriter:
             classes = np.array([0, *(row["class"] for row in rows), layout.IGNORE])[runs.values]
             dtype = objects.label_dtype(classes)
             record["classes"] = self._write_blocks(runs.paint(classes.astype(dtype)), blocks, dtype)
+        if truth.original is not None:
+            record["original"] = self._write_original(truth.original)
         return record
+
+    def _write_original(self, original: OriginalMask) -> dict[str, Any]:
+        runs = original.runs.select(np.argsort(original.runs.values, kind="stable"))
+        depth, height, width = runs.shape
+        lower, upper, _ = objects.measure(runs)
+        blocks = choose_blocks(lower, upper, (height, width, depth))
+        dtype = objects.label_dtype(runs.values)
+        record = self._write_blocks(runs.paint(runs.values.astype(dtype)), blocks, dtype)
+        return record | {"lost_classes": original.lost_classes}
 
     def _index(
         self, name: str, runs: Runs, attributes: Sequence[Mapping[str, Any]]

@@ -29,6 +29,9 @@ class StoredScan(ABC):
         For each truth, the mask of object ids. −1 marks voxels to ignore.
     classes
         For each semantic truth, the mask of classes.
+    original_labels, lost_classes
+        For each truth that was resampled, its ids on `original_grid`, and the classes of the
+        objects that have no voxel left, whose ids follow the others. Format 1 has neither.
     anchors
         Sample voxels of all objects. The table of objects says which are whose.
     empty_slices
@@ -45,6 +48,8 @@ class StoredScan(ABC):
         self.grid, self.original_grid = Grid(**record["grid"]), Grid(**record["original_grid"])
         truths = record["truths"].items()
         self.empty_slices: dict[str, list[int]] = {name: t["empty_slices"] for name, t in truths}
+        self.original_labels: dict[str, Volume] = {}
+        self.lost_classes: dict[str, list[int]] = {}
 
     @abstractmethod
     def image(self, channels: Sequence[int] | None = None) -> Volume:
@@ -77,18 +82,22 @@ class _BrickScan(StoredScan):
         file = MappedFile(folder / layout.LABELS) if record["bytes"][layout.LABELS] else None
         report = functools.partial(_report_damage, folder / layout.LABELS, record)
 
-        def open_mask(mask: Mapping[str, Any]) -> Volume:
+        def open_mask(mask: Mapping[str, Any], shape: Shape = self.shape) -> Volume:
             blocks = []
             for place in mask["blocks"]:
                 assert file is not None
                 volume = BrickVolume(file, place, report)
                 sides = zip(place["corner"], volume.shape, strict=True)
                 blocks.append(Block(tuple(slice(at, at + size) for at, size in sides), volume))
-            return BlockVolume(blocks, self.shape, np.dtype(mask["dtype"]))
+            return BlockVolume(blocks, shape, np.dtype(mask["dtype"]))
 
         truths = record["truths"].items()
         self.labels = {name: open_mask(truth["labels"]) for name, truth in truths}
         self.classes = {name: open_mask(t["classes"]) for name, t in truths if "classes" in t}
+        for name, truth in truths:
+            if original := truth.get("original"):
+                self.original_labels[name] = open_mask(original, self.original_grid.shape)
+                self.lost_classes[name] = original["lost_classes"]
 
     def image(self, channels: Sequence[int] | None = None) -> Volume:
         key = None if channels is None else tuple(channels)
