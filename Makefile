@@ -10,7 +10,7 @@ demo: $(VENV)/.with-core
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest --numprocesses 2
 
-lint: $(VENV)/.with-lint $(VENV)/.with-torch
+lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -14,7 +14,7 @@ import patchmill
 
 PACKAGE = Path(patchmill.__file__).parent
 LAYERS = ["utils", "engine", "transforms", "readers", "loaders", "plots", "validation", "datasets"]
-LAYERS += ["commands", "cli"]
+LAYERS += ["integrations", "commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
 PUBLIC = [
     "datasets.arrays",

@@ -80,6 +80,9 @@ class MultiThreadedAugmenter:
         options = Options(**{k: v for k, v in locals().items() if k in Options.model_fields})
         self._options, self._lock = options, threading.RLock()
         self.generator = self.data_loader = data_loader
+        # Frameworks look here for a DataLoader's samplers, to call their `set_epoch`.
+        self.sampler = getattr(data_loader, "sampler", None)
+        self.batch_sampler = getattr(data_loader, "batch_sampler", None)
         self.num_processes, self.num_cached_per_queue = num_processes, num_cached_per_queue
         self.seeds = seeds or [None] * num_processes
         self.pin_memory, self.timeout, self.wait_time = pin_memory, timeout, wait_time
@@ -199,6 +202,9 @@ class MultiThreadedAugmenter:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state. One from other data, settings or transforms is refused."""
+        if self._identity is None and not state:
+            # Frameworks hand back the empty state of a loader that has none.
+            return
         self._indexed_job("load a state")
         assert self._identity is not None
         with self._lock:

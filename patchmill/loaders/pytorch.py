@@ -108,24 +108,24 @@ class TorchDataset(IterableDataset[Batch]):
     """
 
     def __init__(self, augmenter: "MultiThreadedAugmenter") -> None:
-        self._augmenter = augmenter
+        self.augmenter = augmenter
         # A DataLoader's workers are usually new in each pass, so their count has to outlive them.
         self._passes = torch.zeros(_MOST_DATALOADER_WORKERS, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
 
     def __len__(self) -> int:
-        return len(self._augmenter)
+        return len(self.augmenter)
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         if worker is None:
-            return map(as_tensors, self._augmenter)
+            return map(as_tensors, self.augmenter)
         number = int(self._passes[worker.id])
         self._passes[worker.id] += 1
-        start = self._augmenter.position
-        length = self._augmenter.pass_length or _ENDLESS_PASS
+        start = self.augmenter.position
+        length = self.augmenter.pass_length or _ENDLESS_PASS
         end = (start // length + number + 1) * length
         positions = range(end - length if number else start, end)[worker.id :: worker.num_workers]
-        return map(as_tensors, map(self._augmenter.batch, positions))
+        return map(as_tensors, map(self.augmenter.batch, positions))
 
 
 def _as_tensor(value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Adapters to training frameworks. Each needs its extra."""
