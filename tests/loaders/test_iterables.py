@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -102,6 +103,8 @@ def test_large_refilled_items_survive_the_way_and_a_kill(monkeypatch, can_share)
     monkeypatch.setattr(transport, "CAN_SHARE", can_share)
     with MultiThreadedAugmenter(refilling(), mark, 2) as stream:
         batches = list(itertools.islice(stream, 3))
+        # Without shared memory, the worker is then stuck in the middle of a message.
+        time.sleep(0.2)
         os.kill(batches[0]["process"], signal.SIGKILL)
         batches += stream
         assert stream.stats().restarts == 1

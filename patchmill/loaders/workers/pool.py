@@ -25,7 +25,7 @@ from patchmill.loaders.executor import (
 )
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.process import READY, SHOW_STACK, serve
-from patchmill.loaders.workers.transport import Receiver, Slot
+from patchmill.loaders.workers.transport import Receiver, Slot, next_message
 from patchmill.utils.generators import exclusively
 
 _OUTSIDE_KILLS = ("SIGKILL", "SIGTERM")
@@ -100,7 +100,7 @@ class Worker:
                 wait_while_running(wait_for_news, timeout)
                 if not self.connection.poll():
                     break
-                message = self.connection.recv()
+                message = next_message(self.connection)
                 if message != READY:
                     outcome = self.receiver.receive(self.owed[0][1], message)
                     self.owed.popleft()

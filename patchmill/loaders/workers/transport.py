@@ -119,6 +119,14 @@ class Receiver:
         return ReceivedMapping(descriptors[0], 0)
 
 
+def next_message(connection: Connection) -> Any:
+    """Raises EOFError if the other side has died, also in the middle of a message."""
+    try:
+        return connection.recv()
+    except OSError as error:
+        raise EOFError from error
+
+
 def _as_socket(connection: Connection) -> socket.socket:
     channel = socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
     channel.setblocking(True)
