@@ -126,7 +126,7 @@ def _without_white(cases: list[Case], named: Collection[int]) -> list[Case]:
     meaning = class_values(found, max(lower[-1] + 1, 2))
     if highest not in meaning.classes:
         raise InputError(
-            f"some masks hold only {highest}, and others the classes {some(lower[2:])}: write it "
+            f"{highest} lies beside the classes {some(lower[2:])} in only some masks: write it "
             "as its class or as −1, or name it in class_names"
         )
     changed = []

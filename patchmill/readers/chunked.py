@@ -1,7 +1,11 @@
 """Zarr, OME-Zarr and HDF5 files."""
 
+import itertools
 import json
+import os
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +26,7 @@ class SeveralArraysError(InputError):
         self.names = names
 
     def __str__(self) -> str:
-        return f"it holds {some(self.names)}: name one as image_key or mask_key"
+        return f"it holds {some(self.names)}: name the path of one as image_key or mask_key"
 
 
 def open_chunked(path: Path, key: str | None) -> list[Series]:
@@ -38,9 +42,43 @@ def open_chunked(path: Path, key: str | None) -> list[Series]:
         if _is_array(node) or part not in node:
             raise _no_such_array(node)
         if (level := _level(node, "/".join(parts[depth:]))) is not None:
-            return [level]
+            return [level._replace(array=_Chunks(level.array, path))]
         node = node[part]
-    return _all_series(node)
+    return [series._replace(array=_Chunks(series.array, path)) for series in _all_series(node)]
+
+
+class _Chunks:
+    """An array whose damaged chunks are named when they are read."""
+
+    def __init__(self, array: Any, path: Path) -> None:
+        self._array, self._path = array, path
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        codecs = getattr(array, "compressors", ())
+        self._is_blosc = "blosc" in repr(codecs[-1:]).lower() and not array.shards
+
+    def __getitem__(self, index: tuple[int | slice, ...]) -> Any:
+        try:
+            if self._is_blosc:
+                self._check_lengths(index)
+            return self._array[index]
+        except (EOFError, OSError, RuntimeError, ValueError, zlib.error) as error:
+            raise InputError(
+                f"{self._path} has a damaged or cut chunk ({error}): copy it again"
+            ) from None
+
+    def _check_lengths(self, index: tuple[int | slice, ...]) -> None:
+        """Blosc would read beyond the end of a cut chunk, and give whatever lies there."""
+        spans = []
+        for part, size, side in zip(index, self.shape, self.chunks, strict=True):
+            start, stop, _ = part.indices(size) if isinstance(part, slice) else (part, part + 1, 1)
+            spans.append(range(start // side, (stop - 1) // side + 1))
+        for place in itertools.product(*spans):
+            path = self._path / self._array.path / self._array.metadata.encode_chunk_key(place)
+            # A chunk that holds only the fill value has no file.
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                declared = int.from_bytes(file.read(16)[12:], "little")
+                if not 16 <= declared <= file.seek(0, os.SEEK_END):
+                    raise EOFError(f"{path.name} is shorter than its header says")
 
 
 def _all_series(node: Any) -> list[Series]:

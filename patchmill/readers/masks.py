@@ -1,6 +1,7 @@
 """Masks as people save them, turned into label maps."""
 
 import functools
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,9 +68,12 @@ def class_values(
     numbers = {value for value in values if 0 < value < n_classes}
     others = {value for value in values if value >= n_classes}
     if others in WHITES:
-        if any(own & numbers and own & others for own in found):
+        has_numbers = [bool(own & numbers) for own in found if own & others]
+        # One stray pixel must not turn all other masks' foreground into something to ignore.
+        if 2 * sum(has_numbers) >= len(has_numbers):
             classes |= dict.fromkeys(others, IGNORE)
-        elif n_classes == 2 or not numbers:
+            logging.getLogger("patchmill").warning("%s in the masks is ignored", some(others))
+        elif not any(has_numbers) and (n_classes == 2 or not numbers):
             classes |= dict.fromkeys(others, 1)
     elif others and len(values) == n_classes and _are_for_the_eye(values):
         classes |= {value: label for label, value in enumerate(values)}
@@ -107,12 +111,15 @@ def values_in(mask: Volume) -> set[int]:
     return found
 
 
-def instance_mask(mask: Volume) -> Volume:
+def instance_mask(mask: Volume, ignore_value: MaskValue | None = None) -> Volume:
     """A mask in which each value or colour is an object."""
     mask = coded(mask)
     if mask.dtype.kind == "f":
         values_in(mask)
-    return label_map(mask)
+    if ignore_value is None:
+        return label_map(mask)
+    ignore = functools.partial(_ignoring, _code_of(ignore_value))
+    return _kept_like(mask, Converted(mask, ignore, np.int64))
 
 
 def binary_mask(mask: Volume) -> Volume:
@@ -160,6 +167,10 @@ def _differ(values: Array) -> bool:
 
 def _look_up(values: Array, classes: Array, mask: Array) -> Array:
     return np.asarray(classes[np.searchsorted(values, mask)])
+
+
+def _ignoring(code: int, mask: Array) -> Array:
+    return np.where(mask == code, IGNORE, mask.astype(np.int64))
 
 
 def _first(values: Array) -> Array:

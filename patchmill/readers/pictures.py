@@ -7,9 +7,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence
 
 from patchmill.readers.series import Series, upright
+from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+# Only flat blocks survive JPEG unchanged.
+_MOST_JPEG_LEVELS = 8
 _MODES = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB"}
 
 
@@ -26,6 +29,9 @@ def open_picture(path: Path, as_labels: bool) -> Series:
         else:
             values, axes = _values(picture, as_labels), "YXS"
         orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        is_lossy = picture.format == "JPEG"
+    if as_labels and is_lossy and len(np.unique(values)) > _MOST_JPEG_LEVELS:
+        raise InputError("JPEG has blurred its labels: threshold it, and save it as PNG")
     axes = axes[: values.ndim]
     has_alpha = axes.endswith("S") and values.shape[-1] in (2, 4)
     return upright(Series(values, axes, has_alpha=has_alpha), orientation)

@@ -154,10 +154,17 @@ def _stack(path: Path) -> Iterator[Frame]:
     """The one axis besides rows, columns and colours is time, whatever the file calls it."""
     try:
         series, *others = File(path).open()
-        axes = settle_axes(series, series.axes.replace("Z", "?").replace("T", "?"), "tyx")
     except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a clip: {error}") from None
+    named = series.axes.replace("Z", "?").replace("T", "?")
+    if named == "????" and series.array.shape[-1] == 3:
+        named = "???S"
+    try:
+        axes = settle_axes(series, named, "tyx")
+    except InputError:
         raise InputError(
-            f"{path} is no clip with one axis for time, and then rows and columns ({error})"
+            f"{path} has shape {series.array.shape}, but a clip has one axis for time, then rows "
+            "and columns, and perhaps three colours: save it so"
         ) from None
     if others:
         raise InputError(f"{path} holds {1 + len(others)} clips: save each in a file of its own")
@@ -191,7 +198,7 @@ def decode_video(path: Path) -> Iterator[Frame]:
             raise EOFError("it holds no frames")
     except (av.FFmpegError, EOFError, IndexError, OSError) as error:
         raise InputError(
-            f"{path} is cut short or not a video; {count} frames could be read ({error})"
+            f"{path} is cut short or not a video ({error}): copy or export it again"
         ) from None
 
 

@@ -397,3 +397,29 @@ def test_a_name_is_one_class_however_its_accents_are_encoded(tmp_path):
         "a": {"pid": "a", "class": 1, "grade": 2},
         "b": {"pid": "b", "class": 1, "grade": 3},
     }
+
+
+def test_acdcs_frames_share_their_patient_and_its_cine_is_passed_over(tmp_path):
+    volume = np.arange(4 * 6 * 8, dtype="i2").reshape(4, 6, 8)
+    for patient in ("patient001", "patient002"):
+        write_image(tmp_path / f"raw/{patient}/{patient}_4d.nii.gz", np.stack([volume] * 3))
+        for name in (f"{patient}/{patient}_frame01", f"{patient}/{patient}_frame12"):
+            write_image(tmp_path / f"raw/{name}.nii.gz", volume)
+            write_image(tmp_path / f"raw/{name}_gt.nii.gz", (volume > 99).astype("u1"))
+    store = volumes.prepare(tmp_path / "raw", None, tmp_path / "store")
+    assert store.scans["patient"].tolist() == ["patient001"] * 2 + ["patient002"] * 2
+
+
+def test_an_emptied_last_slice_is_named(tmp_path):
+    write_dicom(tmp_path / "raw/a", np.zeros((4, 6, 8)))
+    for number, path in enumerate(sorted(tmp_path.glob("raw/a/*"))):
+        path.rename(path.with_name(f"IM{number}"))
+    (tmp_path / "raw/a/IM4").touch()
+    with pytest.raises(InputError, match="IM4 is damaged or cut short"):
+        volumes.prepare(tmp_path / "raw", None, tmp_path / "store", healthy=["a"])
+
+
+def test_a_scan_is_staged_when_it_is_looked_up(inputs, tmp_path):
+    cf = volumes.Config(data_dir=inputs / "volumes")
+    staged = volumes.Dataset(cf.replace(stage_dir=tmp_path))["case_3"]["data"]
+    np.testing.assert_array_equal(staged, volumes.Dataset(cf)["case_3"]["data"])

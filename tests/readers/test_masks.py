@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from typer.testing import CliRunner
 
+from patchmill import cli
 from patchmill.datasets import microscopy, salt
 from patchmill.readers.table_masks import Points, pair_runs
 from patchmill.utils.errors import InputError
@@ -170,3 +172,34 @@ def test_any_table_gives_a_mask_or_a_clear_error(tmp_path_factory, rows):
         except InputError:
             continue
         assert set(shapes) <= {(1, 6, 7)}
+
+
+def test_one_stray_pixel_does_not_make_white_ignored(tmp_path):
+    masks = np.array([255 * (CLASSES > 0)] * 3)
+    masks[2, 0, 0] = 1
+    with pytest.raises(InputError, match="it holds the value 255"):
+        masks_of(tmp_path, *masks)
+
+
+def test_instances_may_have_a_border_to_ignore(tmp_path):
+    mask = np.array([0, 9, 255])[CLASSES]
+    (found,) = masks_of(tmp_path, mask, workflow="instance", ignore_value=255)
+    np.testing.assert_array_equal(found, np.array([0, 9, -1])[CLASSES])
+
+
+def test_a_mask_that_jpeg_has_blurred_is_refused(tmp_path):
+    write_picture(tmp_path / "masks/0.jpg", 255 * (CLASSES > 0).astype("u1"))
+    with pytest.raises(InputError, match=r"0\.jpg is unfit: JPEG has blurred"):
+        masks_of(tmp_path, None, workflow="instance")
+
+
+def test_inspect_reads_tables_as_masks(tmp_path):
+    write_picture(tmp_path / "images/0.png", np.zeros(CLASSES.shape, "u1"))
+    (tmp_path / "points").mkdir()
+    (tmp_path / "points/0.csv").write_text("y,x\n2,3\n5,6\n")
+    (tmp_path / "runs.csv").write_text("id,rle\n0,3 17\n")
+    for labels, voxels in (("points", 2), ("runs.csv", 17)):
+        arguments = ["inspect", str(tmp_path / "images"), "--labels", str(tmp_path / labels)]
+        output = CliRunner().invoke(cli.app, arguments, catch_exceptions=False).output
+        assert "1 with masks" in output
+        assert f"value cases voxels 1 1 {voxels} " in " ".join(output.split())

@@ -135,7 +135,7 @@ def test_ome_zarr_gives_its_labels_its_levels_and_all_its_positions(tmp_path):
     np.testing.assert_array_equal(arrays_of(path, 3), [values, values + 1])
     np.testing.assert_array_equal(arrays_of(path, 3, key="0/labels/cells"), [values[:1]])
     np.testing.assert_array_equal(arrays_of(path, 3, key="1/half"), [values[..., ::2, ::2] + 1])
-    with pytest.raises(InputError, match="holds 0, 1, OME: name one"):
+    with pytest.raises(InputError, match="holds 0, 1, OME: name the path of one"):
         samples_of(path, 3, key="raw")
 
 
@@ -264,3 +264,18 @@ def test_a_phone_picture_fits_its_mask(tmp_path):
     for module in (microscopy, salt):
         case = module.Dataset(module.Config(data_dir=tmp_path))["a.jpg"]
         np.testing.assert_array_equal(case["data"] > 0.5, case["seg"])
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_cut_chunk_is_named_and_never_read_as_values(tmp_path, zarr_format):
+    values = RNG.integers(6000, size=(5, 20, 30), dtype="u2")
+    codec = {"id": "blosc"} if zarr_format == 2 else "auto"
+    path = tmp_path / "a.zarr"
+    zarr.create_array(
+        path, data=values, chunks=(2, 8, 8), zarr_format=zarr_format, compressors=codec
+    )
+    np.testing.assert_array_equal(arrays_of(path, 3), [[values]])
+    chunk = path / ("1.2.1" if zarr_format == 2 else "c/1/2/1")
+    chunk.write_bytes(chunk.read_bytes()[:-20])
+    with pytest.raises(InputError, match=r"a\.zarr has a damaged or cut chunk"):
+        arrays_of(path, 3)

@@ -120,3 +120,11 @@ def test_elsewhere_than_on_linux_the_file_has_a_name_until_the_clip_goes(tmp_pat
     del clip
     gc.collect()
     assert not name.exists()
+
+
+def test_an_array_of_colour_frames_is_a_clip(tmp_path):
+    frames = np.random.default_rng(0).integers(256, size=(5, 6, 8, 3), dtype="u1")
+    np.save(tmp_path / "a.npy", frames)
+    np.testing.assert_array_equal(
+        read_clip(tmp_path / "a.npy").frames, frames.transpose(3, 0, 1, 2)
+    )

@@ -183,7 +183,7 @@ def test_packing_overwrites_only_a_pack(tmp_path):
     (tmp_path / "scan.nii").write_text("mine")
     before = files_in(tmp_path)
     for name in ("scan.nii", "more.zip", "store/scans.csv", "store"):
-        with pytest.raises(InputError, match="exists and is not a packed store"):
+        with pytest.raises(InputError, match="exists and is no whole pack"):
             store.pack(tmp_path / name)
     assert files_in(tmp_path) == before
 

@@ -99,9 +99,11 @@ class Config(Switches):
                 f"mask_values needs a different value for each of {self.n_classes} classes": (
                     self.mask_values and len({*self.mask_values}) != self.n_classes
                 ),
-                "mask_values and ignore_value need the semantic or the detection workflow": (
-                    (self.mask_values or self.ignore_value is not None)
-                    and self.workflow not in ("semantic", "detection")
+                "mask_values needs the semantic or the detection workflow": (
+                    self.mask_values and self.workflow not in ("semantic", "detection")
+                ),
+                "ignore_value needs a workflow with masks": (
+                    self.ignore_value is not None and self.workflow not in WITH_MASKS
                 ),
                 "zflip needs dim=3": self.zflip is not False and self.dim == 2,
                 "cutmix needs a batch_size of 2 or more": (

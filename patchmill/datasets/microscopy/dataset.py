@@ -97,7 +97,8 @@ class Dataset(Collection):
         volumes = {}
         if channels := [n for n in range(count) if n not in cf.continuous_channels]:
             mask = partner.select(channels)
-            volumes["seg"] = instance_mask(mask) if cf.workflow == "instance" else coded(mask)
+            is_instances = cf.workflow == "instance"
+            volumes["seg"] = instance_mask(mask, cf.ignore_value) if is_instances else coded(mask)
         if cf.continuous_channels:
             volumes["continuous"] = partner.select(cf.continuous_channels).rescaled(1)
         return volumes

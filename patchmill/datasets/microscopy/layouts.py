@@ -17,6 +17,8 @@ def find_entries(
     cf: Config, root: Path, labelled: bool, problems: list[str]
 ) -> tuple[list[Entry], list[str]]:
     """The files in `images_dir` and `masks_dir`, or else in `root`; and any folders of classes."""
+    if root.suffix.lower() in PICTURES + STACKS:
+        raise InputError(f"{root} is one image: give the folder that holds it")
     images = root / cf.images_dir if (root / cf.images_dir).is_dir() else root
     masks = root / cf.masks_dir if (root / cf.masks_dir).is_dir() or images != root else root
     if (root / cf.masks_dir).is_file():
@@ -54,6 +56,8 @@ def find_entries(
             else:
                 partners = {**pair_files(list(partners), _files(masks), problems)}
         found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
+    if problems and not has_masks_dir and not found and list_files(images, STACKS[1:]):
+        problems.append(f"{images}: if the masks lie within these files, set mask_key")
     if not found and not problems:
         raise InputError(f"{images} holds no images for the workflow {cf.workflow!r}")
     return found, [folder.name for folder in classes]

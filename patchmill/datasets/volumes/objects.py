@@ -112,9 +112,11 @@ def _sphere(row: Row, grid: Grid) -> tuple[list[slice], Array]:
     centre = grid.to_voxels(np.array(world, float))
     size, spacing = np.array(grid.shape), np.array(grid.steps)
     nearest = np.rint(centre).astype(int)
-    if diameter <= 0 or (nearest < 0).any() or (nearest >= size).any():
+    if diameter <= 0:
+        raise InputError(f"the object at {tuple(world)} mm needs a diameter over 0")
+    if (nearest < 0).any() or (nearest >= size).any():
         raise InputError(
-            f"the object at {tuple(world)} mm has no diameter, or lies outside the scan: "
+            f"the object at {tuple(world)} mm lies outside the scan: "
             "coordinates must be ITK's and DICOM's (LPS)"
         )
     reach = np.ceil(np.minimum(diameter / 2 / spacing, size)).astype(int)

@@ -88,9 +88,11 @@ def prepare(
         logging.getLogger("patchmill").warning("passed over %s", some(survey.skipped, 3))
 
     problems = dict(survey.problems)
-    for pid in facts.scans.keys() - {scan.pid for scan in survey.scans}:
+    absent = facts.scans.keys() - {scan.pid for scan in survey.scans}
+    for pid in absent:
         if not matches_any(pid, exclude):
-            problems.setdefault(pid, f"{table} lists it, but there is no such scan")
+            fault = f"{table} lists it, but there is no such scan: add that, or remove its rows"
+            problems.setdefault(pid, fault)
     sources = []
     for scan in survey.scans:
         about = facts.scans.get(scan.pid, {})
@@ -102,6 +104,8 @@ def prepare(
         elif "patient" in facts.columns and "patient" not in about:
             problems.setdefault(scan.pid, f"{table} names no patient for it")
         if scan.pid not in problems:
+            if scan.patient is not None:
+                about = {"patient": scan.patient} | about
             inputs = kind, rows, about, survey.classes, survey.channels, "class" in facts.columns
             load = functools.partial(_load, scan, settings, *inputs)
             sources.append(Source(scan.pid, load, scan.files(), [*inputs, scan.roles()]))

@@ -35,7 +35,7 @@ class DetectionDataset(ObjectCollection):
         self, cf: DetectionConfig, root: Path | None = None, labelled: bool = True
     ) -> None:
         self.store, self.annotation = Store(root or cf.data_dir, cf.stage_dir), cf.validation_truth
-        scans = self.store.scans
+        scans, self._staged = self.store.scans, set[str]()
         self._patients = scans["patient"].to_dict()
         self._shapes = dict(zip(scans.index, scans[SHAPE_COLUMNS].to_numpy().tolist(), strict=True))
         super().__init__(cf, root, labelled)
@@ -44,6 +44,8 @@ class DetectionDataset(ObjectCollection):
         self.check(cf)
 
     def raw(self, pid: str) -> Case:
+        if self.cf.stage_dir is not None and pid not in self._staged:
+            self._stage([pid])
         scan, name = self.store.open(pid), self.annotation
         return Case(
             pid,
@@ -97,7 +99,7 @@ class DetectionDataset(ObjectCollection):
     def under(self, cf: LoaderConfig) -> Self:
         """The same scans for a loader with these settings. This is when they are staged."""
         if self.cf.stage_dir is not None:
-            self.store.require(self.pids)
+            self._stage(self.pids)
         return super().under(cf)
 
     def check(self, cf: DetectionConfig) -> None:
@@ -108,6 +110,10 @@ class DetectionDataset(ObjectCollection):
                 f"{self.store.root} lacks the truth {some(missing)}: it was prepared as "
                 f"{manifest['kind']!r}, so use that data set"
             )
+
+    def _stage(self, pids: list[str]) -> None:
+        self.store.require(pids)
+        self._staged.update(pids)
 
     def _find_pids(self) -> list[str]:
         return list(self.store.scans.index[: self.cf.select_prototype_subset])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from patchmill.readers.chunked import SeveralArraysError
+from patchmill.readers.folders import list_files
 from patchmill.readers.inspection.report import (
     Findings,
     Report,
@@ -24,6 +25,7 @@ from patchmill.readers.masks import coded, value_name
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.series import Series
 from patchmill.readers.stacks import STACKS, File
+from patchmill.readers.table_masks import Points, Runs, pair_runs
 from patchmill.readers.video import decode_video
 from patchmill.utils.errors import InputError
 from patchmill.utils.labels import as_labels
@@ -45,15 +47,19 @@ def inspect_pictures(path: Path, labels: Path | None, limit: int | None) -> Repo
     masks = _files(task.labels, depth=1) if task.labels else []
     if not task.labels and 0 < sum(is_mask_name(file.stem) for file in images) < len(images):
         masks = images
-    partners: dict[Path, Path | None] = dict.fromkeys(images)
-    if len(images) == 1 and masks == [labels]:
+    partners: dict[Path, Path | Runs | None] = dict.fromkeys(images)
+    if task.labels and task.labels.is_dir() and not masks:
+        masks = list_files(task.labels, (".csv",))
+    if labels and labels.suffix.lower() == ".csv":
+        masks, partners = [labels], {**pair_runs(images, labels, False, problems)}
+    elif len(images) == 1 and masks == [labels]:
         partners = {images[0]: labels}
     elif masks:
         partners = {**pair_files(images, masks, problems)}
 
     reported = "\n".join(problems)
     skipped = {}
-    for file in {*images, *masks} - {*partners, *partners.values()}:
+    for file in {*images, *masks} - {*partners, *map(_path_of, partners.values())}:
         if str(file) not in reported:
             skipped[file] = "it pairs with nothing that is needed"
     if path not in images:
@@ -83,7 +89,7 @@ def _files(source: Path, depth: int) -> list[Path]:
     return [path for path in paths if path.suffix.lower() in (*PICTURES, *STACKS, *_VIDEOS)]
 
 
-def _read(root: Path, files: tuple[Path, Path | None], findings: Findings) -> None:
+def _read(root: Path, files: tuple[Path, Path | Runs | None], findings: Findings) -> None:
     image, mask = files
     if image.suffix.lower() in _VIDEOS:
         findings.rows.append(_clip(image, findings))
@@ -98,13 +104,21 @@ def _read(root: Path, files: tuple[Path, Path | None], findings: Findings) -> No
             "spacing/mm": ", ".join(spacing),
             "dtype": np.dtype(series.array.dtype).name,
             "values": value_range(_blocks(series), findings),
-            "mask": relative(mask, root) if mask else "",
+            "mask": relative(_path_of(mask) or image, root) if mask else "",
         }
         findings.rows.append(row)
     if any("?" in series.axes and len(series.axes) > 2 for _, series in found):
         findings.notes.append("it does not name the axes marked ?: set axes unless all are space")
-    if mask:
+    if isinstance(mask, Path) and mask.suffix.lower() != ".csv":
         _read_mask(mask, found[0][1], findings)
+    elif mask:
+        table = Points(mask, radius=0) if isinstance(mask, Path) else mask
+        volume = table.mask(tuple(_extent(found[0][1]).values()))
+        findings.voxels.update(count_labels(map(volume.read, volume.blocks())))
+
+
+def _path_of(mask: Path | Runs | None) -> Path | None:
+    return mask.path if isinstance(mask, Runs) else mask
 
 
 def _read_mask(path: Path, image: Series, findings: Findings) -> None:

@@ -38,6 +38,8 @@ class ScanFiles(NamedTuple):
     """nnDetection's JSON file with the class of each instance."""
     is_guessed: bool = False
     """Whether no pattern or task vouches that the channels are images."""
+    patient: str | None = None
+    """The folder that it shares with the person's other scans, if there is one."""
 
     def files(self) -> list[Path]:
         """All files that the scan is made from, the voxels behind detached headers included."""

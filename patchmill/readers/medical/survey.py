@@ -80,13 +80,16 @@ def survey_scans(
     scans = []
     is_guessed = not (split_pattern(task.images)[1] or task.channel_names or task.cases)
     for case in layout.cases:
-        if not matches_any(case.id, exclude):
+        patient = _patient(case, task.images)
+        if patient and case.id == f"{patient}_4d" and not case.masks:
+            skipped |= dict.fromkeys(case.channels.values(), "it is the cine of labelled frames")
+        elif not matches_any(case.id, exclude):
             masks, instances = list[MaskFile](), None
             try:
                 masks, instances = _open_masks(case, annotations.get(case.id, []), task)
             except InputError as error:
                 problems.setdefault(case.id, str(error))
-            scans.append(ScanFiles(case.id, case.channels, masks, instances, is_guessed))
+            scans.append(ScanFiles(case.id, case.channels, masks, instances, is_guessed, patient))
 
     if not task.channel_names and len(names := [*layout.cases[0].channels]) > 1:
         task = task._replace(channel_names=names)
@@ -94,6 +97,15 @@ def survey_scans(
     strays += [entry.path for entry in layout.unpaired] + layout.skipped_masks
     problems = {pid: text for pid, text in problems.items() if not matches_any(pid, exclude)}
     return Survey(scans, found, task, channels, layout.patterns, problems, skipped, strays)
+
+
+def _patient(case: CaseFiles, root: Path) -> str | None:
+    """As in ACDC, `patient001/patient001_frame12` is one of that person's scans."""
+    folder = next(iter(case.channels.values())).parent
+    is_numbered = any(map(str.isdigit, folder.name))
+    if is_numbered and folder != root and case.id.startswith(f"{folder.name}_"):
+        return folder.name
+    return None
 
 
 def _with_channels(task: Task, wanted: Sequence[str]) -> tuple[Task, list[str]]:

@@ -31,7 +31,7 @@ def has_tables(root: Path, manifest: Mapping[str, Any]) -> bool:
 def pack_store(root: Path, folders: Sequence[str], version: int, out: Path) -> None:
     """Check a store's scans, and write it to a zip file."""
     if out.exists() and not _is_pack(out):
-        raise InputError(f"{out} exists and is not a packed store: choose another name")
+        raise InputError(f"{out} exists and is no whole pack: delete it, or choose another name")
     with atomic(out) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
 
         def add(names: Iterable[str]) -> None:
@@ -94,7 +94,9 @@ def opened(source: Path) -> Iterator[_Root]:
         with zipfile.ZipFile(source) as archive:
             yield zipfile.Path(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{source} is neither a store nor a whole pack ({error})") from None
+        raise InputError(
+            f"{source} is neither a store nor a whole pack ({error}): pack it again"
+        ) from None
 
 
 def _scan_files(folder: str, version: int) -> list[str]:

@@ -1,5 +1,6 @@
 """Find DICOM files, and read what each says about itself and its frames."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -90,8 +91,22 @@ def is_dicom(path: Path) -> bool:
 
 
 def dicom_files(source: Path, depth: int | None = None) -> Iterator[Path]:
-    """The DICOM files below a folder, or a file itself."""
-    return filter(is_dicom, walk(source, depth) if source.is_dir() else [source])
+    """The DICOM files below a folder, or a file itself.
+
+    A file that is numbered like them counts too, so that a slice without a header is reported.
+    """
+    others, names = [], set()
+    for path in walk(source, depth) if source.is_dir() else [source]:
+        if is_dicom(path):
+            names.add(_unnumbered(path))
+            yield path
+        elif path.is_file():
+            others.append(path)
+    yield from (path for path in others if _unnumbered(path) in names)
+
+
+def _unnumbered(path: Path) -> tuple[Path, str]:
+    return path.parent, re.sub(r"\d+", "0", path.name)
 
 
 def is_annotation(path: Path) -> bool:
