@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint bench
+.SECONDARY:
 
 demo: $(VENV)/.with-core
 	$(BIN)/patchmill demo
@@ -15,7 +16,7 @@ lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.with-bench
+bench: $(VENV)/.with-nnunet
 	$(BIN)/python -m benchmarks $(WORKLOADS)
 
 $(BIN)/python:
@@ -23,6 +24,11 @@ $(BIN)/python:
 
 $(VENV)/.with-core: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# nnU-Net's own requirements would bring timm and torchvision, and could change torch.
+$(VENV)/.with-nnunet: $(VENV)/.with-bench
+	$(BIN)/python -m pip install --quiet --no-deps nnunetv2==2.8.1 acvl-utils dynamic-network-architectures
 	touch $@
 
 $(VENV)/.with-%: setup.cfg | $(BIN)/python

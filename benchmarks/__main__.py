@@ -24,6 +24,8 @@ WORKLOADS = {
     "validation": ["w12", "clustering"],
     "folders": ["w13", "folder_growth"],
     "stores": ["w10", "w11", "growth", "start_up"],
+    "preparation": ["w16"],
+    "uncached": ["w14"],
     "wide": ["wide"],
     "gpu": ["gpu"],
 }

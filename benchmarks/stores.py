@@ -43,16 +43,22 @@ def generated(side, count):
 
 
 @functools.cache
-def real():
-    """The complete LIDC scan of the sample data, if that is there."""
+def real_download():
+    """The LIDC series of the sample data, if that is there."""
     archive = Path(os.environ.get("PATCHMILL_SAMPLE_DATA", ""), "lidc_dicom.tar.xz")
     if not archive.exists():
         return None
     with tarfile.open(archive) as file:
         file.extractall(Path(SCRATCH.name, "raw"), filter="data")
-    return lidc.prepare(
-        Path(SCRATCH.name, "raw"), Path(SCRATCH.name, "lidc"), exclude=["*1", "*2"]
-    ).root
+    return Path(SCRATCH.name, "raw")
+
+
+@functools.cache
+def real():
+    """A store of the one complete scan among them."""
+    if not real_download():
+        return None
+    return lidc.prepare(real_download(), Path(SCRATCH.name, "lidc"), exclude=["*1", "*2"]).root
 
 
 def generated_dataset(dim, side=300, count=8, workers=2):
