@@ -4,8 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
-from patchmill.loaders.jobs import Job, Outcome, Task
+from patchmill.loaders.jobs import Job, Outcome, Pickled, Task
+from patchmill.loaders.pickling import dumps
 
 # A crash is most likely the batch's doing. A kill from outside may well be chance.
 CRASHES_PER_BATCH, KILLS_PER_BATCH = 3, 10
@@ -40,6 +42,10 @@ class Executor(ABC):
     def take(self) -> Outcome:
         """Wait for the oldest task's outcome."""
 
+    def pack(self, item: Any) -> Any:
+        """An iterable's item for a task. It is copied now, since its arrays may be refilled."""
+        return Pickled(dumps(item))
+
     def is_ready(self) -> bool:
         """Whether `take` would return at once."""
         return False
@@ -60,6 +66,9 @@ class InCaller(Executor):
 
     def take(self) -> Outcome:
         return self._job.run(self._tasks.popleft())
+
+    def pack(self, item: Any) -> Any:
+        return item
 
 
 def wait_while_running(wait: Callable[[float], object], timeout: float | None) -> None:

@@ -21,10 +21,15 @@ END = object()
 """What `next` gives for a loader that has ended its pass."""
 
 
-class Pickled(NamedTuple):
+class Pickled:
     """An item on its way to a worker."""
 
-    content: bytes
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def load(self) -> Any:
+        """The item."""
+        return pickle.loads(self._content)
 
 
 class Task(NamedTuple):
@@ -137,7 +142,7 @@ class IterableJob(ForeignJob):
         self.loader = None
 
     def _load(self, task: Task) -> Any:
-        return pickle.loads(task.item.content) if isinstance(task.item, Pickled) else task.item
+        return task.item.load() if isinstance(task.item, Pickled) else task.item
 
 
 class PerWorkerJob(ForeignJob):

@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
@@ -17,6 +17,12 @@ _LEAST_SHARED_BYTES = 2**14
 
 def dumps(value: Any, buffers: list[Array] | None = None) -> bytes:
     """Pickle a value. The bytes of its large arrays go to `buffers`, if that is given."""
+    dump(value, stream := io.BytesIO(), buffers)
+    return stream.getvalue()
+
+
+def dump(value: Any, stream: IO[bytes], buffers: list[Array] | None = None) -> None:
+    """As `dumps`, to the start of a file."""
 
     def is_in_band(buffer: pickle.PickleBuffer) -> bool:
         if buffers is None or buffer.raw().nbytes < _LEAST_SHARED_BYTES:
@@ -24,8 +30,8 @@ def dumps(value: Any, buffers: list[Array] | None = None) -> bytes:
         buffers.append(np.frombuffer(buffer.raw(), np.uint8))
         return False
 
-    def dump(pickler: type[pickle.Pickler]) -> bytes:
-        stream = io.BytesIO()
+    def dump_with(pickler: type[pickle.Pickler]) -> None:
+        stream.seek(0)
         try:
             pickler(stream, 5, buffer_callback=is_in_band).dump(value)
         except Exception as error:
@@ -33,12 +39,11 @@ def dumps(value: Any, buffers: list[Array] | None = None) -> bytes:
             if buffers:
                 buffers.clear()
             raise
-        return stream.getvalue()
 
     with suppress(Exception):
-        return dump(_Pickler)
+        return dump_with(_Pickler)
     # cloudpickle comes second since it would make copies of the trainer's own classes.
-    return dump(cloudpickle.Pickler)
+    return dump_with(cloudpickle.Pickler)
 
 
 class _Pickler(pickle.Pickler):

@@ -95,6 +95,9 @@ class TensorExecutor(Executor):
         self.restarts = self._inner.restarts
         return self._delivery.hand_over(outcome)
 
+    def pack(self, item: Any) -> Any:
+        return self._inner.pack(item)
+
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
         self._inner.close()

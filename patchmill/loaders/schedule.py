@@ -10,8 +10,7 @@ from typing import Any
 
 from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.executor import Executor
-from patchmill.loaders.jobs import END, ForeignJob, Job, Outcome, Pickled, Task
-from patchmill.loaders.pickling import dumps
+from patchmill.loaders.jobs import END, ForeignJob, Job, Outcome, Task
 from patchmill.utils.generators import seeded
 
 Start = Callable[[Job], Executor]
@@ -184,12 +183,12 @@ class IterableSchedule(Schedule):
     def _top_up(self, executor: Executor, depth: int) -> None:
         while len(self._pending) < depth:
             if len(self._pending) == len(self._drawn):
-                self._last = self._last or self._draw(is_for_workers=executor.depth > 0)
+                self._last = self._last or self._draw(executor)
                 if self._last is not None:
                     return
             self._submit(executor, self._drawn[len(self._pending)])
 
-    def _draw(self, is_for_workers: bool) -> Outcome | None:
+    def _draw(self, executor: Executor) -> Outcome | None:
         """Add an item to those drawn, or return why there is none."""
         task = Task(self._position, self._epoch)
         # Ranks that divide one shuffled order among them must all keep their own generators.
@@ -203,8 +202,7 @@ class IterableSchedule(Schedule):
             if item is END:
                 return Outcome(is_end=True)
             self._position += 1
-            # It is pickled at once, since the iterable may refill its arrays.
-            self._drawn.append(task._replace(item=Pickled(dumps(item)) if is_for_workers else item))
+            self._drawn.append(task._replace(item=executor.pack(item)))
         except Exception as error:
             return Outcome(error=error)
         return None

@@ -10,6 +10,7 @@ import pytest
 
 from patchmill.datasets import arrays
 from patchmill.loaders import MultiThreadedAugmenter
+from tests.samples import SETUPS, configure
 from tests.support import ROOT, Numbered, finish, start_script
 
 lightning = pytest.importorskip("lightning.pytorch")
@@ -34,7 +35,7 @@ class Witness(lightning.LightningModule):
         return self.weight.sum()
 
     def validation_step(self, batch, index):
-        self.validated += batch["pid"]
+        self.validated += batch.get("pid", [index])
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
@@ -146,6 +147,17 @@ def test_the_data_module_takes_any_data_set_and_closes_its_workers():
     with pytest.raises(ZeroDivisionError):
         fit(data, model=Witness(fails_at=1), max_epochs=1)
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_the_data_module_trains_and_validates_on_each_data_set(setup, inputs):
+    module, cf = configure(setup, inputs)
+    data = integration.DataModule(module.get_train_generators, cf)
+    model = fit(data, max_epochs=1, limit_train_batches=2, num_sanity_val_steps=0)
+    expected = module.get_train_generators(cf)["train"]
+    sums = [expected.batch(n)["data"].sum() for n in range(2)]
+    assert model.seen == pytest.approx(sums, rel=1e-4, abs=0.01)
+    assert model.validated
 
 
 def test_two_ranks_share_the_work_and_resume(tmp_path, toy_store, monkeypatch):

@@ -1,13 +1,16 @@
 """Plain iterables: each item once a pass, in the iterable's own order."""
 
+import gc
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,3 +141,24 @@ def test_without_a_transform_items_may_be_anything_and_need_no_workers():
         next(SingleThreadedAugmenter(["scan"], mark))
     with pytest.raises(TypeError, match="IndexedLoader"):
         stream.state_dict()
+
+
+@pytest.mark.filterwarnings("error")
+def test_items_of_changing_size_arrive_whole_and_leave_no_descriptors():
+    rng = np.random.default_rng(0)
+    items = [{"values": rng.random(size)} for size in rng.choice([1, 700, 2000, 90_000], 200)]
+    gc.collect()
+    before = psutil.Process().num_fds()
+    with MultiThreadedAugmenter(items, dict, 2) as stream:
+        for item, batch in zip(items, stream, strict=True):
+            np.testing.assert_array_equal(batch["values"], item["values"])
+            assert psutil.Process().num_fds() < before + 40
+    del stream, batch
+    assert psutil.Process().num_fds() == before
+
+
+def test_a_copy_holds_the_items_that_were_drawn_ahead():
+    with MultiThreadedAugmenter(iter(ITEMS), mark, 2) as stream:
+        next(stream), next(stream)
+        with pickle.loads(pickle.dumps(stream)) as copied:
+            assert ids(copied) == ids(stream) == list(range(2, 11))

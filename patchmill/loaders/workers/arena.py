@@ -67,7 +67,7 @@ class Arena:
 
     def __init__(self, needed: int) -> None:
         self.size = max(2 * needed, _LEAST_SIZE)
-        self.unsent: int | None = _nameless_file()
+        self.unsent: int | None = nameless_file()
         """The file descriptor, until the trainer has it."""
         os.ftruncate(self.unsent, self.size)
         self.mapping = Mapping(self.unsent, 0)
@@ -113,7 +113,8 @@ class Arena:
         return start, start + len(buffer)
 
 
-def _nameless_file() -> int:
+def nameless_file() -> int:
+    """The descriptor of a new, empty file, in memory where that is possible."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("patchmill-batch")
     with tempfile.TemporaryFile() as file:

@@ -3,14 +3,12 @@
 import functools
 import multiprocessing
 import os
-import queue
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from multiprocessing.util import register_after_fork
 from typing import Any
 
@@ -24,6 +22,8 @@ from patchmill.loaders.executor import (
     wait_while_running,
 )
 from patchmill.loaders.jobs import Job, Outcome, Task
+from patchmill.loaders.workers import transport
+from patchmill.loaders.workers.parcels import Courier, Files, Parcel
 from patchmill.loaders.workers.process import READY, SHOW_STACK, serve
 from patchmill.loaders.workers.transport import Receiver, Slot, next_message
 from patchmill.utils.generators import exclusively
@@ -38,29 +38,6 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
-
-
-class Courier:
-    """Sends from a thread, since a large message blocks until a busy worker gets to it."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._deliver, args=(connection,), daemon=True)
-        self._thread.start()
-
-    def send(self, message: Any) -> None:
-        """Queue a message."""
-        self._messages.put(message)
-
-    def stop(self) -> None:
-        """Wait for the thread. The worker must be dead, so that no sending blocks."""
-        self._messages.put(None)
-        self._thread.join()
-
-    def _deliver(self, connection: Connection) -> None:
-        with suppress(ConnectionError):
-            while (message := self._messages.get()) is not None:
-                connection.send(message)
 
 
 class Worker:
@@ -141,6 +118,7 @@ class ProcessPool(Executor):
         self._context = multiprocessing.get_context(start_method)
         self._pickled = None if self._context.get_start_method() == "fork" else job.pickled()
         self._turns: deque[int] = deque()
+        self._spare_files = Files()
         self._pool: dict[int, Worker] = {}
         try:
             self._start(range(workers))
@@ -168,6 +146,9 @@ class ProcessPool(Executor):
             self._start([number])
             for task, _ in worker.owed:
                 self._pool[number].submit(task)
+
+    def pack(self, item: Any) -> Any:
+        return Parcel.of(item, self._spare_files) if transport.CAN_SHARE else super().pack(item)
 
     def is_ready(self) -> bool:
         worker = self._pool[self._turns[0]]

@@ -59,8 +59,7 @@ class Sender:
         arena.end_batch()
         self._connection.send((spans, arena.unsent is not None))
         if arena.unsent is not None:
-            with _as_socket(self._connection) as channel:
-                socket.send_fds(channel, [b"."], [arena.unsent])
+            send_descriptor(self._connection, arena.unsent)
             arena.close_descriptor()
 
     def _start(self, slot: int) -> Arena:
@@ -97,7 +96,7 @@ class Receiver:
         if slot is None:
             return _deserialise(content, [])
         if is_new_arena:
-            self._mappings[slot.number] = self._receive_mapping()
+            self._mappings[slot.number] = ReceivedMapping(receive_descriptor(self._connection), 0)
         self._promised.remove(slot.number)
         must_copy = len(self._held()) >= _MOST_HELD_SLOTS
         memory = self._mappings[slot.number].lease()
@@ -107,16 +106,22 @@ class Receiver:
     def _held(self) -> set[int]:
         return {slot for slot, mapping in self._mappings.items() if mapping.is_in_use()}
 
-    def _receive_mapping(self) -> ReceivedMapping:
-        with _as_socket(self._connection) as channel:
-            marker, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
-        if not marker:
-            raise EOFError
-        if not descriptors:
-            raise OSError(
-                "this process has too many open files to receive a batch: raise ulimit -n"
-            )
-        return ReceivedMapping(descriptors[0], 0)
+
+def send_descriptor(connection: Connection, descriptor: int) -> None:
+    """Let the other side open a file too."""
+    with _as_socket(connection) as channel:
+        socket.send_fds(channel, [b"."], [descriptor])
+
+
+def receive_descriptor(connection: Connection) -> int:
+    """What `send_descriptor` has sent. The caller closes it."""
+    with _as_socket(connection) as channel:
+        marker, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    if not marker:
+        raise EOFError
+    if not descriptors:
+        raise OSError("this process has too many open files to receive a batch: raise ulimit -n")
+    return descriptors[0]
 
 
 def next_message(connection: Connection) -> Any:

@@ -1,0 +1,93 @@
+"""Carry a plain iterable's items from the trainer to the workers."""
+
+import os
+import pickle
+import queue
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+from patchmill.loaders.jobs import Pickled, Task
+from patchmill.loaders.pickling import dump
+from patchmill.loaders.workers.arena import nameless_file
+from patchmill.loaders.workers.transport import (
+    Slot,
+    next_message,
+    receive_descriptor,
+    send_descriptor,
+)
+
+
+class Parcel(Pickled):
+    """An item in a file in memory, whose descriptor crosses the pipe in its place."""
+
+    def __init__(self, file: IO[bytes], spares: "Files | None" = None) -> None:
+        self.file, self._spares = file, spares
+
+    @classmethod
+    def of(cls, item: Any, spares: "Files") -> "Parcel":
+        """Write an item. Files are used again, since new pages cost more than the copy."""
+        parcel = cls(spares.pop() if spares else os.fdopen(nameless_file(), "r+b"), spares)
+        # A worker has moved the offset, which this makes the buffer aware of.
+        parcel.file.seek(0, os.SEEK_END)
+        dump(item, parcel.file)
+        parcel.file.flush()
+        return parcel
+
+    def load(self) -> Any:
+        self.file.seek(0)
+        return pickle.load(self.file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        descriptor = self.file.fileno()
+        return Pickled, (os.pread(descriptor, os.fstat(descriptor).st_size, 0),)
+
+    def __del__(self) -> None:
+        if self._spares is None:
+            self.file.close()
+        else:
+            self._spares.append(self.file)
+
+
+class Files(list[IO[bytes]]):
+    """Those that hold no item now. They are closed once the last parcel is gone."""
+
+    def __del__(self) -> None:
+        for file in self:
+            file.close()
+
+
+class Courier:
+    """Sends tasks from a thread, since a large message blocks until a busy worker gets to it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._orders: queue.SimpleQueue[tuple[Task, Slot | None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._deliver, args=(connection,), daemon=True)
+        self._thread.start()
+
+    def send(self, order: tuple[Task, Slot | None]) -> None:
+        """Queue a task with its slot."""
+        self._orders.put(order)
+
+    def stop(self) -> None:
+        """Wait for the thread. The worker must be dead, so that no sending blocks."""
+        self._orders.put(None)
+        self._thread.join()
+
+    def _deliver(self, connection: Connection) -> None:
+        with suppress(ConnectionError):
+            for task, slot in iter(self._orders.get, None):
+                if isinstance(task.item, Parcel):
+                    connection.send((task._replace(item=Parcel), slot))
+                    send_descriptor(connection, task.item.file.fileno())
+                else:
+                    connection.send((task, slot))
+
+
+def next_order(connection: Connection) -> tuple[Task, Slot | None]:
+    """In a worker: the next task, and the slot for its outcome."""
+    task, slot = next_message(connection)
+    if task.item is Parcel:
+        task = task._replace(item=Parcel(os.fdopen(receive_descriptor(connection), "rb")))
+    return task, slot
