@@ -4,7 +4,7 @@ Every `Trainer` imports this module for `callbacks`, so the rest of patchmill is
 """
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
@@ -49,10 +49,9 @@ class DataModule(LightningDataModule):
         length = self._batches_per_epoch
         if length is None and generators["train"].pass_length is None:
             length = _USUAL_EPOCH
-        self._streams = {
-            "train": self._as_tensors(generators["train"], length),
-            "validation": self._as_tensors(generators["val_sampling"], None),
-        }
+        self._streams = {"train": self._as_tensors(generators["train"], length)}
+        if "val_sampling" in generators:
+            self._streams["validation"] = self._as_tensors(generators["val_sampling"], None)
         if self.trainer is not None:
             present = self.trainer.callbacks  # type: ignore[attr-defined]
             if not any(isinstance(callback, ResumeStreams) for callback in present):
@@ -62,9 +61,9 @@ class DataModule(LightningDataModule):
         """This rank's training batches."""
         return self._streams["train"]
 
-    def val_dataloader(self) -> "MultiThreadedAugmenter":
-        """This rank's share of the validation batches."""
-        return self._streams["validation"]
+    def val_dataloader(self) -> Iterable[Any]:
+        """This rank's share of the validation batches, if the data set has any."""
+        return self._streams.get("validation", [])
 
     def teardown(self, stage: str) -> None:
         """Stop the workers."""

@@ -154,10 +154,10 @@ def test_the_data_module_trains_and_validates_on_each_data_set(setup, inputs):
     module, cf = configure(setup, inputs)
     data = integration.DataModule(module.get_train_generators, cf)
     model = fit(data, max_epochs=1, limit_train_batches=2, num_sanity_val_steps=0)
-    expected = module.get_train_generators(cf)["train"]
-    sums = [expected.batch(n)["data"].sum() for n in range(2)]
+    expected = module.get_train_generators(cf)
+    sums = [expected["train"].batch(n)["data"].sum() for n in range(2)]
     assert model.seen == pytest.approx(sums, rel=1e-4, abs=0.01)
-    assert model.validated
+    assert bool(model.validated) == ("val_sampling" in expected)
 
 
 def test_two_ranks_share_the_work_and_resume(tmp_path, toy_store, monkeypatch):
