@@ -37,6 +37,7 @@ CLEARER = [
     t.PadTransform((128, 128), "reflect"),
     t.ResizeTransform((56, 120)),
     t.Rot90Transform(p_per_sample=1),
+    t.ReorientTransform(1, 1),
     t.GaussianNoiseTransform((0.1, 0.1)),
     t.RicianNoiseTransform((0.1, 0.1)),
     t.SimulateLowResolutionTransform((0.25, 0.25)),

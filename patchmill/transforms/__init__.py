@@ -82,6 +82,7 @@ from patchmill.transforms.spatial.crops import (
 )
 from patchmill.transforms.spatial.flips import (
     MirrorTransform,
+    ReorientTransform,
     Rot90Transform,
     TransposeAxesTransform,
 )
@@ -154,6 +155,7 @@ __all__ = [
     "RandomCropTransform",
     "Record",
     "ReduceFrameRateTransform",
+    "ReorientTransform",
     "RepairPixelsTransform",
     "ResizeTransform",
     "RicianNoiseTransform",

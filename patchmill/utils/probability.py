@@ -27,7 +27,11 @@ class ProbabilityMap:
             return tuple(rng.integers(self.shape).tolist())
         row = by_weight(rng, self._totals)
         column = by_weight(rng, self._weigh(self._rows[row]).cumsum(dtype=float))
-        return (*map(int, np.unravel_index(row, self.shape[:-1])), column)
+        position = [column]
+        for size in reversed(self.shape[:-1]):
+            row, index = divmod(row, size)
+            position.append(index)
+        return tuple(position[::-1])
 
     def to_array(self) -> Array:
         """The probability of each position."""

@@ -14,6 +14,7 @@ from patchmill import transforms as t
 from patchmill.engine.cpu.render import render
 from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.copy import copy
+from patchmill.engine.kernels.frames import mean_frames
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.kernels.runs import Runs
@@ -69,6 +70,8 @@ def run_copies(rng):
     for dtype in ("f4", "i2", "f2") * 40:
         source = rng.integers(0, 99, (2, *rng.choice([16, 17, 33], 3))).astype(dtype)
         copy(scrambled(rng, source), np.empty(source.shape, np.float32))
+        out = np.empty((2, source.shape[1] // 3, *source.shape[2:]), np.float32)
+        mean_frames(source.astype(np.uint8), (source.shape[1] % 3, 0, 0), 3, 3, out)
         pixels = np.ones((40, rng.integers(70, 90), 3), dtype)
         copy(np.moveaxis(pixels, -1, 0), np.empty((3, *pixels.shape[:2]), np.float32))
 

@@ -71,6 +71,7 @@ def _examples(dim):
     yield t.PadTransform((50, 41, 20)[:dim], "reflect")
     yield t.ResizeTransform((50, 30, 35)[:dim])
     yield t.Rot90Transform(p_per_sample=0.8)
+    yield t.ReorientTransform(0.8, 0.8, 0.5)
     yield t.TransposeAxesTransform((0, 1))
     yield t.DownsampleSegForDSTransform()
     yield t.OneOf([t.MirrorTransform(), t.GaussianNoiseTransform()])

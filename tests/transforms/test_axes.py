@@ -31,6 +31,7 @@ BY_NAME = (
     t.Noise2VoidTransform,
     t.SpikeTransform,
     t.ReduceFrameRateTransform,
+    t.ReorientTransform,
     t.ShiftTransform,
     t.ToneTransform,
 )

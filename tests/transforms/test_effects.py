@@ -1,5 +1,8 @@
 """Transforms against a formula or a library, given the parameters in their record."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -175,3 +178,16 @@ def test_burst_targets_follow_exposure_noise_and_phase(correct):
     for key, expected in (("data", data), ("target", target), ("noise_map", noise_map)):
         np.testing.assert_allclose(result[key], expected[crop], atol=1e-6)
     assert (result["vis_exposure"] == (0 if correct else -1)).all()
+
+
+def test_reorient_flips_rotates_and_reverses_as_often_as_asked():
+    block = np.arange(18, dtype="f4").reshape(2, 3, 3)
+    expected = Counter()
+    flips = {(): 0.7, (1,): 0.1, (2,): 0.1, (1, 2): 0.1}
+    for axes, quarters, reverses in itertools.product(flips, range(4), (False, True)):
+        shown = np.rot90(np.flip(block, axes), quarters, (1, 2))[:: -1 if reverses else 1]
+        chance = flips[axes] * (0.2 if quarters else 0.4) * (0.25 if reverses else 0.75)
+        expected[shown.tobytes()] += chance
+    batch = {"data": np.broadcast_to(block, (4000, 1, 2, 3, 3))}
+    found = Counter(s.tobytes() for s in t.ReorientTransform(0.3, 0.6, 0.25).run(batch, 0)["data"])
+    assert {key: count / 4000 for key, count in found.items()} == pytest.approx(expected, abs=0.02)

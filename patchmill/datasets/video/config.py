@@ -157,16 +157,10 @@ class Config(LoaderConfig):
         return t.ReduceFrameRateTransform(self.upsample_scale, self.hr_lr_relation == 0)
 
     def _augmentation(self, kind: Within | Across, reversal: float, time: int) -> t.Compose:
-        y, x = plane = tuple(axis for axis in range(3) if axis != time)
-        flips: list[Step] = [
-            t.MirrorTransform(axes, "target", p_per_axis=1) for axes in ((y,), (x,), plane)
-        ]
-        steps = [
-            t.OneOf(flips, p_per_sample=kind.flip_prob, data_key="target"),
-            t.Rot90Transform(
-                axes=plane, data_key="target", p_per_sample=kind.rotation_prob * (time == 0)
-            ),
-            t.MirrorTransform((time,), "target", p_per_axis=reversal),
+        plane = tuple(axis for axis in range(3) if axis != time)
+        rotation = kind.rotation_prob if time == 0 else 0
+        steps: list[Step] = [
+            t.ReorientTransform(kind.flip_prob, rotation, reversal, plane, "target")
         ]
         bend = t.ThinPlateSplineTransform(
             self.tps_strength, self.tps_grid, "reflect", plane, kind.tps_prob, "target"

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from patchmill.datasets.video.config import Config
-from patchmill.datasets.video.cuts import SHIFT, Cut
+from patchmill.datasets.video.cuts import SHIFT, WITHIN, Cut
 from patchmill.datasets.video.dataset import Dataset
 from patchmill.datasets.video.sampler import Block, BlockSampler
 from patchmill.engine import stencils
 from patchmill.engine.cpu.render import render
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.copy import copy
+from patchmill.engine.kernels.frames import mean_frames
 from patchmill.engine.kernels.pointwise import rescale
-from patchmill.engine.kernels.separable import apply_stencils
+from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import Plan, Sampling
 from patchmill.loaders import PatchLoader, Ticket, TiledIterator
 from patchmill.loaders.patches import describe_patches
 from patchmill.utils.normalisation import full_scale
-from patchmill.utils.regions import Region
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
 
@@ -41,6 +41,7 @@ class BatchGenerator(PatchLoader):
 
     def __init__(self, cf: Config, dataset: Dataset) -> None:
         super().__init__(dataset.under(cf), BlockSampler(cf, dataset))
+        self._resizing = {cut: _resizing(cut) for cut in self.sampler.cuts}
         self._white = full_scale(dataset.frames.dtype)
         self.coverage = np.zeros(dataset.frames.shape[1:], np.uint32) if cf.debug else None
 
@@ -50,8 +51,11 @@ class BatchGenerator(PatchLoader):
         target = draft.allocate((cf.batch_size, 3, *shape), np.dtype(np.float32))
         cuts = [block.cut for block in blocks]
         for block, cut, out in zip(blocks, cuts, target, strict=True):
-            frames = self._pan(block) if cut.kind == SHIFT else self._resized(cut, block.region)
-            copy(frames.swapaxes(1, cut.axis + 1), out)
+            if cut.kind == WITHIN:
+                apply_stencils(self._read(block), self._resizing[cut], out)
+            else:
+                frames = self._pan(block) if cut.kind == SHIFT else self._across(block)
+                copy(frames.swapaxes(1, cut.axis + 1), out)
         rescale(target.ravel(), target.ravel(), 1 / self._white, 0.0, 0.0, 1.0)
         draft.put("target", target)
         cf.reduction().process(draft, ticket.pass_seed)
@@ -73,19 +77,22 @@ class BatchGenerator(PatchLoader):
             for box in np.asarray(batch["source_box"]):
                 self.coverage[tuple(slice(start, stop) for start, stop in box)] += 1
 
-    def _resized(self, cut: Cut, region: Region) -> Array:
-        block = np.empty((3, *cut.extent), np.float32)
-        copy(self.dataset.frames[:, *region], block)
-        sides = zip(cut.extent[1:], cut.block[1:], strict=True)
-        resizing = [stencils.resizing(old, new, "cubic", True, cut.scale) for old, new in sides]
-        reducing = stencils.grouping(
-            self.cf.crop_size_temporal * cut.step, cut.step, not self.cf.hr_lr_relation
-        )
-        if cut.axis == 0:
-            return apply_stencils(block, [reducing, *resizing])
-        return apply_stencils(
-            apply_stencils(block, resizing).clip(0, self._white), [reducing, None][: 3 - cut.axis]
-        )
+    def _read(self, block: Block) -> Array:
+        """A block at the clip's resolution, and at its cut's frame rate."""
+        cut, (frames, rows, columns) = block.cut, block.region
+        shape = 3, cut.block[0], rows.stop - rows.start, columns.stop - columns.start
+        values = np.empty(shape, np.float32)
+        taken = 1 if self.cf.hr_lr_relation else cut.jump
+        corner = frames.start, rows.start, columns.start
+        mean_frames(self.dataset.frames, corner, cut.jump, taken, values)
+        return values
+
+    def _across(self, block: Block) -> Array:
+        """The axis that plays time is reduced after the resizing."""
+        cut = block.cut
+        resized = apply_stencils(self._read(block), self._resizing[cut]).clip(0, self._white)
+        reducing = stencils.grouping(cut.block[cut.axis], cut.step, not self.cf.hr_lr_relation)
+        return apply_stencils(resized, [reducing, None] if cut.axis == 1 else [reducing])
 
     def _pan(self, block: Block) -> Array:
         cut, region = block.cut, block.region
@@ -104,6 +111,11 @@ class BatchGenerator(PatchLoader):
             Volume(self.dataset.frames[:, *region]), Plan(matrix, tuple(size)), Sampling(order), out
         )
         return out
+
+
+def _resizing(cut: Cut) -> list[Stencil | None]:
+    sides = zip(cut.extent[1:], cut.block[1:], strict=True)
+    return [stencils.resizing(old, new, "cubic", True, cut.scale) for old, new in sides]
 
 
 class PatientBatchIterator(TiledIterator):

@@ -35,6 +35,7 @@ class BlockSampler(Sampler):
         self.length = math.ceil(cf.num_iter_per_epoch / cf.batch_size)
         weights = feasible_cuts(cf, self._case.shape)
         self.cuts, self._totals = list(weights), np.cumsum(list(weights.values()))
+        self._extents = {cut: cut.extent for cut in self.cuts}
         activities: dict[tuple[int, float], Activity] = {}
         for jump in {cut.jump for cut in self.cuts}:
             scales = sorted({cut.scale for cut in self.cuts if cut.jump == jump})
@@ -52,7 +53,7 @@ class BlockSampler(Sampler):
         cuts = [self.cuts[by_weight(rng, self._totals)] for _ in range(self._batch_size)]
         regions = [self._place(rng, cut) for cut in cuts]
         for cut, region in zip(cuts, regions, strict=True):
-            plan = Plan.crop([part.start for part in region], cut.extent)
+            plan = Plan.crop([part.start for part in region], self._extents[cut])
             velocity = [uniform(rng, ends) for ends in cut.velocity]
             blocks.append(Block(self._case, plan, cut=cut, region=region, velocity=velocity))
         return blocks
@@ -61,7 +62,7 @@ class BlockSampler(Sampler):
         time, y, x = self.corners[cut].draw(rng)
         corner = time * cut.jump + below(rng, cut.jump), int(y / cut.scale), int(x / cut.scale)
         region = []
-        for at, side, size in zip(corner, cut.extent, self._case.shape, strict=True):
+        for at, side, size in zip(corner, self._extents[cut], self._case.shape, strict=True):
             start = min(at, size - side)
             region.append(slice(start, start + side))
         return tuple(region)

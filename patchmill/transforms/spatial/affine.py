@@ -12,10 +12,8 @@ from pydantic import Field as Bounds
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling, Traits
 from patchmill.engine.plans import Plans, times
-from patchmill.transforms.base import Parameters
-from patchmill.transforms.spatial.base import GeometricTransform, VectorisedTransform
+from patchmill.transforms.spatial.base import InPlane, VectorisedTransform
 from patchmill.transforms.spatial.warps import in_voxels, rotations
-from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import below, new_seed, uniform
 from patchmill.utils.settings import (
     NonNegative,
@@ -48,21 +46,8 @@ def planar_sampling(mode: PadMode, labels_follow_mode: bool = True) -> Resamplin
     return Resampling(Sampling(1, border), label, True, Sampling(0, zeros))
 
 
-class _InPlane(GeometricTransform[Parameters]):
-    plane: Plane | None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.axis_order = None if self.plane else SLICES_FIRST
-
-    def _plane_in(self, shape: Shape) -> Shape:
-        if self.plane and max(self.plane) >= len(shape):
-            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
-        return self.plane or (len(shape) - 2, len(shape) - 1)
-
-
 @dataclass(repr=False)
-class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
+class AffineTransform(InPlane[Affine], VectorisedTransform[Affine]):
     """Zoom, rotate, shear and shift about the centre, keeping the shape.
 
     Parameters
@@ -97,7 +82,7 @@ class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
         if rng.random() >= self.p_per_sample:
             return None
         zoom = uniform(rng, self.zoom)
-        y, x = self._plane_in(shape)
+        y, x = self.plane_in(shape)
         zoom_y, shift_y = self._draw_along(rng, shape[y], zoom)
         zoom_x, shift_x = self._draw_along(rng, shape[x], zoom)
         angle, shear = uniform(rng, self.rotation), uniform(rng, self.shear)
@@ -116,7 +101,7 @@ class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
     def plans(
         self, parameters: Sequence[Affine], shapes: Sequence[Shape], spacings: Array | None
     ) -> Plans:
-        y, x = plane = self._plane_in(shapes[0])
+        y, x = plane = self.plane_in(shapes[0])
         zooms, angles, shears, shifts = map(np.array, zip(*parameters, strict=True))
         linears = rotations(np.radians(angles)[:, None], plane, len(shapes[0]))
         linears[:, :, y] -= np.tan(np.radians(shears))[:, None] * linears[:, :, x]
@@ -129,7 +114,7 @@ class AffineTransform(_InPlane[Affine], VectorisedTransform[Affine]):
 
 
 @dataclass(repr=False)
-class ThinPlateSplineTransform(_InPlane[int]):
+class ThinPlateSplineTransform(InPlane[int]):
     """Move a `grid` × `grid` of points by up to `strength` of each side, and the plane with them.
 
     `mode` and `plane` are as in `AffineTransform`.
@@ -147,7 +132,7 @@ class ThinPlateSplineTransform(_InPlane[int]):
         return new_seed(rng) if rng.random() < self.p_per_sample else None
 
     def plan(self, parameters: int, shape: Shape, spacing: Array | None) -> Plan:
-        plane = sorted(self._plane_in(shape))
+        plane = sorted(self.plane_in(shape))
         shares = np.random.default_rng(parameters).uniform(-1, 1, (2, self.grid, self.grid))
         sides = np.reshape([shape[axis] for axis in plane], (2, 1, 1))
         field = Field.thin_plate(shares * self.strength * sides, shape, plane)

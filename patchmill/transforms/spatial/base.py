@@ -12,6 +12,8 @@ from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans
 from patchmill.transforms.base import Parameters, RandomTransform, spacings_of
+from patchmill.transforms.transposition import SLICES_FIRST
+from patchmill.utils.settings import Plane
 from patchmill.utils.types import Array, Shape
 
 
@@ -100,3 +102,19 @@ def _spacings_after(steps: Plans | None, spacings: Array) -> Array:
     voxel_edges = steps.matrices[:, :-1, :-1] * spacings[:, :, None]
     lengths: Array = np.linalg.norm(voxel_edges, axis=1)
     return lengths
+
+
+class InPlane(GeometricTransform[Parameters]):
+    """A step that works in its `plane`, or else in y and x."""
+
+    plane: Plane | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axis_order = None if self.plane else SLICES_FIRST
+
+    def plane_in(self, shape: Shape) -> Shape:
+        """The two axes of the plane."""
+        if self.plane and max(self.plane) >= len(shape):
+            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
+        return self.plane or (len(shape) - 2, len(shape) - 1)

@@ -11,10 +11,10 @@ from pydantic import Field
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of, require
 from patchmill.engine.plan import Plan
-from patchmill.transforms.spatial.base import GeometricTransform
+from patchmill.transforms.spatial.base import GeometricTransform, InPlane
 from patchmill.transforms.targets.boxes import replace_labels
 from patchmill.utils.seeds import below
-from patchmill.utils.settings import Axes, Axis, Count, Plain, Probability
+from patchmill.utils.settings import Axes, Axis, Count, Plain, Plane, Probability
 from patchmill.utils.types import Array, Shape
 
 
@@ -126,11 +126,52 @@ class Rot90Transform(_Reorienting):
         if not allowed:
             raise ValueError(f"num_rot={self.num_rot} would change the shape {shape}")
         quarters = allowed[below(rng, len(allowed))]
-        axes = list(range(len(shape)))
-        if quarters % 2:
-            axes[first], axes[second] = second, first
-        flips_by_quarters = [(), (second,), (first, second), (first,)]
-        return Reorientation(flips_by_quarters[quarters], tuple(axes))
+        return _rotation(quarters, first, second, len(shape))
+
+
+@dataclass(repr=False)
+class ReorientTransform(InPlane[Reorientation], _Reorienting):
+    """Flip a sample within a plane, rotate it there by right angles, and reverse its other axis.
+
+    A flip is along one of the plane's axes or both, and a rotation by 90°, 180° or 270°, each
+    equally often. A plane with unequal sides rotates only by 180°.
+
+    Parameters
+    ----------
+    p_flip, p_rotation, p_reversal
+        The probability of each of the three.
+    plane
+        Two axes. By default y and x, where the batch's `axes` put them.
+    """
+
+    p_flip: Probability = 0.5
+    p_rotation: Probability = 0.5
+    p_reversal: Probability = 0
+    plane: Plane | None = None
+    data_key: str = "data"
+    label_key: str | None = "seg"
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
+        dim = len(shape)
+        y, x = self.plane_in(shape)
+        quarters = 0
+        if rng.random() < self.p_rotation:
+            quarters = 1 + below(rng, 3) if shape[y] == shape[x] else 2
+        rotation = _rotation(quarters, y, x, dim)
+        flips = {*rotation.flips}
+        if rng.random() < self.p_flip:
+            flips ^= ({y}, {x}, {y, x})[below(rng, 3)]
+        if rng.random() < self.p_reversal:
+            flips |= {*range(dim)} - {y, x}
+        return Reorientation(tuple(sorted(flips)), rotation.axes) if flips or quarters % 2 else None
+
+
+def _rotation(quarters: int, first: int, second: int, dim: int) -> Reorientation:
+    axes = list(range(dim))
+    if quarters % 2:
+        axes[first], axes[second] = second, first
+    flips_by_quarters = [(), (second,), (first, second), (first,)]
+    return Reorientation(flips_by_quarters[quarters], tuple(axes))
 
 
 @dataclass(repr=False)
