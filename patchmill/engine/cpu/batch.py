@@ -43,7 +43,8 @@ def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
 
     # One sample's keys follow each other, since they share its routes and its dense field.
     for sample in sorted(set(range(len(plans))) - set.intersection(*done)):
-        plan, routes = plans[sample], Routes()
+        plan = plans[sample]
+        routes: Routes = {}
         for (volumes, kind, out), finished in zip(targets, done, strict=True):
             if sample not in finished:
                 sampling = plans.traits[sample].sampling(kind)
