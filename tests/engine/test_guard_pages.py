@@ -28,7 +28,7 @@ from patchmill.utils.volume import Volume
 from patchmill.validation.blending import Blender
 from tests.engine.guard_pages import guarded_kernels
 from tests.engine.test_batches import moved, random_warp
-from tests.engine.test_render import MAPS, positions_of, random_case, scrambled
+from tests.engine.test_render import MAPS, Sparse, positions_of, random_case, scrambled
 from tests.support import finish, start_script
 from tests.transforms.examples import EXAMPLES, example_batch
 from tests.utils.test_store_bricks import random_values, write
@@ -54,6 +54,14 @@ def run_warps(rng):
             labels = rng.integers(0, 3, (1, *source), np.uint8)
             out = np.empty((1, *plan.shape), np.uint8)
             render(Volume(labels), plan, Sampling(order, mode, 0, "nearest"), out)
+
+
+def run_sparse_masks(rng):
+    for kind in MAPS * 20:
+        source, plan = random_case(rng, kind)
+        box = tuple(slice(size // 2, size // 2 + 1) for size in source)
+        mask = Sparse(np.zeros((1, *source), np.uint8), box)
+        render(mask, plan, Sampling(), np.empty((1, *plan.shape), np.uint8))
 
 
 def run_batches(rng):
@@ -125,6 +133,7 @@ def run_transforms(rng):
 
 RUNS = (
     run_warps,
+    run_sparse_masks,
     run_batches,
     run_copies,
     run_labels_and_tiles,

@@ -12,6 +12,7 @@ from patchmill.engine.cpu.padding import PAD_MODES
 from patchmill.engine.cpu.render import render
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BorderMode, Plan, Resampling, Sampling
+from patchmill.utils.regions import overlap
 from patchmill.utils.seeds import new_seed
 from patchmill.utils.volume import Volume
 
@@ -106,6 +107,39 @@ def test_coded_values_are_decoded(kind, seed, order, mode):
     render(Volume(scrambled(rng, stored), coding, [2, 0]), plan, sampling, out)
     expected, stable = expected_and_stable(stored[2] * 1e-3 + 2, plan, sampling)
     np.testing.assert_allclose(out[0][stable], expected[stable], atol=1e-3)
+
+
+class Sparse(Volume):
+    """Zeros but for a box, as the volume itself knows."""
+
+    def __init__(self, array, box):
+        super().__init__(array)
+        self.in_memory = None
+        self.rimmed = tuple(slice(part.start - 1, part.stop + 1) for part in box)
+
+    def support(self, region):
+        return overlap(region, self.rimmed)
+
+
+@pytest.mark.parametrize("kind", ["2d", "3d", "columns"])
+@given(seed=seeds, order=st.sampled_from([0, 1]))
+def test_a_small_object_is_found_wherever_it_shows(kind, seed, order):
+    rng, dim = np.random.default_rng(seed), 2 if kind == "2d" else 3
+    source, shape = (70, 64, 20)[:dim], (50, 75, 17)[:dim]
+    corner = rng.integers(np.subtract(source, 5))
+    box = tuple(map(slice, corner.tolist(), (corner + 6).tolist()))
+    image = np.zeros((1, *source), np.float32)
+    image[0][box] = 1
+    linear = np.linalg.qr(rng.normal(size=(dim, dim)))[0] * rng.uniform(0.6, 1.3)
+    if kind == "columns":
+        linear[2], linear[:, 2] = 0, [0, 0, 0.9]
+    axes = range(3 if kind == "3d" else 2)
+    field = Field.elastic(seed, shape, 400, 8, axes) if seed % 2 else None
+    plan = Plan.about(np.divide(source, 2), linear, shape, Resampling(), field)
+    found, expected = np.full((2, 1, *shape), np.nan, np.float32)
+    render(Sparse(image, box), plan, Sampling(order), found)
+    render(Volume(image), plan, Sampling(order), expected)
+    assert np.count_nonzero(~np.isclose(found, expected, atol=1e-3)) <= 1
 
 
 @given(seed=seeds, dim=st.sampled_from([2, 3]), mode=st.sampled_from(list(PAD_MODES)))

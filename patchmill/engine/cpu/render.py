@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from patchmill.engine.cpu.narrowing import narrowed
 from patchmill.engine.cpu.padding import PAD_MODES, copy_region
 from patchmill.engine.cpu.route import Route, find_route
 from patchmill.engine.cpu.window import open_window
@@ -98,6 +99,11 @@ def _interpolate(
     matrix, field = route.for_kernel(window.axes, window.corner)
     taps, fill = TAPS[sampling.order], out.dtype.type(sampling.fill)
     source, target = window.array, route.arrange(out)
+    if window.is_support:
+        out[...] = 0
+        target, matrix, field = narrowed(target, matrix, field, window, route)
+        if target.size == 0:
+            return
     borders, coding = window.borders, window.coding
     if route.column_axis is not None:
         warp_columns(source, target, matrix, field, borders, fill, coding, taps)

@@ -51,6 +51,8 @@ class Window(NamedTuple):
     """The position of the first element in the volume, in the order `axes`."""
     borders: Array
     coding: Array | None
+    is_support: bool = False
+    """Whether the volume is zero all around the window."""
 
 
 class _Layout(NamedTuple):
@@ -145,13 +147,15 @@ def _open_footprint(
         return _window(array, axes, region, extent, sampling, None)
 
     support = volume.support(region)
-    if support != region and _may_shrink(route, volume, sampling):
+    is_support = support != region and _may_shrink(route, volume, sampling)
+    if is_support:
         if support is None:
             return None
         region = extent = support
         sampling = sampling._replace(mode="constant")
     array, axes = _read_stored(volume, region, route, sampling, dtype)
-    return _window(array, axes, region, extent, sampling, volume.coding)
+    window = _window(array, axes, region, extent, sampling, volume.coding)
+    return window._replace(is_support=True) if is_support else window
 
 
 def _window(
@@ -196,6 +200,8 @@ def _read_stored(
 def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
     """The voxels along an axis that positions from `low` to `high` need, padding included."""
     order, mode = sampling.order, sampling.mode
+    if order < 3 and 0 <= low < high <= size - 1:
+        return slice(math.floor(low), math.ceil(high) + 1)
     if mode in _FOLDS and (low < 0 or high > size - 1):
         if _FOLDS[mode][0] == MIRROR:
             low, high = min(low, 2 * size - 2 - high), max(high, -low)
