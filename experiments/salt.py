@@ -3,7 +3,6 @@
 python experiments/salt.py --data tiles --exp-dir runs/salt
 """
 
-import numpy as np
 from torch import Tensor
 from torch.nn import functional
 from training import parse_arguments, report, run, train
@@ -11,6 +10,7 @@ from unet import UNet
 
 from patchmill.datasets import salt
 from patchmill.plots import view_batch
+from patchmill.validation import validate
 
 
 def weighted_loss(logits: Tensor, batch: dict) -> Tensor:
@@ -27,17 +27,15 @@ def main() -> None:
     model = UNet(2, generators["train"].batch(0)["data"].shape[1], 1, widths=(8, 16, 32, 64))
     train(model, generators["train"], weighted_loss, arguments.steps, out)
 
-    evaluation, ious = generators["evaluation"], []
-    for batch in evaluation:
-        chances = run(model, batch).sigmoid().cpu().numpy()
-        for pid, chance, shape in zip(batch["pid"], chances, batch["original_shape"], strict=True):
-            found = salt.restore(cf, chance, shape) > 0.5
-            wanted = evaluation.dataset[pid]["seg"] > 0
-            ious.append(
-                (found & wanted).sum() / (found | wanted).sum() if (found | wanted).any() else 1
-            )
-    view_batch(batch, {"probabilities": chances}, out=out / "predictions.png")
-    report(out, foreground_iou=float(np.mean(ious)))
+    def predict(batch: dict) -> Tensor:
+        return run(model, batch).sigmoid()
+
+    result = validate(generators["evaluation"], predict, out / "val")
+    batch = next(iter(generators["evaluation"]))
+    view_batch(batch, {"probabilities": predict(batch).cpu().numpy()}, out=out / "predictions.png")
+    # Two empty masks agree fully.
+    dice = result.tables["dice"]["dice"].fillna(1)
+    report(out, foreground_iou=float((dice / (2 - dice)).mean()))
 
 
 if __name__ == "__main__":

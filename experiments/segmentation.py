@@ -44,12 +44,10 @@ def experiment(
     def predict(chunk: dict) -> Tensor:
         return run(model, chunk).softmax(1)
 
-    # Mirrored views help only a network that has seen mirrored patches.
-    mirrors = {"test_aug": cf.do_aug}
     subsets = {"val": generators["val_patient"], "test": data_set.get_test_generator(cf)["test"]}
     for name, patients in subsets.items():
-        print(f"\n{name}\n{validate(patients, predict, out / name, **mirrors, **boxes)}")
-        first = predict_patient(patients, patients.pids[0], predict, **mirrors)
+        print(f"\n{name}\n{validate(patients, predict, out / name, **boxes)}")
+        first = predict_patient(patients, patients.pids[0], predict)
         first.boxes = boxes_from_segmentation(first.probabilities, **boxes)
         view_batch(
             patients.generate_train_batch(first.pid),

@@ -208,18 +208,49 @@ def evaluate(
     dataset: StoreDataset,
     data: Data,
     predictions: Annotated[
-        Path, Option(help="Columns: pid, class, score, y1, x1, y2, x2, z1, z2.")
+        Path, Option(help="Columns: pid, class, score, y1, x1, y2, x2, z1, z2. Or LUNA16's.")
     ],
     out: Annotated[Path, Option(help="The folder for metrics, tables and plots.")],
     config: Config = None,
     fold: Annotated[int | None, Option(help="Score this fold's test part, not all scans.")] = None,
-    match: Literal["iou", "distance"] = "iou",
+    match: Annotated[
+        Literal["iou", "distance"] | None,
+        Option(help="By default iou, and distance for LUNA16's tables."),
+    ] = None,
     iou: Annotated[float, Option(help="The least overlap of a hit.")] = 0.1,
+    ious: Annotated[
+        list[float] | None, Option(help="An overlap to average mAP over. Repeatable.")
+    ] = None,
     threshold: Annotated[float, Option(help="The score from which hits are counted.")] = 0.5,
+    annotations: Annotated[
+        Path | None, Option(help="LUNA16's annotations.csv, in place of the store's objects.")
+    ] = None,
+    excluded: Annotated[Path | None, Option(help="LUNA16's annotations_excluded.csv.")] = None,
+    series: Annotated[
+        Path | None, Option(help="The scans to score, one a line, as in seriesuids.csv.")
+    ] = None,
 ) -> None:
-    """Score predicted boxes, given in the store's voxels."""
-    options = {"match": match, "iou": iou, "threshold": threshold}
-    _module("commands").evaluate(dataset, data, config, predictions, out, fold, options)
+    """Score predicted boxes, given in the store's voxels, or a submission to LUNA16."""
+    options = _given(match=match, iou=iou, ious=ious, threshold=threshold)
+    tables = {"annotations": annotations, "excluded": excluded, "series": series}
+    _module("commands").evaluate(dataset, data, config, predictions, out, fold, options, **tables)
+
+
+@app.command()
+def score(
+    truth: Annotated[Path, Option(help="The folder of true masks.")],
+    predictions: Annotated[Path, Option(help="The folder of predicted masks, named alike.")],
+    out: Annotated[Path, Option(help="The folder for metrics and tables.")],
+    tolerance: Annotated[
+        float, Option(metavar="MM", help="The distance within which surfaces agree.")
+    ] = 1,
+    instances: Annotated[bool, Option(help="Values are objects' ids, not classes.")] = False,
+    ignore: Annotated[int | None, Option(help="A true value that counts neither way.")] = None,
+    partial: Annotated[bool, Option(help="Leave out masks that have no prediction.")] = False,
+) -> None:
+    """Score masks from any tool: Dice, HD95 and normalised surface distance."""
+    options = _given(tolerance=tolerance, instances=instances, ignore=ignore, partial=partial)
+    _module("commands").score(truth, predictions, out, options)
 
 
 def main() -> None:

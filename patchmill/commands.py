@@ -16,6 +16,7 @@ from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError
 from patchmill.utils.outputs import results_in
 from patchmill.utils.store.reader import Store
+from patchmill.validation import luna16
 
 
 def describe(store: Store) -> str:
@@ -74,16 +75,42 @@ def evaluate(
     out: Path,
     fold: int | None,
     options: dict[str, Any],
+    annotations: Path | None = None,
+    excluded: Path | None = None,
+    series: Path | None = None,
 ) -> None:
-    """Score a file of predictions, and print the main figures."""
+    """Score a file of predictions, and print the main figures. The last three are LUNA16's."""
     module, cf = _configure(name, data, config, **({} if fold is None else {"fold": fold}))
-    dataset = module.Dataset(cf) if fold is None else detection.held_out(module.Dataset(cf))
-    detections = validation.read_predictions(predictions, dataset.pids, dataset.class_names)
-    result = validation.evaluate_scans(detections, dataset, cf.test_truth, **options)
+    dataset = module.Dataset(cf)
+    if fold is not None:
+        dataset = detection.held_out(dataset)
+    if series is not None:
+        dataset = luna16.listed_scans(series, dataset)
+    pids = luna16.scan_names(dataset)
+    detections = validation.read_predictions(predictions, list(pids), dataset.class_names)
+    detections["pid"] = detections["pid"].map(pids)
+    truth = cf.test_truth
+    if annotations is not None:
+        if options.get("match") == "iou":
+            raise InputError(f"{annotations} has no boxes to overlap: leave out --match")
+        truth = luna16.read_findings(annotations, dataset)
+        detections = detections.drop(columns="class", errors="ignore")
+    if annotations is not None or excluded is not None:
+        options = {"match": "distance"} | options
+    ignored = None if excluded is None else luna16.read_findings(excluded, dataset)
+    _report(validation.evaluate_scans(detections, dataset, truth, excluded=ignored, **options), out)
+
+
+def score(truth: Path, predictions: Path, out: Path, options: dict[str, Any]) -> None:
+    """Score a folder of masks, and print the main figures."""
+    _report(validation.score(truth, predictions, **options), out)
+
+
+def _report(result: validation.Evaluation, out: Path) -> None:
     with results_in(out) as folder:
         result.save(folder)
     print(result)
-    print(f"All metrics, tables and plots are in {out}")
+    print(f"All results are in {out}")
 
 
 def _configure(

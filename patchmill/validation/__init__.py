@@ -1,15 +1,21 @@
-"""From a network's outputs on tiles to whole patients, and from there to metrics."""
+"""From a network's outputs on tiles to whole cases, and from there to files and metrics."""
 
 from patchmill.validation.clustering import (
     merge_slices,
     non_max_suppression,
     weighted_box_clustering,
 )
-from patchmill.validation.evaluation import Evaluation, evaluate, mean_over_folds
+from patchmill.validation.evaluation import evaluate
 from patchmill.validation.files import export_mask, read_predictions, with_world_coordinates
-from patchmill.validation.masks import boxes_from_segmentation, dice_table
+from patchmill.validation.folders import score
+from patchmill.validation.inference import predict_all
+from patchmill.validation.instances import instance_table
+from patchmill.validation.luna16 import read_findings
+from patchmill.validation.masks import boxes_from_segmentation, dice_table, mask_table
 from patchmill.validation.prediction import PatientPrediction, predict_patient
-from patchmill.validation.run import evaluate_scans, validate
+from patchmill.validation.report import Evaluation, mean_over_folds
+from patchmill.validation.run import validate
+from patchmill.validation.scans import evaluate_scans
 
 __all__ = [
     "Evaluation",
@@ -19,11 +25,16 @@ __all__ = [
     "evaluate",
     "evaluate_scans",
     "export_mask",
+    "instance_table",
+    "mask_table",
     "mean_over_folds",
     "merge_slices",
     "non_max_suppression",
+    "predict_all",
     "predict_patient",
+    "read_findings",
     "read_predictions",
+    "score",
     "validate",
     "weighted_box_clustering",
     "with_world_coordinates",

@@ -11,6 +11,7 @@ from patchmill.validation.tables import best_first, boxes_in, regression_columns
 
 # The width of the Gaussian that favours a tile's centre, in half tiles.
 _CENTRE_SIGMA = 0.8
+_WEAK_SCORE = 0.25
 
 
 def weighted_box_clustering(
@@ -74,7 +75,8 @@ def non_max_suppression(
 def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
     """Join boxes that are one slice thick and overlap in-plane on an unbroken run of slices.
 
-    The 3D box encloses them, and has the best one's score and regression values.
+    Boxes are compared with the best one, whose score and regression values the 3D box has. It
+    encloses them, but those with under a quarter of that score do not widen it in-plane.
     """
     lower, upper = corners(boxes_in(detections))
     order = np.lexsort((-volumes_of(lower, upper), -detections["score"].to_numpy()))
@@ -85,7 +87,10 @@ def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
     table[BOX_COLUMNS], slices = boxes, boxes[:, 4].astype(int)
     by_slice = np.argsort(slices, kind="stable")
     starts = np.searchsorted(slices[by_slice], np.arange(slices.max(initial=0) + 2))
-    leaders = slice_runs(boxes, table["class"].to_numpy(np.int64), by_slice, starts, float(iou))
+    scores, classes = table["score"].to_numpy(float), table["class"].to_numpy(np.int64)
+    leaders = slice_runs(boxes, scores, classes, by_slice, starts, float(iou))
+    is_weak = scores[leaders] - scores > (1 - _WEAK_SCORE) * np.abs(scores[leaders])
+    table.loc[is_weak, BOX_COLUMNS[:4]] = boxes[leaders[is_weak], :4]
     ends = {name: "min" if name.endswith("1") else "max" for name in BOX_COLUMNS}
     return table.groupby(leaders).agg(dict.fromkeys(table, "first") | ends).reset_index(drop=True)
 

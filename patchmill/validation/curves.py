@@ -1,4 +1,4 @@
-"""Precision, recall and FROC of ranked detections."""
+"""Precision, recall and FROC of ranked detections, and the ROC of patients."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class Ranking(NamedTuple):
     """
 
     scores: Array
-    is_hit: Array
+    hits: Array
+    """How many objects each detection hits. One that hits none is a false alarm."""
     patients: Array
     objects: Array
 
@@ -43,7 +44,7 @@ class Ranking(NamedTuple):
     def _counts(self, weights: Array) -> tuple[Array, Array, float]:
         counted = weights[self.patients]
         total = float(weights @ self.objects) or np.nan
-        return np.cumsum(counted * self.is_hit), np.cumsum(counted * ~self.is_hit), total
+        return np.cumsum(counted * self.hits), np.cumsum(counted * (self.hits == 0)), total
 
     def _precisions(self, weights: Array) -> Array:
         hits, false_alarms, total = self._counts(weights)
@@ -58,3 +59,13 @@ class Ranking(NamedTuple):
         # No threshold can separate equal scores.
         ends = np.flatnonzero(np.diff(self.scores, append=-np.inf))
         return np.r_[0, false_alarms[ends]] / weights.sum(), np.r_[0, hits[ends]] / total
+
+
+def roc(patients: pd.DataFrame) -> pd.DataFrame:
+    """The ROC curve of patients' `score` and `positive`. It is empty if all are of one kind."""
+    counts = pd.crosstab(patients["score"], patients["positive"]).sort_index(ascending=False)
+    columns = ["threshold", "false_positive_rate", "sensitivity"]
+    if counts.shape[1] < 2:
+        return pd.DataFrame(columns=columns)
+    points = (counts.cumsum() / counts.sum()).reset_index().to_numpy(float)
+    return pd.DataFrame(np.vstack([[np.inf, 0, 0], points]), columns=columns)

@@ -1,28 +1,31 @@
-"""Metrics for objects, patients and masks."""
+"""Metrics for objects and patients, beside those for masks."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import FiniteFloat
 
-from patchmill.plots import plot_curves, save
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import InputError, some
-from patchmill.utils.files import write_json
 from patchmill.utils.settings import Natural, Probability
-from patchmill.utils.tables import write_csv
 from patchmill.utils.types import Array
-from patchmill.validation.curves import FROC_RATES
-from patchmill.validation.matching import Match, match
-from patchmill.validation.measures import Measures
+from patchmill.validation.curves import FROC_RATES, roc
+from patchmill.validation.instances import instance_measure
+from patchmill.validation.matching import Match, Matches, match_by_distance, match_by_overlap
+from patchmill.validation.measures import (
+    MASK_METRICS,
+    Measure,
+    Rankings,
+    mask_means,
+    masks_by_class,
+    mean_ap,
+    measure_all,
+    patient_auc,
+)
+from patchmill.validation.report import Evaluation
 from patchmill.validation.tables import best_first, regression_columns
-
-_HEADLINE = ("mean_ap", "froc_score", "patient_auc", "mean_dice")
 
 
 class MetricOptions(Settings):
@@ -30,57 +33,11 @@ class MetricOptions(Settings):
 
     match: Match = "iou"
     iou: Probability = 0.1
+    ious: tuple[Probability, ...] = tuple(percent / 100 for percent in range(10, 55, 5))
     threshold: FiniteFloat = 0.5
     class_of_interest: int | None = None
     bin_edges: tuple[FiniteFloat, ...] = ()
     resamples: Natural = 500
-
-
-@dataclass
-class Evaluation:
-    """Metrics, where NaN marks one that the data leave undefined, and the tables behind them."""
-
-    metrics: dict[str, Any]
-    tables: dict[str, pd.DataFrame]
-    """`classes`, `objects`, `detections`, `patients`, `precision_recall`, `froc`, maybe `dice`."""
-
-    def save(self, out: str | Path) -> None:
-        """Write `metrics.json`, a CSV file for each table, and the plots."""
-        # JSON has no NaN.
-        write_json(
-            Path(out, "metrics.json"),
-            json.loads(json.dumps(self.metrics), parse_constant=lambda _: None),
-        )
-        for name, table in self.tables.items():
-            write_csv(table, Path(out, f"{name}.csv"))
-        unit = (0, 1.02)
-        curves = dict(list(self.tables["precision_recall"].groupby("name", sort=False)))
-        save(
-            plot_curves(curves, "recall", "precision", xlim=unit, ylim=unit),
-            Path(out, "precision_recall.png"),
-        )
-        froc = self.tables["froc"]
-        froc = pd.concat(
-            [froc, froc.tail(1).assign(false_positives_per_scan=froc.iloc[-1, 0] + FROC_RATES[-1])]
-        )
-        limits: dict[str, Any] = {
-            "xscale": "log",
-            "xlim": (FROC_RATES[0], FROC_RATES[-1]),
-            "xticks": FROC_RATES,
-            "ylim": unit,
-        }
-        save(plot_curves({"all classes": froc}, *froc.columns, **limits), Path(out, "froc.png"))
-
-    def __str__(self) -> str:
-        lines = []
-        for name in _HEADLINE:
-            if np.isfinite(value := self.metrics.get(name, np.nan)):
-                low, high = self.metrics["intervals"].get(name, (np.nan, np.nan))
-                interval = f"  (95% interval {low:.3f} to {high:.3f})" if np.isfinite(low) else ""
-                lines.append(f"{name:12} {value:.3f}{interval}")
-        return "\n".join(
-            [*lines, self.tables["classes"].to_string(index=False, float_format="{:.3f}".format)]
-        )
 
 
 def evaluate(
@@ -89,80 +46,115 @@ def evaluate(
     pids: Sequence[str],
     class_names: Mapping[int, str] | None = None,
     dice: pd.DataFrame | None = None,
+    *,
+    excluded: pd.DataFrame | None = None,
+    instances: pd.DataFrame | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Score a table of boxes against another. See `MetricOptions`.
+    """Score a table of boxes against another.
 
-    `pids` lists all scans, the clean ones too. `dice` holds the rows of `dice_table` with a `pid`.
+    Parameters
+    ----------
+    pids
+        All scans, the clean ones too.
+    dice, instances
+        The rows of `mask_table` and of `instance_table`, with a `pid`.
+    excluded
+        Findings on which a mark counts neither way, for matching by distance.
+    options
+        See `MetricOptions`.
     """
     settings, order = MetricOptions(**options), {pid: n for n, pid in enumerate(pids)}
     if unknown := {*detections["pid"], *truth["pid"]} - order.keys():
         raise InputError(f"there are boxes for {some(unknown)}, which are not among the scans")
     if not order:
         raise InputError("there are no scans to evaluate")
-    labels = sorted({*(class_names or ()), *truth["class"].tolist(), *detections["class"].tolist()})
+    labels = sorted({*(class_names or ()), *truth["class"].tolist()})
+    if 0 not in labels and (detections["class"] == 0).any():
+        raise InputError("there are boxes of class 0, but classes count from 1: add 1 to all")
+    labels = sorted({*labels, *detections["class"].tolist()})
     names = {label: (class_names or {}).get(label, f"class {label}") for label in labels}
-    detections = best_first(
-        detections.sort_values("pid", key=lambda pid: pid.map(order), kind="stable")
-    )
-    hits = match(detections, truth := truth.reset_index(drop=True), settings.match, settings.iou)
-    detections["hit"] = hits >= 0
-    objects = _objects(truth, detections, hits, settings)
-    patients = _patients(
-        detections, truth, pids, settings.class_of_interest or max(labels, default=1)
-    )
+    detections = detections.sort_values("pid", key=lambda pid: pid.map(order), kind="stable")
+    detections, truth = best_first(detections), truth.reset_index(drop=True)
 
-    measures = Measures(detections, truth, order, labels, patients, dice)
-    once = np.ones(len(order))
-    classes = _classes(detections, objects, names, dice, settings)
-    classes.insert(2, "ap", [ranking.average_precision(once) for ranking in measures.by_class])
-    metrics: dict[str, Any] = measures(once) | {
-        "ap": dict(zip(classes["name"], classes["ap"], strict=True)),
-        "sensitivity": dict(
-            zip(
-                map("{:g}".format, FROC_RATES),
-                measures.overall.sensitivities(once).tolist(),
-                strict=True,
-            )
-        ),
-        **{
-            name: int(classes[name].sum()) for name in ("objects", "hits", "misses", "false_alarms")
-        },
-        **{
-            name: float(objects[name].mean())
-            for name in ("regression_error", "bin_accuracy")
-            if name in objects
-        },
-        "scans": len(order),
-        "intervals": measures.intervals(settings.resamples),
-        "options": settings.model_dump(),
-    }
+    matches, by_iou = _match(detections, truth, excluded, settings)
+    detections = detections.assign(hit=matches.hit_counts() > 0, ignored=matches.is_ignored)
+    counted = detections[~matches.is_ignored]
+    objects = _objects(truth, detections, matches.found_by, settings)
+    patients = _patients(counted, truth, pids, settings.class_of_interest or max(labels, default=1))
+    classes = _classes(counted, objects, names, settings.threshold)
+
+    rankings, once = Rankings(detections, truth, labels, pids), np.ones(len(order))
+    overall, by_class = rankings.overall(matches), rankings.by_class(matches)
+    classes.insert(2, "ap", [ranking.average_precision(once) for ranking in by_class])
     curves = [
-        r.precision_recall(once).assign(name=name)
-        for r, name in zip(measures.by_class, names.values(), strict=True)
+        ranking.precision_recall(once).assign(name=name)
+        for ranking, name in zip(by_class, names.values(), strict=True)
     ]
     tables = {
         "classes": classes,
         "objects": objects,
         "detections": detections,
         "patients": patients,
+        "precision_recall": pd.concat(curves) if curves else pd.DataFrame(columns=["name"]),
+        "froc": overall.froc(once),
+        "roc": roc(patients),
     }
-    tables["precision_recall"] = pd.concat(curves) if curves else pd.DataFrame(columns=["name"])
-    tables["froc"] = measures.overall.froc(once)
-    return Evaluation(metrics, tables | ({} if dice is None else {"dice": dice}))
+
+    def detection_measure(weights: Array) -> dict[str, float]:
+        froc_score = float(overall.sensitivities(weights).mean())
+        return {"mean_ap": mean_ap(by_class, weights), "froc_score": froc_score}
+
+    headline: list[Measure] = [detection_measure, patient_auc(patients)]
+    details = _details(classes, objects, overall.sensitivities(once))
+    if by_iou:
+        aps = {f"{iou:g}": mean_ap(rankings.by_class(m), once) for iou, m in by_iou.items()}
+        details |= {"mean_ap_by_iou": aps, "mean_ap_over_ious": float(np.mean([*aps.values()]))}
+    if dice is not None:
+        if "name" not in dice:
+            dice = dice.assign(name=[names.get(n, f"class {n}") for n in dice["class"]])
+        tables |= {"classes": _with_masks(classes, dice), "dice": dice}
+        headline.append(mask_means(dice, pids))
+        details |= masks_by_class(dice)
+    if instances is not None:
+        tables["instances"] = instances
+        headline.append(instance_measure(instances, pids))
+    metrics = measure_all(headline, len(order), settings.resamples) | details
+    return Evaluation(metrics | {"scans": len(order), "options": settings.model_dump()}, tables)
 
 
-def mean_over_folds(metrics: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """The mean and the standard deviation of each number in several folds' `metrics`."""
-    table = pd.json_normalize([dict(fold) for fold in metrics]).select_dtypes("number")
-    return table.loc[:, ~table.columns.str.startswith("options.")].agg(["mean", "std", "count"]).T
+def _match(
+    detections: pd.DataFrame,
+    truth: pd.DataFrame,
+    excluded: pd.DataFrame | None,
+    settings: MetricOptions,
+) -> tuple[Matches, dict[float, Matches]]:
+    """The matches that all metrics use, and those at each of several IoUs."""
+    if settings.match == "distance":
+        return match_by_distance(detections, truth, excluded), {}
+    if excluded is not None:
+        raise InputError("excluded findings have no boxes to overlap: match by distance")
+    matches, *others = match_by_overlap(detections, truth, [settings.iou, *settings.ious])
+    return matches, dict(zip(settings.ious, others, strict=True))
+
+
+def _details(classes: pd.DataFrame, objects: pd.DataFrame, sensitivities: Array) -> dict[str, Any]:
+    details: dict[str, Any] = {
+        "ap": dict(zip(classes["name"], classes["ap"], strict=True)),
+        "sensitivity": {f"{n:g}": float(s) for n, s in zip(FROC_RATES, sensitivities, strict=True)},
+    }
+    for name in ("objects", "hits", "misses", "false_alarms"):
+        details[name] = int(classes[name].sum())
+    for name in objects.columns.intersection(["regression_error", "bin_accuracy"]):
+        details[name] = float(objects[name].mean())
+    return details
 
 
 def _objects(
-    truth: pd.DataFrame, detections: pd.DataFrame, hits: Array, settings: MetricOptions
+    truth: pd.DataFrame, detections: pd.DataFrame, found_by: Array, settings: MetricOptions
 ) -> pd.DataFrame:
     """The truth, with the score of each object's detection and its regression error."""
-    found = detections[hits >= 0].set_index(hits[hits >= 0]).reindex(truth.index)
+    found = detections.reindex(found_by).set_index(truth.index)
     objects = truth.assign(score=found["score"], hit=found["score"] >= settings.threshold)
     if columns := [name for name in regression_columns(truth) if name in found]:
         predicted, true = found[columns].astype(float), truth[columns].astype(float)
@@ -189,24 +181,23 @@ def _patients(
 
 
 def _classes(
-    detections: pd.DataFrame,
-    objects: pd.DataFrame,
-    names: Mapping[int, str],
-    dice: pd.DataFrame | None,
-    settings: MetricOptions,
+    detections: pd.DataFrame, objects: pd.DataFrame, names: Mapping[int, str], threshold: float
 ) -> pd.DataFrame:
-    alarms = detections[~detections["hit"] & (detections["score"] >= settings.threshold)]
     rows = {
         "objects": objects,
         "hits": objects[objects["hit"]],
         "misses": objects[~objects["hit"]],
-        "false_alarms": alarms,
+        "false_alarms": detections[~detections["hit"] & (detections["score"] >= threshold)],
     }
-    if dice is not None:
-        rows["both_masks_empty"] = dice[dice["dice"].isna()]
     counts = {name: table["class"].value_counts() for name, table in rows.items()}
     classes = pd.DataFrame(counts, pd.Index(list(names), name="class")).fillna(0).astype(int)
     classes.insert(0, "name", list(names.values()))
-    if dice is not None:
-        classes["dice"] = dice.groupby("class")["dice"].mean()
     return classes.reset_index()
+
+
+def _with_masks(classes: pd.DataFrame, masks: pd.DataFrame) -> pd.DataFrame:
+    """Masks of the foreground say nothing about the classes of boxes, so names must agree too."""
+    keys = ["class", "name"]
+    by_class = masks.assign(both_masks_empty=masks["dice"].isna()).groupby(keys)
+    means = by_class[masks.columns.intersection(MASK_METRICS)].mean()
+    return classes.join(by_class["both_masks_empty"].sum(), on=keys).join(means, on=keys)

@@ -1,24 +1,23 @@
 """Read predictions, and take results back to the original scans."""
 
+import errno
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
-import tifffile
-from PIL import Image
 
 from patchmill.engine.regrid import resample_labels
-from patchmill.loaders import Collection, DetectionDataset
-from patchmill.readers.medical.files import write_volume
+from patchmill.readers.medical.files import NIFTI, read_channels, write_volume
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.errors import InputError, some
 from patchmill.utils.files import atomic
 from patchmill.utils.store.reader import Store, StoredScan
 from patchmill.utils.types import Array
+from patchmill.validation.luna16 import ALIASES, WORLD_COLUMNS
 from patchmill.validation.tables import boxes_in, regression_columns
 
 _MOST_ROWS_NAMED = 20
@@ -27,23 +26,29 @@ _MOST_ROWS_NAMED = 20
 def read_predictions(
     path: str | Path, pids: Sequence[str], class_names: Mapping[int, str]
 ) -> pd.DataFrame:
-    """Read a table of boxes. One error names the rows that cannot be right."""
-    text = read_user_table(Path(path), "pid", {"regression": "regression_1"})
-    if missing := {"class", "score", *BOX_COLUMNS} - {*text.columns}:
+    """Read a table of boxes, or a submission to LUNA16. One error names the faulty rows.
+
+    Without a column `class`, the detections stand for objects of any class.
+    """
+    text = read_user_table(Path(path), "pid", {"regression": "regression_1", **ALIASES})
+    if "score" not in text:
+        text = text.rename(columns={"probability": "score"})
+    has_marks = text.columns.isin(WORLD_COLUMNS).any() and not text.columns.isin(BOX_COLUMNS).any()
+    columns = ["score", *(WORLD_COLUMNS if has_marks else BOX_COLUMNS), *regression_columns(text)]
+    if missing := {*columns} - {*text.columns}:
         raise InputError(f"{path} lacks the column {some(missing)}")
-    columns = ["score", *BOX_COLUMNS, *regression_columns(text)]
-    table = to_numbers(text, ["class", *columns], Path(path))
-    by_name = {name.casefold(): label for label, name in class_names.items()}
-    table["class"] = table["class"].fillna(text["class"].str.casefold().map(by_name))
-    lower, upper = corners(boxes_in(table))
-    known = f"{some(class_names)}, nor {some(class_names.values())}"
-    is_reversed = (lower >= upper).any(axis=1)
-    faults = {
-        "the patient is not among the scans to score": ~text["pid"].isin(pids),
-        f"the class is none of {known}": ~table["class"].isin(class_names),
-        **{f"{name} is not a number": ~np.isfinite(table[name]) for name in columns},
-        "the box is reversed or empty: it is (y1, x1, y2, x2, z1, z2)": is_reversed,
-    }
+    table = to_numbers(text, [*text.columns.intersection(["class"]), *columns], Path(path))
+    faults = {"the patient is not among the scans to score": ~text["pid"].isin(pids)}
+    faults |= {f"{name} is not a number": ~np.isfinite(table[name]) for name in columns}
+    if "class" in text:
+        by_name = {name.casefold(): label for label, name in class_names.items()}
+        table["class"] = table["class"].fillna(text["class"].str.casefold().map(by_name))
+        known = f"{some(class_names)}, nor {some(class_names.values())}"
+        faults[f"the class is none of {known}"] = ~table["class"].isin(class_names)
+    if not has_marks:
+        lower, upper = corners(boxes_in(table))
+        is_reversed = (lower >= upper).any(axis=1)
+        faults["the box is reversed or empty: it is (y1, x1, y2, x2, z1, z2)"] = is_reversed
     found = sorted((row, fault) for fault, rows in faults.items() for row in text.index[rows])
     if found:
         lines = [
@@ -51,7 +56,9 @@ def read_predictions(
         ]
         more = [f"and {len(found) - len(lines)} more"] if len(found) > len(lines) else []
         raise InputError.listing(f"{path} cannot be scored", lines + more)
-    return pd.concat([text["pid"], table.astype({"class": int})], axis=1).reset_index(drop=True)
+    if "class" in table:
+        table = table.astype({"class": int})
+    return pd.concat([text["pid"], table], axis=1).reset_index(drop=True)
 
 
 def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFrame:
@@ -72,30 +79,30 @@ def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFra
     )
 
 
-def save_mask(labels: Array, dataset: Collection, pid: str, folder: Path) -> None:
-    """Save a case's labels: as NIfTI for a scan, as PNG or TIFF for a file, and else as NumPy's."""
-    name = quote(pid, safe=" ")
-    if isinstance(dataset, DetectionDataset):
-        export_mask(labels, dataset.store.open(pid), folder / f"{name}.nii.gz")
-        return
-    case = dataset[pid]
-    suffix = case.source.suffix.lower() if case.source else ".npy"
-    if suffix not in (".npy", ".png"):
-        suffix = ".tif"
-    with atomic(folder / (name.removesuffix(suffix) + suffix)) as partial:
-        if suffix == ".npy":
-            np.save(partial, labels)
-        elif suffix == ".png":
-            Image.fromarray(labels if labels.dtype == np.uint8 else labels.astype("u2")).save(
-                partial
-            )
-        else:
-            axes = {"axes": case.axes.upper()}
-            tifffile.imwrite(partial, labels, photometric="minisblack", metadata=axes)
+@contextmanager
+def result_file(path: Path) -> Iterator[Path]:
+    """As `atomic`, but errors name the file, which that of a full disk does not."""
+    try:
+        with atomic(path) as partial:
+            yield partial
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 def export_mask(labels: Array, scan: StoredScan, path: str | Path) -> None:
     """Save labels `(y, x, z)` on the original scan's grid. The extension decides the format."""
-    grid = scan.original_grid
-    with atomic(Path(path)) as partial:
-        write_volume(resample_labels(labels.transpose(2, 0, 1), scan.grid, grid), grid, partial)
+    values = resample_labels(labels.transpose(2, 0, 1), scan.grid, scan.original_grid)
+    with result_file(Path(path)) as partial:
+        try:
+            write_volume(values, scan.original_grid, partial)
+        except RuntimeError as error:
+            raise OSError(errno.EIO, str(error)) from None
+        # ITK, which writes the other formats, misses a disk that fills with the last bytes.
+        if not partial.name.lower().endswith(NIFTI) and not _holds(partial, values):
+            raise OSError(errno.EIO, "it was not written whole: is the disk full?")
+
+
+def _holds(path: Path, values: Array) -> bool:
+    with suppress(InputError):
+        return np.array_equal(read_channels(path, as_labels=True)[0].values, values)
+    return False

@@ -7,6 +7,8 @@ from patchmill.utils.boxes import corners
 from patchmill.utils.types import Array
 
 _TIP_AREA = 0.2
+# A score within this share of the best one is as good.
+_SCORE_MARGIN = 0.1
 
 
 def greedy_groups(boxes: Array, classes: Array, threshold: float) -> tuple[Array, Array]:
@@ -60,12 +62,12 @@ def _take_groups(
 
 @kernel
 def slice_runs(
-    boxes: Array, classes: Array, order: Array, starts: Array, threshold: float
+    boxes: Array, scores: Array, classes: Array, order: Array, starts: Array, threshold: float
 ) -> Array:
     """Each box's leader, where the best free box grows through neighbouring slices.
 
-    `order[starts[z]:starts[z + 1]]` are the boxes on slice z. A box joins if it overlaps the leader
-    or a member on the slice before, so that tips and bends stay with their object.
+    `order[starts[z]:starts[z + 1]]` are the boxes on slice z. A box joins if it continues the
+    leader. One that is as good may also continue a member on the slice before, as in a bend.
     """
     leaders, members = np.full(len(boxes), -1), np.empty(len(boxes), np.int64)
     for best in range(len(boxes)):
@@ -81,8 +83,10 @@ def slice_runs(
                     if leaders[other] >= 0 or classes[other] != classes[best]:
                         continue
                     joins = _continues(boxes, best, other, threshold)
-                    for member in members[previous:stop]:
-                        joins = joins or _continues(boxes, member, other, threshold)
+                    if scores[best] - scores[other] <= _SCORE_MARGIN * abs(scores[best]):
+                        for member in members[previous:stop]:
+                            joins = joins or _continues(boxes, member, other, threshold)
+                            joins = joins or _continues(boxes, other, member, threshold)
                     if joins:
                         leaders[other], members[count] = best, other
                         count += 1
@@ -92,12 +96,11 @@ def slice_runs(
 
 @inline
 def _continues(boxes: Array, a: int, b: int, threshold: float) -> bool:
-    """Whether the boxes overlap in-plane, or one is a tip, too small for that, within the other."""
+    """Whether the boxes overlap in-plane, or `b` is a tip, too small for that, within `a`."""
     shared = _area(boxes, a, boxes, b)
     first = _area(boxes, a, boxes, a)
     second = _area(boxes, b, boxes, b)
-    smaller = min(first, second)
-    is_tip = smaller <= _TIP_AREA * max(first, second) and shared > smaller / 2
+    is_tip = second <= _TIP_AREA * first and shared > second / 2
     return is_tip or shared > threshold * (first + second - shared)
 
 

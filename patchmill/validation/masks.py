@@ -1,6 +1,6 @@
-"""Boxes from segmentations, and the overlap of masks."""
+"""Boxes from segmentations, and how well masks agree."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,10 +10,14 @@ from patchmill.engine.kernels.labels import find_objects
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.labels import most_likely, split_components
 from patchmill.utils.types import Array
+from patchmill.validation.surfaces import surface_distances
 from patchmill.validation.tables import best_first, box_table, boxes_in
 
 Components = Literal["class", "foreground"]
 Score = Literal["max", "median"]
+
+# Headers hold float32, whose rounding must not push a distance over an equal tolerance.
+_ROUNDING = 1e-6
 
 
 def boxes_from_segmentation(
@@ -39,24 +43,26 @@ def boxes_from_segmentation(
     labels = most_likely(probabilities) if labels is None else labels
     # The components' ids take eight bytes a voxel, so they cover only where there is foreground.
     _, starts, stops = find_objects(np.minimum(labels, 1))
-    rows = []
-    for start, stop in zip(starts, stops, strict=True):
-        region = tuple(map(slice, start, stop))
-        chances = probabilities[1:] if len(probabilities) > 1 else probabilities
-        instances, classes = split_components(
-            labels[region] if components == "class" else labels[region] > 0
-        )
-        for label, lower, upper in zip(*find_objects(instances), strict=True):
-            box = tuple(map(slice, lower, upper))
-            inside = chances[:, *region][:, *box][:, instances[box] == label]
-            if inside.shape[1] >= min_voxels:
-                kind = (
-                    classes[label - 1] if components == "class" else inside.sum(axis=1).argmax() + 1
-                )
-                best = (np.max if score == "max" else np.median)(inside[kind - 1])
-                rows.append([kind, best, *from_corners(lower + start, upper + start)])
-    found = np.reshape(rows, (-1, 2 + 2 * labels.ndim))
-    return best_first(box_table(found[:, 2:], found[:, 0], found[:, 1]))
+    if not len(starts):
+        return box_table(np.empty((0, 2 * labels.ndim)), 1)
+    region = tuple(map(slice, starts[0], stops[0]))
+    instances, classes = split_components(
+        labels[region] if components == "class" else labels[region] > 0
+    )
+    inside = instances > 0
+    owners = instances[inside] - 1
+    chances = (probabilities[1:] if len(probabilities) > 1 else probabilities)[:, *region]
+    if components == "foreground":
+        totals = [np.bincount(owners, channel[inside]) for channel in chances]
+        classes = np.argmax(totals, axis=0) + 1
+
+    own_chances, voxel_classes = np.empty(len(owners), probabilities.dtype), classes[owners]
+    for label in np.unique(classes):
+        np.copyto(own_chances, chances[label - 1][inside], where=voxel_classes == label)
+    scores = pd.Series(own_chances, dtype=float).groupby(owners).agg(score).to_numpy()
+    _, lower, upper = find_objects(instances)
+    table = box_table(from_corners(lower + starts, upper + starts), classes, scores)
+    return best_first(table[np.bincount(owners) >= min_voxels])
 
 
 def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
@@ -75,12 +81,71 @@ def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.Dat
         raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
     labels = list(classes)
     relevant = (truth > 0) | ((predicted > 0) & (truth == 0))
-    ours, theirs = predicted[relevant].astype(int), truth[relevant].astype(int)
+    ours, theirs = predicted[relevant], truth[relevant]
     found, wanted, shared = (
-        np.bincount(values, minlength=max(labels) + 1)[labels]
+        np.bincount(values.astype(int), minlength=max(labels) + 1)[labels]
         for values in (ours, theirs, ours[ours == theirs])
     )
     dice = 2 * shared / np.where(found + wanted, found + wanted, np.nan)
     return pd.DataFrame(
         {"class": labels, "dice": dice, "predicted_voxels": found, "true_voxels": wanted}
     )
+
+
+def mask_table(
+    predicted: Array,
+    truth: Array,
+    classes: Iterable[int] = (),
+    spacing: Sequence[float] | None = None,
+    tolerance: float | None = 1,
+) -> pd.DataFrame:
+    """`dice`, `hd95` and `nsd` of each class that a mask holds. Negative truth is ignored.
+
+    A class that one mask lacks has Dice and NSD 0, and the image's diagonal as HD95.
+
+    Parameters
+    ----------
+    classes
+        They get a row even if both masks lack them, with NaN.
+    spacing
+        The size of a voxel along each axis. Without it, distances count voxels.
+    tolerance
+        The distance within which surfaces agree. With None, only Dice is measured.
+
+    Examples
+    --------
+    >>> predicted, truth = np.zeros((2, 8, 8), int)
+    >>> predicted[2:6, 2:6], truth[2:6, 3:7] = 1, 1
+    >>> mask_table(predicted, truth, spacing=(1, 2))[["class", "dice", "hd95", "nsd"]].round(2)
+       class  dice  hd95   nsd
+    0      1  0.75   2.0  0.67
+    """
+    if predicted.shape != truth.shape:
+        raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
+    listed = list(classes)
+    highest = int(max(predicted.max(), truth.max(), *listed, 1))
+    # In the order of memory. An axis of one voxel would make every voxel a surface.
+    order = np.argsort(np.abs(truth.strides), kind="stable")[::-1]
+    axes = [axis for axis in order if truth.shape[axis] > 1] or order[:1]
+    steps = np.take(np.ones(truth.ndim) if spacing is None else spacing, axes)
+    shape = np.take(truth.shape, axes)
+    is_counted = truth >= 0
+    predicted, truth = (
+        np.ascontiguousarray(
+            (labels * (is_counted & (labels > 0))).transpose(order), "u1" if highest < 256 else "i4"
+        ).reshape(shape)
+        for labels in (predicted, truth)
+    )
+
+    table = dice_table(predicted, truth, range(1, highest + 1))
+    table = table[table["class"].isin(listed) | table["dice"].notna()].set_index("class")
+    if tolerance is not None:
+        hd95, nsd = {}, {}
+        for label, both in surface_distances(predicted, truth, steps.tolist()).items():
+            hd95[label] = max(np.percentile(distances, 95) for distances in both)
+            nsd[label] = np.mean(np.concatenate(both) <= tolerance * (1 + _ROUNDING))
+        present = table.index[table["dice"].notna()]
+        diagonal = np.linalg.norm(shape * steps)
+        table.insert(1, "hd95", pd.Series(hd95, dtype=float).reindex(present, fill_value=diagonal))
+        table.insert(2, "nsd", pd.Series(nsd, dtype=float).reindex(present, fill_value=0.0))
+    return table.reset_index()

@@ -12,7 +12,6 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.loaders import TiledIterator
-from patchmill.utils.axes import plane_axes
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.config import Settings
 from patchmill.utils.labels import most_likely
@@ -31,6 +30,8 @@ from patchmill.validation.tables import (
     in_table_order,
     table_order,
 )
+from patchmill.validation.views import mirrored_views
+from patchmill.validation.whole_cases import Patients, WholeCaseIterator, as_tiles
 
 Predictor = Callable[[Batch], Any]
 """From a chunk of tiles to `probabilities`, or to a dict with those, `boxes` or both."""
@@ -41,7 +42,7 @@ _KEYS = {"probabilities", "boxes", "scores", "classes", "regression"}
 class PredictionOptions(Settings):
     """How tiles become a patient. `docs/validation.md` explains each option."""
 
-    test_aug: bool | tuple[Axes, ...] = True
+    test_aug: bool | tuple[Axes, ...] | None = None
     tiles_per_chunk: Count | None = None
     blend: Blend = "gaussian"
     clustering: Literal["wbc", "nms"] = "wbc"
@@ -55,15 +56,19 @@ class PatientPrediction:
 
     pid: str
     probabilities: Array | None
-    """float32 `(classes, *spatial)`."""
+    """float32 `(classes, *spatial)`. It may also be an image, or `(classes,)` for the whole."""
     boxes: pd.DataFrame | None
     """Its columns mean y, x and z, whatever the order of `axes`."""
     axes: str = "yxz"
+    has_classes: bool = True
+    """Whether the boxes came with classes. Otherwise all have class 1."""
 
     @functools.cached_property
     def labels(self) -> Array | None:
         """The most likely class of each voxel."""
-        return None if self.probabilities is None else most_likely(self.probabilities)
+        if self.probabilities is None or self.probabilities.ndim == 1:
+            return None
+        return most_likely(self.probabilities)
 
     def for_plot(self) -> dict[str, Any]:
         """The `predictions` that `view_batch` takes beside this patient's batch."""
@@ -75,19 +80,37 @@ class PatientPrediction:
 
 
 def predict_patient(
-    patients: TiledIterator, pid: str, predict: Predictor | Sequence[Predictor], **options: Any
+    patients: Patients, pid: str, predict: Predictor | Sequence[Predictor], **options: Any
 ) -> PatientPrediction:
     """Stream a patient's tiles through a function or an ensemble. See `PredictionOptions`."""
-    settings, tiles, size = PredictionOptions(**options), patients.tiles(pid), patients.tile_size
+    return predict_with(as_tiles(patients), pid, predict, PredictionOptions(**options))
+
+
+def views_of(patients: TiledIterator, pid: str, settings: PredictionOptions) -> list[Shape]:
+    """The axes of a tile that each of its views flips."""
+    axes, sliced = patients.dataset.axes_of(pid), patients.sliced_axis(pid)
+    tile_axes = axes if sliced is None else axes.replace(axes[sliced], "")
+    return mirrored_views(settings.test_aug, patients.cf, tile_axes)
+
+
+def predict_with(
+    patients: TiledIterator,
+    pid: str,
+    predict: Predictor | Sequence[Predictor],
+    settings: PredictionOptions,
+) -> PatientPrediction:
+    """`predict_patient` with checked settings."""
+    tiles = patients.tiles(pid)
+    size = patients.size_of(pid) if isinstance(patients, WholeCaseIterator) else patients.tile_size
     networks = [predict] if callable(predict) else list(predict)
     axes, sliced = patients.dataset.axes_of(pid), patients.sliced_axis(pid)
     # Here the sliced axis comes last, as it does in a store.
     order = sorted(range(len(axes)), key=lambda axis: axis == sliced)
     places = tiles.reshape(len(tiles), -1, 2)[:, order].reshape(tiles.shape)
-    placed_axes = "".join(axes[axis] for axis in order)
-    mirrors = _mirrors(settings, placed_axes[: len(size)])
+    mirrors = views_of(patients, pid, settings)
     views = len(mirrors) * len(networks)
-    blender, found = Blender(places, size, settings.blend, views), _Boxes(places, size, placed_axes)
+    dense = _Dense(places, size, settings.blend, views)
+    found = _Boxes(places, size, "".join(axes[axis] for axis in order))
     count = settings.tiles_per_chunk or patients.tiles_per_chunk
     for first in range(0, len(tiles), count):
         chunk = patients.chunk(pid, tiles[first : first + count])
@@ -95,13 +118,13 @@ def predict_patient(
             view = _mirrored(chunk, flips, size)
             for number, network in enumerate(networks):
                 output = _checked(network(view), len(chunk["data"]), size)
-                for tile, values in enumerate(output.get("probabilities", ()), start=first):
-                    blender.add(np.flip(values, tuple(axis + 1 for axis in flips)), places[tile])
+                if "probabilities" in output:
+                    dense.add(output["probabilities"], first, flips)
                 if "boxes" in output:
                     found.add(output, first, flips, turn * len(networks) + number)
         del chunk, view, output
 
-    boxes = found.table()
+    boxes, blended = found.table(), dense.result()
     if boxes is not None:
         tiles = tiles.reshape(len(tiles), -1, 2)[:, table_order(axes)].reshape(tiles.shape)
         if settings.clustering == "wbc":
@@ -110,10 +133,44 @@ def predict_patient(
             boxes = non_max_suppression(boxes, tiles, settings.clustering_iou)
         if sliced is not None and patients.merges_slices:
             boxes = merge_slices(boxes, settings.merge_3D_iou)
-    blended = blender.result
-    if blended is not None and sliced is not None:
-        blended = np.moveaxis(blended, -1, sliced + 1)
-    return PatientPrediction(pid, blended, boxes, axes)
+        if isinstance(patients, WholeCaseIterator):
+            boxes = patients.restore_boxes(pid, boxes)
+    if blended is not None and blended.ndim > 1:
+        if sliced is not None:
+            blended = np.moveaxis(blended, -1, sliced + 1)
+        if isinstance(patients, WholeCaseIterator) and blended.shape[1:] == size:
+            blended = patients.placement.restore(blended, patients.dataset.shape_of(pid))
+    return PatientPrediction(pid, blended, boxes, axes, found.has_classes)
+
+
+class _Dense:
+    """Blends the outputs of all tiles and views. The first shows how much finer they are."""
+
+    def __init__(self, tiles: Array, size: Shape, blend: Blend, views: int) -> None:
+        self._tiles, self._size, self._blend, self._views = tiles, size, blend, views
+        self._shape: Shape | None = None
+        self._blender: Blender | None = None
+        self._votes: list[Array] = []
+
+    def add(self, outputs: Array, first: int, flips: Shape) -> None:
+        shape = self._shape = self._shape or outputs.shape[1:]
+        if outputs.shape[1:] != shape:
+            raise ValueError(f"predictions have the shape {shape} and also {outputs.shape[1:]}")
+        if outputs.ndim == 2:
+            self._votes.append(outputs.astype(np.float32))
+            return
+        if self._blender is None:
+            scales = np.ones(self._tiles.shape[1] // 2, int)
+            scales[: len(self._size)] = np.floor_divide(shape[1:], self._size)
+            self._tiles = self._tiles * scales.repeat(2)
+            self._blender = Blender(self._tiles, shape[1:], self._blend, self._views)
+        for tile, values in enumerate(outputs, start=first):
+            self._blender.add(np.flip(values, tuple(axis + 1 for axis in flips)), self._tiles[tile])
+
+    def result(self) -> Array | None:
+        if self._votes:
+            return np.asarray(np.concatenate(self._votes).mean(axis=0))
+        return None if self._blender is None else self._blender.result
 
 
 class _Boxes:
@@ -122,9 +179,11 @@ class _Boxes:
     def __init__(self, tiles: Array, size: Shape, axes: str) -> None:
         self._tiles, self._size, self._axes = tiles, size, axes
         self._rows: list[tuple[Array, ...]] | None = None
+        self.has_classes = False
 
     def add(self, output: dict[str, Any], first: int, flips: Shape, view: int) -> None:
         self._rows, dim = self._rows or [], len(self._size)
+        self.has_classes |= "classes" in output
         for index, given in enumerate(output["boxes"]):
             if not (boxes := to_numpy(given).astype(float)).size:
                 continue
@@ -170,15 +229,6 @@ class _Boxes:
         return table.assign(tile=origins[:, 0], view=origins[:, 1])
 
 
-def _mirrors(settings: PredictionOptions, axes: str) -> list[Shape]:
-    """The flips of each view. The plain one comes last, since a network may change its input."""
-    y, x = plane_axes(axes, len(axes))
-    flips = ((y,), (x,), (y, x)) if settings.test_aug is True else settings.test_aug or ()
-    if any(axis >= len(axes) for view in flips for axis in view):
-        raise ValueError(f"test_aug={flips} names an axis that tiles with axes {axes!r} lack")
-    return [*filter(None, flips), ()]
-
-
 def _mirrored(chunk: Batch, flips: Shape, size: Shape) -> Batch:
     draft = Draft(chunk)
     if flips:
@@ -195,7 +245,9 @@ def _checked(result: Any, count: int, size: Shape) -> dict[str, Any]:
         raise ValueError(f"a prediction has the keys {sorted(output)}: choose from {sorted(_KEYS)}")
     if "probabilities" in output:
         dense = output["probabilities"] = to_numpy(output["probabilities"])
-        if dense.shape[2:] != size:
+        sides = dense.shape[2:]
+        is_multiple = len(sides) == len(size) and all(sides) and not np.mod(sides, size).any()
+        if dense.ndim != 2 and not is_multiple:
             raise ValueError(
                 f"probabilities have shape {dense.shape}, not (tiles, classes, *{size})"
             )

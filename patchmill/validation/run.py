@@ -1,6 +1,7 @@
-"""Validate over all patients in one call."""
+"""Validate over all cases in one call."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,188 +9,175 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from patchmill.loaders import Collection, DetectionDataset, TiledIterator
+from patchmill.loaders import DetectionDataset, TiledIterator
 from patchmill.loaders.detection.objects import ObjectCollection
-from patchmill.utils.boxes import BOX_COLUMNS
-from patchmill.utils.config import Settings
-from patchmill.utils.errors import InputError
-from patchmill.utils.settings import Count
-from patchmill.utils.store.layout import SPACING_COLUMNS
+from patchmill.utils.errors import InputError, some
+from patchmill.utils.labels import split_components
+from patchmill.utils.settings import NonNegative
 from patchmill.utils.types import Array, Batch
-from patchmill.validation.evaluation import Evaluation, MetricOptions, evaluate
-from patchmill.validation.files import save_mask, with_world_coordinates
-from patchmill.validation.masks import (
-    Components,
-    Score,
-    boxes_from_segmentation,
-    dice_table,
-    without_ignored,
-)
-from patchmill.validation.prediction import (
-    PatientPrediction,
-    PredictionOptions,
-    Predictor,
-    predict_patient,
-)
-from patchmill.validation.tables import box_table, in_table_order, table_order
+from patchmill.validation.evaluation import MetricOptions
+from patchmill.validation.findings import findings_of, is_class_specific, is_per_slice
+from patchmill.validation.images import image_scores, restored_image
+from patchmill.validation.instances import instance_table
+from patchmill.validation.masks import mask_table
+from patchmill.validation.measures import case_means, measure_all
+from patchmill.validation.originals import on_original_grid
+from patchmill.validation.prediction import PatientPrediction, Predictor, predict_with
+from patchmill.validation.report import Evaluation
+from patchmill.validation.saving import ResultFolder
+from patchmill.validation.scans import SPHERE_COLUMNS, evaluate_scans
+from patchmill.validation.tables import FOREGROUND, box_table, in_table_order, joined
+from patchmill.validation.tasks import InferenceOptions, predicted_label, task_of
+from patchmill.validation.whole_cases import Patients, as_tiles
 
 
-class SegmentationOptions(Settings):
-    """The arguments of `boxes_from_segmentation`."""
-
-    score: Score = "max"
-    components: Components = "class"
-    min_voxels: Count = 1
-
-
-class _Options(PredictionOptions, MetricOptions, SegmentationOptions):
-    def of(self, part: type[Settings]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set & {*part.model_fields}}
+class _Options(InferenceOptions, MetricOptions):
+    tolerance: NonNegative | None = 1
 
 
 def validate(
-    patients: TiledIterator,
+    patients: Patients,
     predict: Predictor | Sequence[Predictor],
     out: str | Path | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Predict every case of the iterator, on any rank, and score the results against its mask.
+    """Predict every case, on any rank, and score the results against its mask, target or label.
 
-    If there are only probabilities, their components are the boxes. With `out`, the metrics, tables
-    and plots are saved there, and masks on the cases' original grids in its folder `masks`.
-    `docs/validation.md` lists the options.
+    Parameters
+    ----------
+    patients
+        A data set's `val_patient` or `test`.
+    predict
+        A function from a chunk of tiles to their predictions, or a list of them.
+    out
+        A folder for the metrics, tables and plots, and for each case's mask or image.
+    options
+        `docs/validation.md` lists them.
     """
-    settings, dataset = _Options(**options), _checked(patients)
-    is_per_slice = patients.sliced_axis(patients.pids[0]) is not None and not patients.merges_slices
-    classes = dataset.class_names if getattr(patients.cf, "class_specific_seg", True) else [1]
-    detections, dice, objects = [], [], []
-    for pid in tqdm(patients.pids, "validating", unit="patient", disable=None):
-        prediction = predict_patient(patients, pid, predict, **settings.of(PredictionOptions))
-        annotation = patients.annotation(pid)
-        mask = annotation["seg"][0, 0]
-        _check_channels(prediction, max(classes, default=1))
-        detections.append(_boxes(prediction, mask, is_per_slice, settings).assign(pid=pid))
-        objects.append(_true_boxes(annotation, prediction.axes, is_per_slice).assign(pid=pid))
-        if prediction.labels is not None:
-            table = dice_table(prediction.labels, mask, classes or range(1, max(mask.max(), 1) + 1))
-            dice.append(table.assign(pid=pid))
-            if out is not None:
-                save_mask(prediction.labels, dataset, pid, Path(out, "masks"))
-        del prediction, annotation, mask
-    truth = _joined(objects)
-    has_ids = dataset[pid].mask_kind == "instance" and not is_per_slice
-    if has_ids and isinstance(dataset, ObjectCollection):
-        truth.insert(1, "roi_id", dataset.objects()["roi_id"])
-    metric_options = settings.of(MetricOptions)
-    result = evaluate_scans(
-        _joined(detections), dataset, truth, _joined(dice) if dice else None, **metric_options
-    )
+    settings, tiles = _Options(**options), as_tiles(patients)
+    task = task_of(tiles)
+    case = tiles.case(tiles.pids[0])
+    if not case.volumes.keys() & {"seg", "target"} and "label" not in case.attributes:
+        raise InputError(f"{case.id} has no mask, target or label to score by: call predict_all")
+    folder = None if out is None else ResultFolder(out, tiles.dataset)
+    pids = tqdm(tiles.pids, "validating", unit="case", disable=None)
+    predictions = (predict_with(tiles, pid, predict, settings) for pid in pids)
+    if task == "masks":
+        result = _score_masks(predictions, tiles, folder, settings)
+    elif task == "images":
+        result = _score_images(predictions, tiles, folder, settings)
+    else:
+        result = _score_labels(predictions, tiles, settings)
     if out is not None:
         result.save(out)
     return result
 
 
-def evaluate_scans(
-    detections: pd.DataFrame,
-    dataset: Collection,
-    truth: str | pd.DataFrame,
-    dice: pd.DataFrame | None = None,
-    **options: Any,
+def _score_masks(
+    predictions: Iterator[PatientPrediction],
+    patients: TiledIterator,
+    folder: ResultFolder | None,
+    settings: _Options,
 ) -> Evaluation:
-    """Score boxes against one of a store's annotations, or against a table of objects."""
-    if isinstance(truth, str):
-        assert isinstance(dataset, DetectionDataset)
-        truth = _stored_objects(dataset, truth)
-    truth = truth.drop(columns="score").join(_spacings(dataset), on="pid")
-    options = {"bin_edges": getattr(dataset.cf, "bin_edges", ())} | options
-    result = evaluate(detections, truth, dataset.pids, dataset.class_names, dice, **options)
-    if isinstance(dataset, DetectionDataset):
-        found = result.tables["detections"]
-        result.tables["detections"] = with_world_coordinates(found, dataset.store)
+    dataset, first = patients.dataset, patients.case(patients.pids[0])
+    per_slice, is_store = is_per_slice(patients, first.id), isinstance(dataset, DetectionDataset)
+    detections, objects, masks, instances = [], [], [], []
+    for prediction in predictions:
+        pid, annotation = prediction.pid, patients.annotation(prediction.pid)
+        mask = annotation["seg"][0, 0]
+        labels, boxes = findings_of(prediction, patients, settings, mask)
+        del prediction
+        detections.append(boxes.assign(pid=pid))
+        objects.append(_true_boxes(annotation, dataset.axes_of(pid), per_slice).assign(pid=pid))
+        if labels is not None:
+            masks.append(_mask_scores(labels, mask, patients, pid, settings).assign(pid=pid))
+            if first.mask_kind == "instance" and not is_store:
+                found = split_components(labels)[0]
+                instances.append(instance_table(found, dataset[pid]["seg"][0]).assign(pid=pid))
+            if folder is not None:
+                folder.save_mask(pid, labels)
+        del annotation, mask, labels
+
+    truth = joined(objects)
+    if first.mask_kind == "instance" and not per_slice and isinstance(dataset, ObjectCollection):
+        listed = dataset.objects()
+        truth = truth.join(listed.filter(SPHERE_COLUMNS))
+        truth.insert(1, "roi_id", listed["roi_id"])
+    dice = joined(masks) if masks else None
+    if dice is not None and len(resampled := dice["pid"][~dice["on_original_grid"]].unique()):
+        logging.getLogger("patchmill").warning(
+            "%s lacks the original masks of %s, so they are scored on its own grid: prepare it "
+            "again in a new folder to score masks as they are saved",
+            dataset.root,
+            some(resampled, 3),
+        )
+    options = {name: getattr(settings, name) for name in MetricOptions.model_fields}
+    options = {name: options[name] for name in options.keys() & settings.model_fields_set}
+    options["instances"] = joined(instances) if instances else None
+    result = evaluate_scans(joined(detections), dataset, truth, dice, **options)
+    result.metrics["options"]["tolerance"] = settings.tolerance
     return result
 
 
-def _checked(patients: TiledIterator) -> Collection:
-    if not isinstance(patients, TiledIterator):
-        raise InputError("validate needs a PatientBatchIterator, such as a fold's val_patient")
-    if not patients.pids:
-        raise InputError("there are no cases to validate")
-    if "seg" not in patients.case(patients.pids[0]).volumes:
-        raise InputError(
-            f"validate scores against masks, and {patients.pids[0]} has none: call predict_patient"
-        )
-    return patients.dataset
-
-
-def _stored_objects(dataset: DetectionDataset, annotation: str) -> pd.DataFrame:
-    cf, objects = dataset.cf, dataset.objects(annotation)
-    has_regression = "regression" in cf.prediction_tasks
-    values = objects[list(cf.regression_columns)].to_numpy(float) if has_regression else None
-    table = box_table(objects[BOX_COLUMNS].to_numpy(), objects["class_targets"], 1, values)
-    return pd.concat([objects[["pid", "roi_id"]], table], axis=1)
-
-
-def _spacings(dataset: Collection) -> pd.DataFrame:
-    """Each case's voxel size along y, x and z, and 1 where it is unknown."""
-    if isinstance(dataset, DetectionDataset):
-        return dataset.store.scans[SPACING_COLUMNS]
-    spacings = np.ones((len(dataset), 3))
-    for row, case in zip(spacings, dataset.values(), strict=True):
-        if case.spacing is not None:
-            row[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
-    return pd.DataFrame(spacings, dataset.pids, SPACING_COLUMNS)
-
-
-def _check_channels(prediction: PatientPrediction, highest_class: int) -> None:
-    if prediction.probabilities is None:
-        return
-    count = len(prediction.probabilities)
-    if max(count - 1, 1) < highest_class:
-        raise InputError(
-            f"predictions have {count} channels, but the classes go up to {highest_class}: return "
-            "the probability of the background and of each class, not a label map"
-        )
-
-
-def _boxes(
-    prediction: PatientPrediction, mask: Array, is_per_slice: bool, settings: _Options
+def _mask_scores(
+    labels: Array, mask: Array, patients: TiledIterator, pid: str, settings: _Options
 ) -> pd.DataFrame:
-    """The predicted objects, without what lies where the mask says to ignore."""
-    order, options = table_order(prediction.axes), settings.of(SegmentationOptions)
-    mask = mask.transpose(order)
-    has_ignored = mask.dtype.kind == "i" and mask.min() < 0
-    if prediction.boxes is not None:
-        return without_ignored(prediction.boxes, mask) if has_ignored else prediction.boxes
-    assert prediction.probabilities is not None
-    assert prediction.labels is not None
-    chances = prediction.probabilities.transpose(0, *np.add(order, 1))
-    labels = prediction.labels.transpose(order)
-    if has_ignored:
-        labels = labels * (mask >= 0)
-    if not is_per_slice:
-        return boxes_from_segmentation(chances, labels, **options)
-    planes = (
-        boxes_from_segmentation(chances[..., z], labels[..., z], **options)
-        for z in range(labels.shape[2])
-    )
-    return pd.concat([table.assign(z1=z, z2=z + 1) for z, table in enumerate(planes)])
+    """A row for each class, of the mask as it is saved."""
+    dataset, spacing, is_original = patients.dataset, patients.case(pid).spacing, True
+    if isinstance(dataset, DetectionDataset):
+        labels, mask, spacing, is_original = on_original_grid(labels, mask, dataset, pid)
+    names = dict(dataset.class_names)
+    if not is_class_specific(patients):
+        labels, mask = np.minimum(labels, 1), np.minimum(mask, 1)
+        if list(names) != [1]:
+            names = {1: FOREGROUND}
+    table = mask_table(labels, mask, names or [1], spacing, settings.tolerance)
+    table.insert(1, "name", [names.get(label, f"class {label}") for label in table["class"]])
+    return table.assign(on_original_grid=is_original)
 
 
-def _true_boxes(annotation: Batch, axes: str, is_per_slice: bool) -> pd.DataFrame:
-    ending = "_2d" if is_per_slice else ""
+def _true_boxes(annotation: Batch, axes: str, per_slice: bool) -> pd.DataFrame:
+    ending = "_2d" if per_slice else ""
     boxes = annotation[f"bb_target{ending}"]
     classes = np.concatenate(annotation[f"class_targets{ending}"])
     values = annotation.get(f"regression_targets{ending}")
-    if is_per_slice:
+    if per_slice:
         axes = "".join(axis for axis in axes if axis in "yx")
     ordered = in_table_order(np.concatenate(boxes), axes)
     table = box_table(ordered, classes, 1, values and np.concatenate(values))
-    if not is_per_slice:
+    if not per_slice:
         return table
     slices = np.repeat(np.arange(len(boxes)), list(map(len, boxes)))
     return table.assign(z1=slices, z2=slices + 1)
 
 
-def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    table = pd.concat(tables, ignore_index=True)
-    return table[["pid", *table.columns.drop("pid")]]
+def _score_images(
+    predictions: Iterator[PatientPrediction],
+    patients: TiledIterator,
+    folder: ResultFolder | None,
+    settings: _Options,
+) -> Evaluation:
+    rows = []
+    for prediction in predictions:
+        pid, image = prediction.pid, restored_image(prediction, patients)
+        del prediction
+        rows.append({"pid": pid} | image_scores(image, patients.dataset.raw(pid)["target"], pid))
+        if folder is not None:
+            folder.save_image(pid, image)
+    table = pd.DataFrame(rows)
+    values = {f"mean_{name}": table[[name]].to_numpy() for name in ("psnr", "ssim")}
+    metrics = measure_all([case_means(values)], len(table), settings.resamples)
+    return Evaluation(metrics | {"scans": len(table)}, {"images": table})
+
+
+def _score_labels(
+    predictions: Iterator[PatientPrediction], patients: TiledIterator, settings: _Options
+) -> Evaluation:
+    table = pd.DataFrame([predicted_label(prediction, patients) for prediction in predictions])
+    table.insert(1, "class", [patients.case(pid).attributes["label"] for pid in table["pid"]])
+    table["correct"] = table["predicted"] == table["class"]
+    classes = table.groupby("class")["correct"].agg(cases="size", accuracy="mean").reset_index()
+    classes.insert(1, "name", classes["class"].map(dict(patients.dataset.class_names)))
+    accuracy = case_means({"accuracy": table[["correct"]].to_numpy(float)})
+    metrics = measure_all([accuracy], len(table), settings.resamples)
+    return Evaluation(metrics | {"scans": len(table)}, {"classes": classes, "labels": table})

@@ -12,6 +12,11 @@ import pandas as pd
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.types import Array
 
+CENTRE_COLUMNS = ["centre_y", "centre_x", "centre_z"]
+"""Where an object that was given as a sphere of `diameter_mm` lies, counted like a box's edges."""
+FOREGROUND = "foreground"
+"""The name of all classes together."""
+
 
 def box_table(
     boxes: Array, classes: Any, scores: Any = 1.0, regression: Any = None
@@ -55,6 +60,12 @@ def in_array_order(boxes: Array, axes: str) -> Array:
 def regression_columns(table: pd.DataFrame) -> list[str]:
     """The names of the regression values."""
     return [name for name in table if str(name).startswith("regression_")]
+
+
+def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """The tables of several cases as one, with `pid` first."""
+    table = pd.concat(tables, ignore_index=True)
+    return table[["pid", *table.columns.drop("pid")]]
 
 
 def best_first(table: pd.DataFrame) -> pd.DataFrame:

@@ -65,6 +65,24 @@ def test_slices_merge_on_unbroken_runs_only():
     assert merged["score"].tolist() == [0.9, 0.8, 0.7]
 
 
+@pytest.mark.parametrize(
+    ("weak", "expected"),
+    [
+        ([0, 0, 50, 50], [[10, 10, 20, 20, 20, 24], [0, 0, 50, 50, 24, 25]]),
+        ([0, 0, 30, 30], [[10, 10, 20, 20, 20, 25]]),
+    ],
+)
+def test_a_weak_box_does_not_widen_a_confident_one(weak, expected):
+    boxes = np.array([*([10, 10, 20, 20, z, z + 1] for z in range(20, 24)), [*weak, 24, 25]])
+    assert boxes_in(merge_slices(box_table(boxes, 1, [0.95] * 4 + [0.02]))).tolist() == expected
+
+
+@pytest.mark.parametrize(("scores", "count"), [([0.9, 0.5, 0.5], 2), ([0.9, 0.89, 0.88], 1)])
+def test_only_boxes_as_good_as_the_best_may_lead_away_from_it(scores, count):
+    boxes = np.array([[0, 6 * z, 10, 6 * z + 10, z, z + 1] for z in range(3)])
+    assert len(merge_slices(box_table(boxes, 1, scores))) == count
+
+
 def test_components_are_scored_by_their_class():
     chances = np.zeros((3, 5, 9))
     chances[1, 2, 3:6], chances[2, 2, 6] = [0.6, 0.7, 0.9], 0.8

@@ -3,12 +3,16 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from patchmill import commands
 from patchmill.datasets import toy
-from patchmill.utils.boxes import BOX_COLUMNS, convert_boxes, from_corners
+from patchmill.utils.boxes import BOX_COLUMNS, box_iou, convert_boxes, from_corners
 from patchmill.utils.errors import InputError
 from patchmill.validation import evaluate, mean_over_folds, read_predictions
+from patchmill.validation.matching import match_by_overlap
 from patchmill.validation.tables import box_table, boxes_in
 
 PIDS = list("abcdefgh")
@@ -65,6 +69,13 @@ def test_ap_agrees_with_pycocotools(seed, iou):
     np.testing.assert_allclose(
         list(ours.values()), oracle.eval["precision"][0, :, :, 0, -1].mean(axis=0)
     )
+    oracle.params.iouThrs = np.array([iou, 0.6, 0.75])
+    oracle.evaluate()
+    oracle.accumulate()
+    metrics = evaluate(found, truth, PIDS, ious=[iou, 0.6, 0.75], resamples=0).metrics
+    assert metrics["mean_ap_over_ious"] == pytest.approx(
+        oracle.eval["precision"][..., 0, -1].mean()
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -105,6 +116,33 @@ def test_auc_counts_ordered_pairs_and_intervals_hold_the_value():
         assert low < result.metrics[name] < high
     folds = mean_over_folds([result.metrics, result.metrics | {"mean_ap": 0}])
     assert folds.loc["mean_ap", "mean"] == result.metrics["mean_ap"] / 2
+
+
+@given(seed=st.integers(0, 999))
+def test_roc_agrees_with_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    boxes, scores = np.tile([0, 0, 5, 5], (8, 1)), rng.integers(1, 5, 8) / 4
+    truth = box_table(boxes[:3], 1).assign(pid=PIDS[:3])
+    result = evaluate(box_table(boxes, 1, scores).assign(pid=PIDS), truth, PIDS, resamples=0)
+    rates = roc_curve(np.arange(8) < 3, scores, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(result.tables["roc"].to_numpy().T[1:], rates)
+    assert result.metrics["patient_auc"] == pytest.approx(roc_auc_score(np.arange(8) < 3, scores))
+
+
+@given(seed=st.integers(0, 999))
+def test_matching_neighbours_equals_matching_all_pairs(seed):
+    rng = np.random.default_rng(seed)
+    lower = rng.integers(0, 40, (400, 3))
+    boxes = from_corners(lower, lower + np.ceil(rng.lognormal(1.5, 1, (400, 3))))
+    table = box_table(boxes, rng.integers(1, 3, 400)).assign(pid=rng.choice(PIDS[:2], 400))
+    groups = (table["pid"] + table["class"].astype(str)).to_numpy()
+    ious = box_iou(boxes[:300], boxes[300:]) * (groups[:300, None] == groups[300:])
+    expected = np.full(100, -1)
+    for row, overlaps in enumerate(ious):
+        if (free := overlaps * (expected < 0)).max() >= 0.01:
+            expected[free.argmax()] = row
+    (matches,) = match_by_overlap(table[:300], table[300:], [0.01])
+    np.testing.assert_array_equal(matches.found_by, expected)
 
 
 def test_clean_scans_halve_the_rate_and_leave_the_sensitivity():

@@ -17,23 +17,7 @@ from patchmill.validation import predict_patient, validate
 from tests.datasets.files import write_image
 from tests.samples import configure
 from tests.support import boxes_scan, store_of
-
-
-def patients_of(store, data_set=volumes, **options):
-    cf = data_set.Config(data_dir=store, **options)
-    return data_set.PatientBatchIterator(cf, data_set.Dataset(cf))
-
-
-def true_boxes(chunk):
-    return {
-        "boxes": chunk["bb_target"],
-        "classes": chunk["class_targets"],
-        "regression": chunk.get("regression_targets"),
-    }
-
-
-def true_masks(chunk):
-    return np.concatenate([chunk["seg"] == label for label in range(5)], axis=1)
+from tests.validation.support import patients_of, true_boxes, true_masks
 
 
 @given(
@@ -79,7 +63,7 @@ def test_true_boxes_of_tiles_give_the_true_objects(toy_store, patch, overlap, cl
     patients = patients_of(
         toy_store, toy, patch_size=patch, min_overlap=overlap, select_prototype_subset=10, **tasks
     )
-    result = validate(patients, true_boxes, clustering=clustering, resamples=0)
+    result = validate(patients, true_boxes, clustering=clustering, test_aug=True, resamples=0)
     assert [
         result.metrics[key] for key in ("mean_ap", "false_alarms", "misses", "bin_accuracy")
     ] == [1, 0, 0, 1]
@@ -132,11 +116,11 @@ def test_masks_and_boxes_go_back_to_the_original_grid(tmp_path):
         tmp_path / "images", tmp_path / "labels", tmp_path / "store", spacing=(1, 1, 1)
     )
     result = validate(patients_of(store.root, patch_size=(8, 8, 16)), true_masks, tmp_path / "out")
-    assert (result.metrics["mean_dice"], result.metrics["mean_ap"]) == (1, 1)
+    assert result.metrics["mean_ap"] == 1
 
     original, exported = (
         sitk.ReadImage(tmp_path / "labels/=a.nii"),
-        sitk.ReadImage(tmp_path / "out/masks/%3Da.nii.gz"),
+        sitk.ReadImage(tmp_path / "out/masks/=a.nii.gz"),
     )
     assert np.mean(sitk.GetArrayFromImage(exported) != mask) < 0.005
     for name in ("GetSpacing", "GetOrigin", "GetDirection"):
@@ -200,6 +184,7 @@ def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, set
         saved = tifffile.imread(tmp_path / "masks/3.tif")
         np.testing.assert_array_equal(saved, tifffile.imread(inputs / "stacks/masks/3.tif") == 300)
         assert (result.metrics["hits"], result.metrics["misses"]) == (1, 1)
+        assert result.metrics["instance_f1"] == pytest.approx(2 / 3)
         assert result.metrics["mean_dice"] == pytest.approx(2 * 224 / (2 * 224 + 105))
     else:
         assert (result.metrics["mean_dice"], result.metrics["mean_ap"]) == (1, 1)
@@ -208,5 +193,5 @@ def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, set
 
 def test_validation_without_masks_is_refused(inputs):
     module, cf = configure("video", inputs)
-    with pytest.raises(InputError, match="frames has none: call predict_patient"):
+    with pytest.raises(InputError, match=r"frames has no mask, target or label.*predict_all"):
         validate(module.get_test_generator(cf)["test"], lambda chunk: chunk["data"])

@@ -51,8 +51,8 @@ class OrderedBatches(PatchLoader):
 
     def __init__(self, cf: Config, dataset: Dataset) -> None:
         dataset = dataset.under(cf.replace(num_val_batches="all"))
-        sampler = OrderedSampler(dataset, each_case(dataset), _adjustment(cf, dataset))
-        super().__init__(dataset, sampler)
+        self.placement = _adjustment(cf, dataset)
+        super().__init__(dataset, OrderedSampler(dataset, each_case(dataset), self.placement))
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         super().fill(draft, ticket)

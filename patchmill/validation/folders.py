@@ -1,0 +1,189 @@
+"""Score a folder of masks from any tool against a folder of annotations."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from patchmill.engine.kernels.labels import find_objects
+from patchmill.readers.layouts.pairing import Entry, pair
+from patchmill.readers.masks import IGNORE, instance_mask, value_name
+from patchmill.readers.medical.files import EXTENSIONS, read_channels
+from patchmill.readers.medical.grids import align_mask
+from patchmill.readers.medical.images import Image
+from patchmill.readers.pictures import PICTURES
+from patchmill.readers.stacks import STACKS, File, Sample, StackReader
+from patchmill.utils.config import Settings
+from patchmill.utils.errors import InputError
+from patchmill.utils.files import visible_files
+from patchmill.utils.labels import as_labels
+from patchmill.utils.settings import Natural, NonNegative
+from patchmill.utils.types import Array
+from patchmill.validation.instances import instance_measure, instance_table
+from patchmill.validation.masks import mask_table
+from patchmill.validation.measures import MASK_METRICS, mask_means, masks_by_class, measure_all
+from patchmill.validation.report import Evaluation
+from patchmill.validation.tables import FOREGROUND
+
+_EXTENSION = re.compile(
+    rf"(\.ome)?({'|'.join(map(re.escape, (*EXTENSIONS, *PICTURES, *STACKS)))})$", re.IGNORECASE
+)
+# What tools write for true.
+_TRUE_VALUES = {1, 255, 65535}
+_LOWEST_COLOUR = 2**24
+
+
+class ScoreOptions(Settings):
+    """How two folders of masks are compared."""
+
+    tolerance: NonNegative = 1
+    """Millimetres within which surfaces agree, for the normalised surface distance."""
+    instances: bool = False
+    """Whether values are the ids of objects, and not classes."""
+    ignore: int | None = None
+    """A value of the true masks that marks voxels to ignore, as negative ones do."""
+    partial: bool = False
+    """Whether true masks without a prediction are left out, and not refused."""
+    resamples: Natural = 500
+
+
+class _Pair(NamedTuple):
+    pid: str
+    predicted: Array
+    truth: Array
+    spacing: tuple[float, ...] | None
+
+
+def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluation:
+    """Compare the masks of the same names in two folders. See `ScoreOptions`."""
+    settings = ScoreOptions(**options)
+    files = _pair_files(Path(truth), Path(predictions), settings.partial)
+    pids, masks, instances = [], [], []
+    for name, paths in tqdm(files.items(), "scoring", unit="mask", disable=None):
+        for pid, predicted, annotated, spacing in _read_pairs(name, *paths):
+            if settings.ignore is not None:
+                annotated = np.where(annotated == settings.ignore, np.int8(IGNORE), annotated)
+            if settings.instances:
+                instances.append(instance_table(predicted, annotated).assign(pid=pid))
+                predicted, annotated = np.minimum(predicted, 1), np.minimum(annotated, 1)
+            table = _compare(predicted, annotated, spacing, settings.tolerance)
+            masks.append(table.assign(pid=pid))
+            pids.append(pid)
+
+    dice = _named(pd.concat(masks, ignore_index=True))
+    tables, measures = (
+        {"classes": _classes(dice, len(pids)), "dice": dice},
+        [mask_means(dice, pids)],
+    )
+    if settings.instances:
+        tables["instances"] = pd.concat(instances, ignore_index=True)
+        measures.append(instance_measure(tables["instances"], pids))
+    metrics = measure_all(measures, len(pids), settings.resamples)
+    metrics |= masks_by_class(dice.sort_values("class"))
+    return Evaluation(metrics | {"scans": len(pids), "options": settings.model_dump()}, tables)
+
+
+def _pair_files(truth: Path, predictions: Path, partial: bool) -> dict[str, tuple[Path, Path]]:
+    """The predicted and the true file of each case."""
+    layout = pair(_entries(truth), _entries(predictions))
+    problems = [*layout.problems.values()]
+    problems += [f"{entry.path} has no true mask in {truth}" for entry in layout.unpaired]
+    if not partial:
+        problems += [
+            f"{case.channels['']} has no prediction: add it, or leave such out with --partial"
+            for case in layout.cases
+            if not case.masks
+        ]
+    if problems:
+        raise InputError.listing("these masks do not pair up by name", sorted(problems))
+    return {case.id: (case.masks[""], case.channels[""]) for case in layout.cases if case.masks}
+
+
+def _entries(folder: Path) -> list[Entry]:
+    paths = [path for path in visible_files(folder) if _EXTENSION.search(path.name)]
+    if not paths:
+        raise InputError(f"{folder} holds no masks, such as NIfTI, NRRD, PNG or TIFF files")
+    return [Entry(path, _EXTENSION.sub("", path.name)) for path in paths]
+
+
+def _read_pairs(pid: str, predicted: Path, truth: Path) -> Iterator[_Pair]:
+    """One pair of label maps for scans, and one for each series and time point of a stack."""
+    are_scans = [path.name.lower().endswith(EXTENSIONS) for path in (predicted, truth)]
+    if all(are_scans):
+        annotated, notes = _read_scan(truth), list[str]()
+        labels = align_mask(_read_scan(predicted), annotated.placement, str(predicted), notes)
+        for note in notes:
+            logging.getLogger("patchmill").warning(note)
+        spacing = tuple(annotated.grid.spacing[::-1])
+        yield _Pair(pid, labels, as_labels(annotated.values, str(truth)), spacing)
+        return
+    if any(are_scans):
+        raise InputError(f"only one of {predicted} and {truth} has a header: save them alike")
+    found, wanted = _read_stack(predicted), _read_stack(truth)
+    shapes = [[sample.volume.shape for sample in each.values()] for each in (found, wanted)]
+    if shapes[0] != shapes[1]:
+        raise InputError(
+            f"{predicted} holds {len(found)} of {shapes[0][0]}, but {truth} {len(wanted)} of "
+            f"{shapes[1][0]}: save predictions at the size of their annotations"
+        )
+    for ours, (place, theirs) in zip(found.values(), wanted.items(), strict=True):
+        labels, annotation = ours.volume.to_array()[0], theirs.volume.to_array()[0]
+        yield _Pair(pid + place, labels, annotation, theirs.spacing)
+
+
+def _read_scan(path: Path) -> Image:
+    channels = read_channels(path, as_labels=True)
+    if len(channels) > 1:
+        raise InputError(f"{path} has {len(channels)} channels: save it as one map of labels")
+    return channels[0]
+
+
+def _read_stack(path: Path) -> dict[str, Sample]:
+    file = File(path, as_labels=True)
+    try:
+        series = file.open()[0]
+        sides = zip(series.axes, series.array.shape, strict=True)
+        depth = sum(size > 1 and axis not in "TCS" for axis, size in sides)
+        samples = StackReader(3 if depth > 2 else 2).samples(file)
+        return {place: s._replace(volume=instance_mask(s.volume)) for place, s in samples.items()}
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a mask: {error}") from None
+
+
+def _compare(
+    predicted: Array, truth: Array, spacing: tuple[float, ...] | None, tolerance: float
+) -> pd.DataFrame:
+    """A row for each value that one of the masks holds."""
+    found, wanted = ({*find_objects(labels)[0].tolist()} for labels in (predicted, truth))
+    if len(found) == len(wanted) == 1 and found | wanted <= _TRUE_VALUES and found != wanted:
+        predicted, found = np.where(predicted > 0, max(wanted), 0), wanted
+    values = np.array([0, *sorted(found | wanted)])
+    if values[-1] <= 255:
+        return mask_table(predicted, truth, (), spacing, tolerance)
+    numbered = np.where(truth < 0, IGNORE, np.searchsorted(values, truth))
+    table = mask_table(np.searchsorted(values, predicted), numbered, (), spacing, tolerance)
+    return table.assign(**{"class": values[table["class"]]})
+
+
+def _named(dice: pd.DataFrame) -> pd.DataFrame:
+    if {*dice["class"]} <= _TRUE_VALUES and dice["pid"].is_unique:
+        dice = dice.assign(name=FOREGROUND, **{"class": 1})
+    else:
+        dice = dice.assign(name=dice["class"].map(_class_name))
+    first = ["pid", "class", "name"]
+    return dice[[*first, *dice.columns.drop(first)]]
+
+
+def _class_name(value: int) -> str:
+    return f"class {value}" if value < _LOWEST_COLOUR else value_name(value)
+
+
+def _classes(dice: pd.DataFrame, cases: int) -> pd.DataFrame:
+    by_class = dice.groupby(["class", "name"])
+    means = by_class[list(MASK_METRICS)].mean()
+    return means.assign(both_masks_empty=cases - by_class.size()).reset_index()

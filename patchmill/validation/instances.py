@@ -1,0 +1,65 @@
+"""Match the objects of two instance masks by their overlap."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+
+from patchmill.utils.types import Array
+from patchmill.validation.measures import Measure, mean_of_defined
+
+INSTANCE_IOUS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+
+def instance_table(
+    predicted: Array, truth: Array, ious: Sequence[float] = INSTANCE_IOUS
+) -> pd.DataFrame:
+    """`hits`, `misses` and `false_alarms` at each `iou`, with as many one-to-one hits as can be.
+
+    Voxels where the truth is negative are ignored, and so is an unmatched object mostly on them.
+
+    >>> instance_table(np.array([7, 7, 7, 0, 2]), np.array([1, 1, 0, 3, 0]), [0.5, 0.7])
+       iou  hits  misses  false_alarms
+    0  0.5     1       1             1
+    1  0.7     0       2             2
+    """
+    if predicted.shape != truth.shape:
+        raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
+    is_used = (predicted > 0) | (truth > 0)
+    rows, found = pd.factorize(predicted[is_used])
+    columns, wanted = pd.factorize(truth[is_used])
+    shared = csr_array((np.ones(len(rows)), (rows, columns)), (len(found), len(wanted)))
+    shared = shared.tocoo()
+    sizes = np.bincount(rows, minlength=len(found))
+    counted_sizes = np.bincount(rows, wanted[columns] >= 0, len(found))
+    true_sizes = np.bincount(columns, minlength=len(wanted))
+    overlaps = shared.data / (counted_sizes[shared.row] + true_sizes[shared.col] - shared.data)
+    are_objects = (found[shared.row] > 0) & (wanted[shared.col] > 0)
+    counts_if_wrong = (found > 0) & (2 * counted_sizes >= sizes)
+
+    table = []
+    for iou in ious:
+        fits = are_objects & (overlaps >= iou)
+        graph = csr_array((overlaps[fits], (shared.row[fits], shared.col[fits])), shared.shape)
+        is_hit = maximum_bipartite_matching(graph, perm_type="column") >= 0
+        hits = is_hit.sum()
+        table.append((iou, hits, (wanted > 0).sum() - hits, (counts_if_wrong & ~is_hit).sum()))
+    return pd.DataFrame(table, columns=["iou", "hits", "misses", "false_alarms"])
+
+
+def instance_measure(instances: pd.DataFrame, pids: Sequence[str]) -> Measure:
+    """F1 at the lowest IoU and the mean AP over all, from the counts of all cases together."""
+    hits, misses, false_alarms = (
+        instances.pivot(index="pid", columns="iou", values=name).reindex(pids).to_numpy(float)
+        for name in ("hits", "misses", "false_alarms")
+    )
+
+    def measure(weights: Array) -> dict[str, float]:
+        right, wrong = weights @ hits, weights @ (misses + false_alarms)
+        total = np.where(right + wrong, right + wrong, np.nan)
+        f1 = 2 * right[0] / (total[0] + right[0])
+        return {"instance_f1": float(f1), "instance_ap": mean_of_defined(right / total)}
+
+    return measure

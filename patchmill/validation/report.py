@@ -1,0 +1,85 @@
+"""The result of scoring: metrics, tables and plots."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from patchmill.plots import plot_curves, save
+from patchmill.utils.files import write_json
+from patchmill.utils.tables import write_csv
+from patchmill.validation.curves import FROC_RATES
+
+_HEADLINE = (
+    *("mean_ap", "mean_ap_over_ious", "froc_score", "patient_auc"),
+    *("mean_dice", "mean_hd95", "mean_nsd", "instance_f1", "instance_ap"),
+    *("mean_psnr", "mean_ssim", "accuracy"),
+)
+# Lines along the edges stay visible.
+_UNIT = (-0.02, 1.02)
+
+
+@dataclass
+class Evaluation:
+    """Metrics, where NaN marks one that the data leave undefined, and the tables behind them."""
+
+    metrics: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+    """`docs/validation.md` lists them."""
+
+    def save(self, out: str | Path) -> None:
+        """Write `metrics.json`, a CSV file for each table, and a plot of each curve."""
+        # JSON has neither NaN nor infinity.
+        metrics = json.loads(json.dumps(self.metrics), parse_constant=lambda _: None)
+        write_json(Path(out, "metrics.json"), metrics)
+        for name, table in self.tables.items():
+            write_csv(table, Path(out, f"{name}.csv"))
+            if name in _PLOTS:
+                save(_PLOTS[name](table), Path(out, f"{name}.png"))
+
+    def __str__(self) -> str:
+        lines = []
+        for name in _HEADLINE:
+            if not np.isnan(value := self.metrics.get(name, np.nan)):
+                low, high = self.metrics["intervals"].get(name, (np.nan, np.nan))
+                interval = f"  (95% interval {low:.3f} to {high:.3f})" if np.isfinite(low) else ""
+                lines.append(f"{name:17} {value:.3f}{interval}")
+        if len(classes := self.tables.get("classes", ())):
+            lines.append(pd.DataFrame(classes).to_string(index=False, float_format="{:.3f}".format))
+        return "\n".join(lines)
+
+
+def mean_over_folds(metrics: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """The mean and the standard deviation of each number in several folds' `metrics`."""
+    table = pd.json_normalize([dict(fold) for fold in metrics]).select_dtypes("number")
+    return table.loc[:, ~table.columns.str.startswith("options.")].agg(["mean", "std", "count"]).T
+
+
+def _plot_precision_recall(table: pd.DataFrame) -> Figure:
+    curves = dict(list(table.groupby("name", sort=False)))
+    return plot_curves(curves, "recall", "precision", xlim=_UNIT, ylim=_UNIT)
+
+
+def _plot_froc(table: pd.DataFrame) -> Figure:
+    beyond = table.tail(1).assign(false_positives_per_scan=table.iloc[-1, 0] + FROC_RATES[-1])
+    return plot_curves(
+        {"all classes": pd.concat([table, beyond])},
+        *table.columns,
+        xscale="log",
+        xlim=(FROC_RATES[0], FROC_RATES[-1]),
+        xticks=FROC_RATES,
+        ylim=_UNIT,
+    )
+
+
+def _plot_roc(table: pd.DataFrame) -> Figure:
+    curves = {"patients": table} if len(table) else {}
+    return plot_curves(curves, "false_positive_rate", "sensitivity", xlim=_UNIT, ylim=_UNIT)
+
+
+_PLOTS = {"precision_recall": _plot_precision_recall, "froc": _plot_froc, "roc": _plot_roc}

@@ -1,0 +1,85 @@
+"""Score boxes against the objects of a data set."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from patchmill.loaders import Collection, DetectionDataset
+from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.utils.errors import InputError
+from patchmill.utils.store.layout import SPACING_COLUMNS
+from patchmill.validation.evaluation import evaluate
+from patchmill.validation.files import with_world_coordinates
+from patchmill.validation.luna16 import WORLD_COLUMNS, with_boxes, with_centres
+from patchmill.validation.report import Evaluation
+from patchmill.validation.tables import FOREGROUND, box_table, table_order
+
+SPHERE_COLUMNS = [*WORLD_COLUMNS, "diameter_mm"]
+
+
+def evaluate_scans(
+    detections: pd.DataFrame,
+    dataset: Collection,
+    truth: str | pd.DataFrame,
+    dice: pd.DataFrame | None = None,
+    *,
+    excluded: pd.DataFrame | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score boxes against one of a store's annotations, or against a table of objects.
+
+    Detections without a `class` find objects of any class. Marks in world millimetres, as in a
+    submission to LUNA16, are matched by distance. `options` go to `evaluate`.
+    """
+    if isinstance(dataset, DetectionDataset):
+        if isinstance(truth, str):
+            truth = _stored_objects(dataset, truth)
+        if BOX_COLUMNS[0] not in detections:
+            if options.setdefault("match", "distance") != "distance":
+                raise InputError("marks have no boxes to overlap: match them by distance")
+            detections = with_boxes(detections, dataset.store)
+    if isinstance(truth, str):
+        raise InputError(f"only a store has annotations such as {truth!r}: pass a table of objects")
+
+    class_names = dataset.class_names
+    if "class" not in detections:
+        detections, truth = (table.assign(**{"class": 1}) for table in (detections, truth))
+        class_names = {1: FOREGROUND}
+    truth = _placed(truth.drop(columns="score", errors="ignore"), dataset)
+    if excluded is not None:
+        excluded = _placed(excluded, dataset)
+    options = {"bin_edges": getattr(dataset.cf, "bin_edges", ())} | options
+    result = evaluate(
+        detections, truth, dataset.pids, class_names, dice, excluded=excluded, **options
+    )
+    if isinstance(dataset, DetectionDataset):
+        found = result.tables["detections"]
+        result.tables["detections"] = with_world_coordinates(found, dataset.store)
+    return result
+
+
+def _stored_objects(dataset: DetectionDataset, annotation: str) -> pd.DataFrame:
+    cf, objects = dataset.cf, dataset.objects(annotation)
+    has_regression = "regression" in cf.prediction_tasks
+    values = objects[list(cf.regression_columns)].to_numpy(float) if has_regression else None
+    table = box_table(objects[BOX_COLUMNS].to_numpy(), objects["class_targets"], 1, values)
+    return pd.concat([objects[["pid", "roi_id"]], table, objects.filter(SPHERE_COLUMNS)], axis=1)
+
+
+def _placed(objects: pd.DataFrame, dataset: Collection) -> pd.DataFrame:
+    """Add each object's voxel size, and the exact centre of one that was given as a sphere."""
+    if isinstance(dataset, DetectionDataset) and {*SPHERE_COLUMNS} <= {*objects.columns}:
+        objects = with_centres(objects, dataset.store)
+    return objects.join(_spacings(dataset), on="pid")
+
+
+def _spacings(dataset: Collection) -> pd.DataFrame:
+    """Each case's voxel size along y, x and z, and 1 where it is unknown."""
+    if isinstance(dataset, DetectionDataset):
+        return dataset.store.scans[SPACING_COLUMNS]
+    spacings = np.ones((len(dataset), 3))
+    for row, case in zip(spacings, dataset.values(), strict=True):
+        if case.spacing is not None:
+            row[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
+    return pd.DataFrame(spacings, dataset.pids, SPACING_COLUMNS)
