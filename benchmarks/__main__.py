@@ -22,6 +22,7 @@ WORKLOADS = {
     "mri": ["mri"],
     "transport": ["w9", "ray"],
     "validation": ["w12", "clustering"],
+    "scoring": ["w17", "matching"],
     "folders": ["w13", "folder_growth"],
     "stores": ["w10", "w11", "growth", "start_up"],
     "preparation": ["w16"],
