@@ -5,7 +5,7 @@ import torch
 from monai.metrics.utils import get_edge_surface_distance
 from scipy import ndimage
 
-from benchmarks.harness import Race, Reading, median_seconds, take_turns
+from benchmarks.harness import Race, Reading, take_turns
 from patchmill.utils.boxes import from_corners
 from patchmill.validation import evaluate, mask_table
 from patchmill.validation.tables import box_table
@@ -59,5 +59,5 @@ def matching():
     moved = boxes + rng.uniform(-1, 1, boxes.shape)
     found = box_table(moved, 1, rng.random(len(boxes))).assign(pid="scan")
     assert evaluate(found, truth, ["scan"]).metrics["mean_ap"] > 0.98
-    seconds = median_seconds(lambda: evaluate(found, truth, ["scan"]), least_runs=3)
+    seconds, _ = take_turns(lambda: evaluate(found, truth, ["scan"]), {})
     yield Reading("Scoring 50,000 objects of one scan", f"{seconds:.2f} s", "under 3 s")

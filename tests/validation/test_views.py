@@ -26,6 +26,8 @@ ONE_OF = t.OneOf([t.MirrorTransform((0,)), t.MirrorTransform((2,))])
         ("volumes", {"augmentation": t.MirrorTransform((0, 1), p_per_axis=1)}, [(0, 1)]),
         ("volumes", {"augmentation": ONE_OF}, [(0,), (2,)]),
         ("slices", {"augmentation": t.MirrorTransform(swap_labels=[(1, 2)], swap_axis=1)}, [(0,)]),
+        ("volumes", {"augmentation": t.ReorientTransform()}, PLANE),
+        ("volumes", {"augmentation": t.ReorientTransform(0, p_reversal=0.5)}, [(2,)]),
         ("weighted", {}, []),
         ("stacks", {"hflip": True}, [(0,), (0, 2), (2,)]),
         ("salt", {"vertical_flip": False}, [(1,)]),
