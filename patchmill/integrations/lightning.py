@@ -99,6 +99,7 @@ class ResumeStreams(Callback):
 
     def __init__(self) -> None:
         self._states: list[dict[str, Any]] = []
+        self._resumed: list[tuple[MultiThreadedAugmenter, int]] = []
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -135,8 +136,17 @@ class ResumeStreams(Callback):
             except InputError as error:
                 error.add_note(f"In Lightning's checkpoint, that state is {_CHECKPOINT_KEY!r}.")
                 raise
+            self._resumed.append((stream, stream.position))
         if streams:
             _fetch_anew(trainer)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        """Keep passes in step with epochs: after a stop within one, Lightning begins the next."""
+        while self._resumed:
+            stream, position = self._resumed.pop()
+            stream.cursor.count_passes_from(position - batch_idx)
 
 
 def callbacks() -> list[Callback]:
@@ -160,13 +170,12 @@ def _streams_of(trainer: Trainer, resumable: bool = True) -> list[tuple[Any, Any
 
 def _next_position(trainer: Trainer, stream: "MultiThreadedAugmenter") -> int:
     progress: Any = trainer.fit_loop.epoch_loop.batch_progress.current
-    position, length = stream.position, stream.pass_length
     if progress.processed >= trainer.num_training_batches:
         # `limit_train_batches` may have ended the epoch before the pass.
-        return position + -position % length if length else position
+        return stream.cursor.next_start()
     fetched_ahead = len(getattr(_fetcher(trainer), "batches", ()))
     unfinished: int = progress.ready - progress.processed
-    return position - fetched_ahead - unfinished
+    return stream.position - fetched_ahead - unfinished
 
 
 def _fetch_anew(trainer: Trainer) -> None:

@@ -4,11 +4,14 @@ import copy
 import math
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
+from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.jobs import IndexedJob, IterableJob, Job
 from patchmill.loaders.options import Options, StartMethod
+from patchmill.loaders.schedule import Bookmark
 from patchmill.loaders.state import Identity
 from patchmill.loaders.stats import Stats
 from patchmill.utils.machine import Shard
@@ -91,11 +94,11 @@ class MultiThreadedAugmenter:
         self.transform = transform
         self._stats = Stats()
         self._last_delivery: float | None = None
-        self._passes_ended = 0
+        self._loop: weakref.ref[_Loop] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from the same place, with workers of its own."""
-        return vars(self) | {"_lock": None}
+        return vars(self) | {"_lock": None, "_loop": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -110,8 +113,13 @@ class MultiThreadedAugmenter:
         """Iterate a whole pass, or the rest of the one that `load_state_dict` resumed."""
         with self._lock:
             self._follow_launcher()
+            running, left_at = self._running_loop(), self._schedule.bookmark()
+            if running is not None and running.is_another_threads():
+                return running
             self._schedule.start_pass()
-            return _Pass(self)
+            if running is not None and self._schedule.bookmark() == left_at:
+                return running
+            return self._switch_to(_Loop(self), left_at)
 
     def __next__(self) -> Batch:
         """The next batch. A finite stream raises StopIteration after each pass."""
@@ -119,18 +127,30 @@ class MultiThreadedAugmenter:
             job = self._schedule.job
             if isinstance(job, IndexedJob) and job.loader.wraps_around:
                 self._schedule.cursor.take_end()
-            return self._next_in_pass(self._passes_ended)
+            return self._next_in(self._running_loop())
 
-    def _next_in_pass(self, number: int) -> Batch:
+    def _running_loop(self) -> "_Loop | None":
+        return None if self._loop is None else self._loop()
+
+    def _switch_to(self, loop: "_Loop", left_at: Bookmark) -> "_Loop":
+        if (interrupted := self._running_loop()) is not None:
+            interrupted.bookmark = left_at
+        self._loop, loop.bookmark = weakref.ref(loop), None
+        return loop
+
+    def _next_in(self, loop: "_Loop | None") -> Batch:
         asked = time.perf_counter()
         with self._lock:
-            if number != self._passes_ended:
-                raise StopIteration
+            if loop is not None and loop is not self._running_loop():
+                if (bookmark := loop.bookmark) is None:
+                    raise StopIteration
+                self._switch_to(loop, self._schedule.bookmark())
+                self._schedule.go_back(bookmark)
             # The environment is too slow to read for each batch.
             self._follow_launcher(asks_group_only=self._schedule.is_open)
             job, outcome = self._schedule.job, self._schedule.next()
             if outcome.is_end:
-                self._passes_ended += 1
+                self._loop = None
                 raise StopIteration
             if outcome.error is not None:
                 raise outcome.error
@@ -155,16 +175,20 @@ class MultiThreadedAugmenter:
         return True
 
     @property
+    def cursor(self) -> Cursor:
+        """Where the stream stands, and where its passes end."""
+        self._follow_launcher()
+        return self._schedule.cursor
+
+    @property
     def position(self) -> int:
         """The number of the next batch, counted across passes."""
-        self._follow_launcher()
-        return self._schedule.cursor.position
+        return self.cursor.position
 
     @property
     def pass_length(self) -> int | None:
         """The number of batches after which the augmenter ends a pass, if it does."""
-        self._follow_launcher()
-        return self._schedule.cursor.length
+        return self.cursor.length
 
     @property
     def job(self) -> Job:
@@ -296,11 +320,16 @@ class NonDetMultiThreadedAugmenter(MultiThreadedAugmenter):
         self.num_cached = num_cached
 
 
-class _Pass(Iterator[Batch]):
-    """The batches up to the next end of a pass, whichever thread comes upon it."""
+class _Loop(Iterator[Batch]):
+    """The batches up to the end of a pass, whichever thread comes upon it."""
 
     def __init__(self, augmenter: MultiThreadedAugmenter) -> None:
-        self._augmenter, self._number = augmenter, augmenter._passes_ended
+        self._augmenter, self._thread = augmenter, threading.current_thread()
+        self.bookmark: Bookmark | None = None
+        """Where to go on, while another loop runs."""
 
     def __next__(self) -> Batch:
-        return self._augmenter._next_in_pass(self._number)
+        return self._augmenter._next_in(self)
+
+    def is_another_threads(self) -> bool:
+        return self._thread is not threading.current_thread() and self._thread.is_alive()

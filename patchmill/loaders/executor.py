@@ -26,6 +26,10 @@ class WorkerError(RuntimeError):
         )
 
 
+class StallError(Exception):
+    """A wait has run out. A `TimeoutError` may as well come from the trainer's own alarm."""
+
+
 class Executor(ABC):
     """Runs tasks, and hands back their outcomes in the order of submission."""
 
@@ -72,7 +76,7 @@ class InCaller(Executor):
 
 
 def wait_while_running(wait: Callable[[float], object], timeout: float | None) -> None:
-    """Call `wait(seconds)` until it succeeds, or raise TimeoutError.
+    """Call `wait(seconds)` until it succeeds, or raise `StallError`.
 
     Short waits are counted in place of the clock, which goes on while a job is suspended.
     """
@@ -81,4 +85,4 @@ def wait_while_running(wait: Callable[[float], object], timeout: float | None) -
     while not wait(seconds):
         left -= seconds
         if left <= 0:
-            raise TimeoutError
+            raise StallError

@@ -10,7 +10,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from patchmill.loaders.executor import KILLS_PER_BATCH, Executor, WorkerError, wait_while_running
+from patchmill.loaders.executor import (
+    KILLS_PER_BATCH,
+    Executor,
+    StallError,
+    WorkerError,
+    wait_while_running,
+)
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers.errors import PortableError
 
@@ -59,7 +65,7 @@ class RayExecutor(Executor):
                 loss, self._running[0] = error, self._start(task)
                 self.restarts += 1
                 continue
-            except TimeoutError:
+            except StallError:
                 raise WorkerError.stuck(task.position, self._timeout) from None
             self._running.popleft()
             if isinstance(result, PortableError):

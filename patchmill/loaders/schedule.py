@@ -6,14 +6,35 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from patchmill.loaders.cursor import Cursor
+from patchmill.loaders.cursor import Cursor, Place
 from patchmill.loaders.executor import Executor
 from patchmill.loaders.jobs import END, ForeignJob, Job, Outcome, Task
 from patchmill.utils.generators import seeded
 
 Start = Callable[[Job], Executor]
+
+
+@dataclass(eq=False)
+class Reading:
+    """One pass over a plain iterable."""
+
+    epoch: int = 0
+    position: int = 0
+    items: Iterator[Any] | None = None
+    drawn: deque[Task] = field(default_factory=deque)
+    """The items that have not been delivered. They outlast the executor."""
+    last: Outcome | None = None
+    """The iterable's end or error, which follows those items."""
+
+
+class Bookmark(NamedTuple):
+    """All that a loop needs to go on after another one has run."""
+
+    place: Place
+    reading: Reading | None = None
 
 
 class Schedule(ABC):
@@ -55,6 +76,14 @@ class Schedule(ABC):
     def start_pass(self) -> None:
         """Called when a loop begins."""
         self.cursor.start_pass()
+
+    def bookmark(self) -> Bookmark:
+        """Where the running loop stands."""
+        return Bookmark(self.cursor.place)
+
+    def go_back(self, bookmark: Bookmark) -> None:
+        """Take up a loop that another one has interrupted."""
+        self.cursor.place = bookmark.place
 
     def next(self) -> Outcome:
         """The next batch or error, or the end of a pass."""
@@ -148,66 +177,73 @@ class IterableSchedule(Schedule):
     def __init__(self, job: Job, start: Start, iterable: Any, is_seeded: bool) -> None:
         super().__init__(job, start)
         self._iterable, self._is_seeded = iterable, is_seeded
-        self._items: Iterator[Any] | None = None
-        self._epoch = self._position = 0
-        self._drawn: deque[Task] = deque()
-        """The items that have not been delivered. They outlast the executor."""
-        self._last: Outcome | None = None
-        """The iterable's end or error, which follows those items."""
+        self._is_iterator = hasattr(iterable, "__next__")
+        self._reading = Reading()
+        self._epochs = 1
 
     def start_pass(self) -> None:
         is_cut_short = self.cursor.length is not None
         # An iterator cannot go back to the items that were drawn ahead.
-        has_lead = hasattr(self._iterable, "__next__") and self._drawn
-        if self._items is not None and not is_cut_short and not has_lead:
+        has_lead = self._is_iterator and self._reading.drawn
+        if self._reading.items is not None and not is_cut_short and not has_lead:
             self._start_epoch()
         super().start_pass()
 
+    def bookmark(self) -> Bookmark:
+        # All loops over an iterator share its items.
+        return Bookmark(self.cursor.place, None if self._is_iterator else self._reading)
+
+    def go_back(self, bookmark: Bookmark) -> None:
+        super().go_back(bookmark)
+        self._reading = bookmark.reading or self._reading
+
     def _advance(self, executor: Executor) -> Outcome:
-        while self._pending and self._pending[0].epoch != self._epoch:
+        reading = self._reading
+        while self._pending and self._pending[0].epoch != reading.epoch:
             self._take(executor)
         # A look at the first item must not use up others.
-        depth = 0 if self._items is None else executor.depth
+        depth = 0 if reading.items is None else executor.depth
         self._top_up(executor, max(depth, 1))
-        if self._drawn:
+        if reading.drawn:
             outcome = self._take(executor)
-            self._drawn.popleft()
+            reading.drawn.popleft()
             self._top_up(executor, depth)
             return outcome
-        assert self._last is not None
-        outcome, self._last = self._last, None
+        assert reading.last is not None
+        outcome, reading.last = reading.last, None
         if outcome.is_end:
             self._start_epoch()
         return outcome
 
     def _top_up(self, executor: Executor, depth: int) -> None:
+        reading = self._reading
         while len(self._pending) < depth:
-            if len(self._pending) == len(self._drawn):
-                self._last = self._last or self._draw(executor)
-                if self._last is not None:
+            if len(self._pending) == len(reading.drawn):
+                reading.last = reading.last or self._draw(executor)
+                if reading.last is not None:
                     return
-            self._submit(executor, self._drawn[len(self._pending)])
+            self._submit(executor, reading.drawn[len(self._pending)])
 
     def _draw(self, executor: Executor) -> Outcome | None:
         """Add an item to those drawn, or return why there is none."""
-        task = Task(self._position, self._epoch)
+        reading = self._reading
+        task = Task(reading.position, reading.epoch)
         # Ranks that divide one shuffled order among them must all keep their own generators.
         is_seeded = self._is_seeded and self.job.shard.world_size == 1
         try:
             with seeded(self.job.item_seed(task).child(0)) if is_seeded else nullcontext():
-                if self._items is None:
-                    is_iterator = not hasattr(self._iterable, "__iter__")
-                    self._items = self._iterable if is_iterator else iter(self._iterable)
-                item = next(self._items, END)
+                if reading.items is None:
+                    has_iter = hasattr(self._iterable, "__iter__")
+                    reading.items = iter(self._iterable) if has_iter else self._iterable
+                item = next(reading.items, END)
             if item is END:
                 return Outcome(is_end=True)
-            self._position += 1
-            self._drawn.append(task._replace(item=executor.pack(item)))
+            reading.position += 1
+            reading.drawn.append(task._replace(item=executor.pack(item)))
         except Exception as error:
             return Outcome(error=error)
         return None
 
     def _start_epoch(self) -> None:
-        self._items = self._last = None
-        self._drawn.clear()
-        self._epoch, self._position = self._epoch + 1, 0
+        self._reading = Reading(self._epochs)
+        self._epochs += 1

@@ -16,6 +16,8 @@ from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array, Batch
 
 _MONAI_IMAGE_KEYS, _MONAI_LABEL_KEYS = ("data", "image", "img"), ("seg", "label", "mask")
+# Splines and noise take values in [0, 1] a little beyond it.
+_OVERSHOOT = 0.5
 
 
 class Sample(NamedTuple):
@@ -119,6 +121,7 @@ def _call_batchgeneratorsv2(step: Any, sample: Sample) -> Sample:
 
 
 def _call_albumentations(step: Any, sample: Sample) -> Sample:
+    sample = sample._replace(image=_in_albumentations_range(step, sample.image))
     # It wants channels last, and slices first.
     names, ours, theirs = ("image", "mask"), [0], [-1]
     if sample.image.ndim == 4:
@@ -139,6 +142,22 @@ def _call_albumentations(step: Any, sample: Sample) -> Sample:
         has_channels = values.ndim == sample.image.ndim
         arrays[name] = np.moveaxis(values if has_channels else values[..., None], theirs, ours)
     return sample._replace(image=arrays[names[0]], labels=arrays.get(names[1]))
+
+
+def _in_albumentations_range(step: Any, image: Array) -> Array:
+    """Its intensity steps take bytes, or floats that they clip to [0, 1]."""
+    first = next(filter(_changes_values_only, _leaves(step)), None)
+    low, high = image.min(), image.max()
+    if first is None or (low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT):
+        return image
+    if low >= 0 and high <= 255 and np.array_equal(image, as_bytes := image.astype(np.uint8)):
+        return as_bytes
+    if _derives_from(first, "Normalize", "ToFloat"):
+        return image
+    raise ValueError(
+        f"{type(first).__name__} takes bytes or values in [0, 1], but these go from {low:g} to "
+        f"{high:g}: scale them in a step before it, or use patchmill's own step"
+    )
 
 
 _CALLS: dict[str, Callable[[Any, Sample], Sample]] = {

@@ -15,7 +15,7 @@ class OnSample:
     """Run a transform on one sample, whose image is `(c, *spatial)` without a batch axis.
 
     Its labels may lack the channel axis. Boxes, points and their items are one array each. If the
-    image is a tensor, arrays come back as tensors.
+    image is a tensor, arrays come back as plain tensors. A class label passes through.
 
     Parameters
     ----------
@@ -38,13 +38,20 @@ class OnSample:
 
     def __call__(self, sample: Mapping[str, Any], seed: int | None = None) -> dict[str, Any]:
         """Transform a sample. The seed is by default drawn from NumPy's global generator."""
+        if not isinstance(sample, Mapping):
+            given = type(sample).__name__
+            raise TypeError(f"a sample is a dict, not {given}: pass {{{self.data_key!r}: image}}")
         image = require(dict(sample), self.data_key)
-        names = {self.data_key: "data", self.label_key: "seg"}
+        names = {self.data_key: "data"}
+        if np.ndim(sample.get(self.label_key, 0)) > 1:
+            names[self.label_key] = "seg"
         batch = {names.get(key, key): value for key, value in sample.items()}
         lacks_channel = np.ndim(batch.get("seg", 0)) == np.ndim(image) - 1
         if lacks_channel:
             batch["seg"] = batch["seg"][None]
         batched = _add_batch_axis(batch)
+        if "seg" not in batch:
+            _check_that_no_mask_stays(batch, batched)
         result = self.pipeline.run(batch, seed)
         torch = sys.modules.get("torch")
         convert = torch.as_tensor if torch and isinstance(image, torch.Tensor) else np.asarray
@@ -62,7 +69,7 @@ class OnSample:
                 result[key] = unbatch(value)
         if lacks_channel and len(result["seg"]) == 1:
             result["seg"] = result["seg"][0]
-        own_names = {name: key for key, name in names.items()}
+        own_names = {"data": self.data_key, "seg": self.label_key}
         return {own_names.get(key, key): value for key, value in result.items()}
 
 
@@ -74,3 +81,13 @@ def _add_batch_axis(batch: Batch) -> list[str]:
         values = np.asarray(batch[key])
         batch[key] = values[None] if kinds[key] in ARRAY_KINDS else [values]
     return keys
+
+
+def _check_that_no_mask_stays(batch: Batch, declared: list[str]) -> None:
+    grid = batch["data"].shape[2:]
+    for key, value in batch.items():
+        if key not in declared and tuple(getattr(value, "shape", ())[-len(grid) :]) == grid:
+            raise ValueError(
+                f"{key!r} has the image's shape, but would not move with it: set "
+                f"label_key={key!r}, or declare it in the sample's 'kinds'"
+            )

@@ -208,8 +208,9 @@ def test_augmentation_replaces_the_data_sets_own(setup, inputs, tmp_path):
     )
     if setup == "burst":
         # The camera follows, and crops by the same phase from a target that is flipped.
-        plain, flipped = (batch["target"].mean(axis=(1, 2)) for batch in (plain, flipped))
-        assert np.abs(flipped[:, ::-1] - plain).mean() < np.abs(flipped - plain).mean() / 2
+        for target, mirrored in zip(plain["target"], flipped["target"][..., ::-1], strict=True):
+            shifted = [np.roll(mirrored, shift, -1) for shift in (-2, 0, 2)]
+            assert any(np.allclose(target[..., 2:-2], each[..., 2:-2]) for each in shifted)
         return
     for key in {"data", "seg", "target"} & plain.keys():
         np.testing.assert_allclose(flipped[key], np.flip(plain[key], x + 2), atol=1e-6)

@@ -112,6 +112,17 @@ def test_a_run_that_was_stopped_or_has_failed_goes_on(tmp_path):
 
 
 @pytest.mark.usefixtures("installed")
+@pytest.mark.parametrize("stop", [4, 5])
+def test_epochs_stay_whole_after_a_stop_within_one(tmp_path, stop):
+    whole = fit(numbered(), max_epochs=4).seen
+    fit(numbered(), saving(tmp_path), max_steps=stop)
+    resumed = fit(numbered(), saving(tmp_path), tmp_path / f"step={stop}.ckpt", max_epochs=3)
+    assert resumed.seen == whole[stop : stop + 3]
+    again = fit(numbered(), resume=tmp_path / f"step={stop + 3}.ckpt", max_epochs=4)
+    assert again.seen == whole[stop + 3 : stop + 6]
+
+
+@pytest.mark.usefixtures("installed")
 def test_what_cannot_be_resumed_still_trains(tmp_path):
     items = MultiThreadedAugmenter([{"data": torch.ones(n)} for n in (1, 2)], dict, 0)
     assert fit(items, saving(tmp_path / "list"), max_epochs=2).seen == [1, 2, 1, 2]

@@ -8,6 +8,7 @@ import pickle
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 
 from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter
 from patchmill.loaders.workers import transport
+from tests.support import Numbered
 
 ITEMS = [{"id": n} for n in range(11)]
 
@@ -162,3 +164,39 @@ def test_a_copy_holds_the_items_that_were_drawn_ahead():
         next(stream), next(stream)
         with pickle.loads(pickle.dumps(stream)) as copied:
             assert ids(copied) == ids(stream) == list(range(2, 11))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("peek_at", [1, 4, 7])
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_a_loop_within_a_loop_leaves_the_outer_one_as_it_was(workers, peek_at, is_ours):
+    loader = Numbered(0.001) if is_ours else [{"number": n} for n in range(8)]
+    length = 8 if is_ours else None
+    with MultiThreadedAugmenter(loader, dict, workers, batches_per_epoch=length) as batches:
+        seen = []
+        for batch in batches:
+            seen.append(batch["number"])
+            if batch["number"] == peek_at:
+                next(iter(batches))
+                assert len(list(batches)) == 8
+        assert seen == list(range(8))
+        assert len(list(batches)) == 8
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_thread_joins_the_loop_of_another(workers):
+    with MultiThreadedAugmenter(range(8), None, workers) as batches, ThreadPoolExecutor(1) as pool:
+        loop = iter(batches)
+        assert [next(loop), next(loop)] == [0, 1]
+        assert pool.submit(list, batches).result() == [2, 3, 4, 5, 6, 7]
+        assert list(loop) == []
+
+
+def test_the_trainers_own_timeout_is_not_taken_for_a_stall(monkeypatch):
+    def alarm(*_):
+        raise TimeoutError("mine")
+
+    monkeypatch.setattr("patchmill.loaders.workers.pool.wait", alarm)
+    batches = MultiThreadedAugmenter([{}], dict, 1)
+    with batches, pytest.raises(TimeoutError, match="mine"):
+        next(batches)

@@ -151,3 +151,25 @@ def test_a_pipeline_runs_in_a_map_style_dataset_and_never_repeats():
     images = torch.cat([batch["image"] for _ in range(2) for batch in loader])
     assert images.unique(dim=0).shape == (8, 1, 4, 6, 5)
     assert not sample["image"].any()
+
+
+def test_albumentations_gets_values_in_a_range_that_it_keeps():
+    library = pytest.importorskip("albumentations")
+    brighten = library.RandomBrightnessContrast((0.2, 0.2), (0, 0), p=1)
+    picture = np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8), np.uint8)
+    expected = np.clip(picture + 51.0, 0, 255)
+    for steps in ([brighten], [t.CenterCropTransform(8), brighten]):
+        assert t.Compose(steps)(data=picture)["data"] == pytest.approx(expected, abs=1)
+    with pytest.raises(ValueError, match=r"bytes or values in \[0, 1\], but these go from -"):
+        t.Compose([brighten])(data=picture - 100.0)
+    flipped = t.Compose([library.HorizontalFlip(1)])(data=picture - 100.0)["data"]
+    assert (flipped == picture[..., ::-1] - 100.0).all()
+
+
+def test_a_sample_keeps_its_class_and_loses_no_mask():
+    image, crop = np.ones((1, 8, 6)), t.CenterCropTransform(4)
+    assert t.OnSample(crop, "image", "label")({"image": image, "label": 3})["label"] == 3
+    with pytest.raises(ValueError, match="set label_key='label'"):
+        t.OnSample(crop, "image")({"image": image, "label": image[0]})
+    with pytest.raises(TypeError, match="a sample is a dict"):
+        t.OnSample(crop)(image)

@@ -17,7 +17,7 @@ def find_entries(
     cf: Config, root: Path, labelled: bool, problems: list[str]
 ) -> tuple[list[Entry], list[str]]:
     """The files in `images_dir` and `masks_dir`, or else in `root`; and any folders of classes."""
-    if root.suffix.lower() in PICTURES + STACKS:
+    if root.suffix.lower() in PICTURES + STACKS and not (root / cf.images_dir).is_dir():
         raise InputError(f"{root} is one image: give the folder that holds it")
     images = root / cf.images_dir if (root / cf.images_dir).is_dir() else root
     masks = root / cf.masks_dir if (root / cf.masks_dir).is_dir() or images != root else root

@@ -4,6 +4,7 @@ import os
 import pickle
 import queue
 import threading
+import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, Any
@@ -28,7 +29,7 @@ class Parcel(Pickled):
     @classmethod
     def of(cls, item: Any, spares: "Files") -> "Parcel":
         """Write an item. Files are used again, since new pages cost more than the copy."""
-        parcel = cls(spares.pop() if spares else os.fdopen(nameless_file(), "r+b"), spares)
+        parcel = cls(spares.take(), spares)
         # A worker has moved the offset, which this makes the buffer aware of.
         parcel.file.seek(0, os.SEEK_END)
         dump(item, parcel.file)
@@ -53,9 +54,13 @@ class Parcel(Pickled):
 class Files(list[IO[bytes]]):
     """Those that hold no item now. They are closed once the last parcel is gone."""
 
-    def __del__(self) -> None:
-        for file in self:
-            file.close()
+    def take(self) -> IO[bytes]:
+        """A spare file, or else a new one."""
+        if self:
+            return self.pop()
+        file = os.fdopen(nameless_file(), "r+b")
+        weakref.finalize(self, file.close)
+        return file
 
 
 class Courier:

@@ -18,6 +18,7 @@ from patchmill.loaders.executor import (
     CRASHES_PER_BATCH,
     KILLS_PER_BATCH,
     Executor,
+    StallError,
     WorkerError,
     wait_while_running,
 )
@@ -136,7 +137,7 @@ class ProcessPool(Executor):
             worker = self._pool[number]
             try:
                 outcome = worker.take(self._timeout)
-            except TimeoutError:
+            except StallError:
                 raise self._stuck(worker) from None
             if outcome is not None:
                 return outcome
