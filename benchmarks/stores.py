@@ -63,7 +63,8 @@ def real():
 
 def generated_dataset(dim, side=300, count=8, workers=2):
     defaults = lidc.Config(data_dir="", dim=dim)
-    shared = {"patch_size": defaults.patch_size, "da_kwargs": defaults.default_da_kwargs()}
+    warp = {"do_elastic_deform": dim == 2} | defaults.default_da_kwargs()
+    shared = {"patch_size": defaults.patch_size, "da_kwargs": warp}
     return volumes.Dataset(
         volumes.Config(data_dir=generated(side, count), n_workers=workers, **shared)
     )
@@ -81,7 +82,7 @@ class PeerBatches(torch.utils.data.IterableDataset):
                 array = scan[key][0] if self.cf.dim == 3 else scan[key][0].transpose(2, 0, 1)
                 np.save(files[-1], np.ascontiguousarray(array))
             self.scans.append((*files, np.argwhere(array), scan["class_targets"]))
-        # RegRCNN's pre-crop: less than a turned patch needs, which favours the peers.
+        # RegRCNN's pre-crop: less than a rotated patch needs, which favours the peers.
         self.crop = (190, 190, 96) if self.cf.dim == 3 else (1, 380, 380)
 
     def __iter__(self):
@@ -178,11 +179,11 @@ def from_store(name, dim, required, aim):
 
 
 def w10():
-    return from_store("W10", 3, 10, 25)
+    return from_store("W10", 3, 30, 60)
 
 
 def w11():
-    return from_store("W11", 2, 5, 15)
+    return from_store("W11", 2, 25, 50)
 
 
 def private_megabytes(process):

@@ -13,8 +13,8 @@ import pytest
 import patchmill
 
 PACKAGE = Path(patchmill.__file__).parent
-LAYERS = ["utils", "engine", "transforms", "readers", "loaders", "plots", "validation", "datasets"]
-LAYERS += ["integrations", "commands", "cli"]
+LAYERS = ["utils", "engine", "utils.store", "transforms", "readers", "loaders", "plots"]
+LAYERS += ["validation", "datasets", "integrations", "commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
 PUBLIC = [
     "datasets.arrays",
@@ -36,31 +36,19 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
 
 
+def layer_of(module):
+    return "utils.store" if list(module[:2]) == ["utils", "store"] else module[0]
+
+
 def test_imports_point_one_way():
     edges = {
-        (path, path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name[1])
+        (path, layer_of(path.relative_to(PACKAGE).with_suffix("").parts), layer_of(name[1:]))
         for path in PACKAGE.rglob("[!_]*.py")
         for name in imports_of(path)
-        # The store packs voxels with kernels, which in turn know nothing of it.
-        if name[0] == "patchmill" and (path.parent.name, name[2:3]) != ("store", ["kernels"])
+        if name[0] == "patchmill"
     }
     assert edges
     assert not [edge for edge in edges if LAYERS.index(edge[2]) > LAYERS.index(edge[1])]
-
-
-@pytest.mark.parametrize("package", ["engine", "transforms"])
-def test_there_is_no_import_circle(package):
-    paths = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
-        for path in (PACKAGE / package).rglob("*.py")
-    }
-    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
-
-    def module_of(name):
-        return ".".join(name if ".".join(name) in paths else name[:-1])
-
-    graph = {name: {*map(module_of, imports_of(path))} for name, path in paths.items()}
-    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -19,7 +19,7 @@ from patchmill.readers.case import Case, MaskKind
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates, Transform
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.config import refuse_any
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted
@@ -65,7 +65,7 @@ class Config(DetectionConfig):
         folders = {"data_dir", "val_data_dir", "test_data_dir", "stage_dir"} & self.model_fields_set
         refuse_any(
             {
-                f"arrays have no {some(folders)}: make a Dataset of each set of arrays": folders,
+                f"arrays have no {shortlist(folders)}: make a Dataset of each set": folders,
                 "objects with values of their own, and class_specific_seg=False, need "
                 "mask_kind='instance'": self.mask_kind == "semantic"
                 and (self.roi_items != ("class_targets",) or not self.class_specific_seg),
@@ -124,7 +124,7 @@ class Dataset(ObjectCollection):
         self._table = self._tabulate(objects)
         found = {label: f"class {label}" for label in sorted(set(self._table["class"].tolist()))}
         if names and (unnamed := found.keys() - names.keys()):
-            raise InputError(f"class_names lacks {some(unnamed)}, which the masks hold")
+            raise InputError(f"class_names lacks {shortlist(unnamed)}, which the masks hold")
         self._class_names = names or found
 
     def read(self) -> Iterable[Case]:
@@ -205,7 +205,7 @@ def _renumbered(ids: Array, labels: Array) -> Array:
 def _joined(table: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
     keys = ["pid", "roi_id"]
     if missing := {*keys} - {*given.columns}:
-        raise InputError(f"objects lacks the column {some(missing)}")
+        raise InputError(f"objects lacks the column {shortlist(missing)}")
     given = given.astype({"pid": str}).drop(columns=table.columns.drop(keys), errors="ignore")
     if "class" not in given:
         given = given.assign(**{"class": 1})

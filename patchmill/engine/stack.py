@@ -50,16 +50,16 @@ def stacked(volumes: Sequence[Volume]) -> Array | None:
     if any(
         volume.in_memory is None
         or volume.shape != first.shape
-        or (volume.coding is None) != (first.coding is None)
+        or (volume.rescaling is None) != (first.rescaling is None)
         for volume in volumes
     ):
         return None
     stored = np.array([volume.in_memory for volume in volumes])
-    if first.coding is None:
+    if first.rescaling is None:
         return stored
     values = np.empty(stored.shape, np.float32)
-    codings = np.array([volume.coding for volume in volumes]).reshape(-1, 2)
-    copy(stored.reshape(-1, *first.shape), values.reshape(-1, *first.shape), codings)
+    rescalings = np.array([volume.rescaling for volume in volumes]).reshape(-1, 2)
+    copy(stored.reshape(-1, *first.shape), values.reshape(-1, *first.shape), rescalings)
     return values
 
 

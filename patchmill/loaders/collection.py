@@ -13,7 +13,7 @@ from patchmill.engine.plan import Resampling, Sampling
 from patchmill.loaders.config import LoaderConfig
 from patchmill.readers.case import Case
 from patchmill.readers.folders import load_all
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
 from patchmill.utils.normalisation import Scaling
 from patchmill.utils.types import Batch, Shape
@@ -75,7 +75,7 @@ class Collection(Mapping[str, Case]):
         if pid in self._kept:
             return self._kept[pid]
         if pid not in self:
-            raise KeyError(f"there is no case {pid!r}, only {some(self.pids)}")
+            raise KeyError(f"there is no case {pid!r}, only {shortlist(self.pids)}")
         case = self.finish(self._normalised(self.raw(pid)))
         if self.keeps_cases:
             self._kept[pid] = case
@@ -149,7 +149,7 @@ class Collection(Mapping[str, Case]):
         chosen = self._copy()
         chosen.pids = list(pids)
         if unknown := {pid for pid in chosen.pids if pid not in self}:
-            raise InputError(f"{self.root} has no case {some(unknown)}")
+            raise InputError(f"{self.root} has no case {shortlist(unknown)}")
         if len(chosen.positions) < len(chosen.pids):
             raise InputError("a subset must list each case once")
         return chosen

@@ -13,7 +13,7 @@ from patchmill.engine.draft import Draft
 from patchmill.transforms import Compose, Transform, load_pipeline
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import Settings, refuse_any
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.normalisation import Normalisation, Scaling
 from patchmill.utils.seeds import Seed
@@ -137,7 +137,7 @@ class LoaderConfig(Settings):
         changed = self.model_dump(include=self.augmentation_settings(), exclude_defaults=True)
         replaced = changed.keys() & self.model_fields_set
         if self.augmentation is not None and replaced:
-            raise ValueError(f"augmentation replaces {some(replaced)}: leave one of them out")
+            raise ValueError(f"augmentation replaces {shortlist(replaced)}: leave one of them out")
         return self
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from patchmill.loaders.collection import Collection
 from patchmill.loaders.config import SplitConfig
 from patchmill.readers.tables import read_user_table
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 
 _COLUMNS = {
     **dict.fromkeys(("file", "filename", "file_name", "image", "name", "id"), "pid"),
@@ -42,7 +42,9 @@ def _by_pattern(pattern: str, own: dict[str, str]) -> dict[str, str]:
         else:
             unmatched.add(name)
     if unmatched:
-        raise InputError(f"group_pattern={pattern!r} is not found in {some(unmatched)}: correct it")
+        raise InputError(
+            f"group_pattern={pattern!r} is not found in {shortlist(unmatched)}: correct it"
+        )
     return groups
 
 
@@ -56,5 +58,5 @@ def _by_table(path: Path, dataset: Collection, own: dict[str, str]) -> dict[str,
             if joined.setdefault(own[pid], group) != group:
                 raise InputError(f"{path}, row {row}: {own[pid]} is in {joined[own[pid]]} already")
     if unlisted := {*own.values()} - joined.keys():
-        raise InputError(f"{path} gives no group for {some(unlisted)}: add a row for each")
+        raise InputError(f"{path} gives no group for {shortlist(unlisted)}: add a row for each")
     return {pid: joined[name] for pid, name in own.items()}

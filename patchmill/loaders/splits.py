@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from patchmill.loaders.collection import Collection
 from patchmill.loaders.config import SplitConfig
 from patchmill.loaders.groups import groups_of, pids_by_name
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json, write_json
 from patchmill.utils.seeds import Seed
 
@@ -88,7 +88,7 @@ def _fraction(cf: SplitConfig, groups: dict[str, str], strata: Mapping[str, Any]
         return []
     if len(strata) == 1 and (cf.group_pattern or cf.group_table):
         raise InputError(
-            f"all cases are in the group {some(strata)}, so none can validate: correct "
+            f"all cases are in the group {shortlist(strata)}, so none can validate: correct "
             "group_pattern or group_table, or set val_fraction=0"
         )
     # One part per group, in the order of strata: evenly spaced ones are a stratified sample.
@@ -111,7 +111,7 @@ def _checked_parts(
     parts = _as_pids(parts, dataset)
     problems = _problems(parts, groups)
     if unlisted := groups.keys() - {pid for part in parts for pid in part}:
-        problems.append(f"cases that are in no part: {some(unlisted)}")
+        problems.append(f"cases that are in no part: {shortlist(unlisted)}")
     if len(parts) != cf.n_cv_splits or (cf.fold or 0) >= len(parts):
         problems.append(
             f"it has {len(parts)} parts, but n_cv_splits={cf.n_cv_splits} and fold={cf.fold}"
@@ -154,7 +154,7 @@ def _problems(parts: Parts, groups: dict[str, str]) -> list[str]:
         "cases that are listed twice": [pid for pid, count in listed.items() if count > 1],
         "patients or groups in several parts": [name for name in homes if len(homes[name]) > 1],
     }
-    return [f"{what}: {some(names)}" for what, names in findings.items() if names]
+    return [f"{what}: {shortlist(names)}" for what, names in findings.items() if names]
 
 
 def _refuse(path: Path, problems: list[str]) -> None:

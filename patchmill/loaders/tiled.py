@@ -15,7 +15,7 @@ from patchmill.loaders.samplers.base import Pick
 from patchmill.loaders.tiling import tile_coordinates
 from patchmill.readers.case import Case
 from patchmill.utils.axes import slice_axis
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.machine import Shard
 from patchmill.utils.types import Array, Batch, Shape
 
@@ -118,7 +118,7 @@ class TiledIterator(IndexedLoader):
 
     def _check(self, pid: str) -> None:
         if pid not in self.dataset:
-            raise InputError(f"this iterator has no patient {pid!r}; it has {some(self.pids)}")
+            raise InputError(f"this iterator has no patient {pid!r}; it has {shortlist(self.pids)}")
 
     def _batch(self, draft: Draft, pid: str) -> Batch:
         self.chunk(pid, self.tiles(pid), draft)

@@ -12,7 +12,7 @@ from patchmill.readers.folders import load_all
 from patchmill.readers.masks import WHITES, class_values, label_map
 from patchmill.readers.objects import index_objects
 from patchmill.utils.axes import check_axes
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.volume import Volume
 
 MAX_CLASS = 2**16 - 1
@@ -65,7 +65,7 @@ def read_arrays(
     cases = load_all(read, pids, [], "correct these arrays")
     counts = {case.volumes["data"].channel_count for case in cases}
     if len(counts) > 1:
-        raise InputError(f"all images need the same number of channels, not {some(counts)}")
+        raise InputError(f"all images need the same number of channels, not {shortlist(counts)}")
     return _without_white(cases, named) if mask_kind == "semantic" else cases
 
 
@@ -96,7 +96,9 @@ def _by_id(name: str, values: Any, pids: Sequence[str] | None = None) -> dict[st
     else:
         found = dict(zip(pids or map(str, range(len(values))), values, strict=True))
     if pids is not None and (odd := found.keys() ^ {*pids}):
-        raise InputError(f"images and {name} must have the same ids, but only one has {some(odd)}")
+        raise InputError(
+            f"images and {name} must have the same ids, but only one has {shortlist(odd)}"
+        )
     return found
 
 
@@ -126,8 +128,8 @@ def _without_white(cases: list[Case], named: Collection[int]) -> list[Case]:
     meaning = class_values(found, max(lower[-1] + 1, 2))
     if highest not in meaning.classes:
         raise InputError(
-            f"{highest} lies beside the classes {some(lower[2:])} in only some masks: write it "
-            "as its class or as −1, or name it in class_names"
+            f"{highest} lies beside the classes {shortlist(lower[2:])} in only some masks: write "
+            "it as its class or as −1, or name it in class_names"
         )
     changed = []
     for case, values in zip(cases, found, strict=True):

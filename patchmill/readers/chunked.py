@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from patchmill.readers.series import Series, in_millimetres
-from patchmill.utils.errors import InputError, import_extra, some
+from patchmill.utils.errors import InputError, import_extra, shortlist
 from patchmill.utils.names import natural_order
 
 _LETTERS = {"time": "T", "channel": "C", "channels": "C"} | {a.lower(): a for a in "TZCYX"}
@@ -26,7 +26,7 @@ class SeveralArraysError(InputError):
         self.names = names
 
     def __str__(self) -> str:
-        return f"it holds {some(self.names)}: name the path of one as image_key or mask_key"
+        return f"it holds {shortlist(self.names)}: name the path of one as image_key or mask_key"
 
 
 def open_chunked(path: Path, key: str | None) -> list[Series]:

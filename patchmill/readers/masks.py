@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
@@ -38,7 +38,7 @@ class ClassValues(NamedTuple):
         """The classes of a mask from `coded`, which holds the values `found`."""
         own = range(0) if self.is_complete else range(IGNORE, self.n_classes)
         if unknown := [value for value in found if value not in self.classes and value not in own]:
-            names = some([value_name(value) for value in unknown], most=5)
+            names = shortlist([value_name(value) for value in unknown], most=5)
             raise InputError(
                 f"it holds {names}, which is no class under n_classes={self.n_classes}. Raise "
                 "that, set mask_values or ignore_value, or set workflow='instance'"
@@ -72,7 +72,7 @@ def class_values(
         # One stray pixel must not turn all other masks' foreground into something to ignore.
         if 2 * sum(has_numbers) >= len(has_numbers):
             classes |= dict.fromkeys(others, IGNORE)
-            logging.getLogger("patchmill").warning("%s in the masks is ignored", some(others))
+            logging.getLogger("patchmill").warning("%s in the masks is ignored", shortlist(others))
         elif not any(has_numbers) and (n_classes == 2 or not numbers):
             classes |= dict.fromkeys(others, 1)
     elif others and len(values) == n_classes and _are_for_the_eye(values):

@@ -12,7 +12,7 @@ from patchmill.readers.case import Case
 from patchmill.readers.folders import refuse, try_all
 from patchmill.readers.stacks import File, StackReader
 from patchmill.readers.table_masks import Points, Runs
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.types import Shape
 from patchmill.utils.volume import Volume
 
@@ -67,7 +67,7 @@ def with_equal_channels(cases: list[Case], as_colour: bool = False) -> list[Case
     if len(counts) > 1 and not is_mixed:
         usual = counts.most_common(1)[0][0]
         odd = [case.id for case in cases if case.volumes["data"].channel_count != usual]
-        raise InputError(f"most images have {usual} channels, but not {some(odd)}{_ALPHA}")
+        raise InputError(f"most images have {usual} channels, but not {shortlist(odd)}{_ALPHA}")
     if as_colour:
         return [_coloured(case, ("data", "target")) for case in cases]
     return [_coloured(case, ("data",)) for case in cases] if is_mixed else cases

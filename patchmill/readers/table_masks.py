@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.readers.tables import read_user_table, to_numbers
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.regions import Region
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -39,7 +39,9 @@ class Points(NamedTuple):
             or f"axis_{len(shape)}" in text
             or ("z" in text) != ("z" in axes)
         ):
-            raise InputError(f"it needs just the coordinates {some(axes)}, or {some(names)}")
+            raise InputError(
+                f"it needs just the coordinates {shortlist(axes)}, or {shortlist(names)}"
+            )
         table = to_numbers(text, [*axes, *text.columns.intersection(["class"])], self.path)
         points, classes = table[axes].to_numpy(), table.get("class", np.ones(len(table)))
         is_inside = ((points >= -0.5) & (points <= shape)).all(axis=1)
@@ -104,7 +106,7 @@ def pair_runs(
         else:
             problems.append(f"{image} has no row in {path}: add one, with no runs if it is empty")
     if rows:
-        problems.append(f"{path} lists {some(rows)}, but there is no such image")
+        problems.append(f"{path} lists {shortlist(rows)}, but there is no such image")
     return pairs
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.tables import unescape
 
 MAX_BYTES = 2**29
@@ -51,7 +51,7 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
     table = table[named].set_axis([names[position] for position in named], axis=1)
     if table.columns.has_duplicates:
         raise InputError(
-            f"{path} has the column {some(table.columns[table.columns.duplicated()])} twice"
+            f"{path} has the column {shortlist(table.columns[table.columns.duplicated()])} twice"
         )
     # One name typed on two systems can differ in its code points. Keys must match file names.
     for name in {"class", "patient"} & {*table.columns}:

@@ -28,7 +28,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from None
 
 
-def some(names: Collection[object], most: int = 10) -> str:
+def shortlist(names: Collection[object], most: int = 10) -> str:
     """List names for a message."""
     shown = ", ".join(sorted(map(str, names))[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")

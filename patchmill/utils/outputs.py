@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import atomic, file_checksum, read_json, write_json
 
 LEDGER = ".patchmill-outputs.json"
@@ -23,7 +23,7 @@ def results_in(out: Path) -> Iterator[Path]:
         taken = [name for name in names if (out / name).exists()]
         if foreign := [name for name in taken if file_checksum(out / name) != ledger.get(name)]:
             raise InputError(
-                f"{out} already holds {some(foreign)}, not as patchmill wrote it: "
+                f"{out} already holds {shortlist(foreign)}, not as patchmill wrote it: "
                 "choose another --out, or move that away"
             )
         for name in names:

@@ -27,7 +27,7 @@ class Volume:
     ----------
     array
         The stored values.
-    coding
+    rescaling
         A float32 row of (scale, offset) per channel that turns stored values into real ones.
     channels
         The channels of `array` to offer. All by default.
@@ -44,14 +44,14 @@ class Volume:
     channel_count: int
     dtype: np.dtype
     """That of the real values."""
-    coding: Array | None = None
+    rescaling: Array | None = None
     in_memory: Array | None = None
     """All stored values, where having them costs nothing."""
     chunks: Shape | None = None
     """The spatial shape of the pieces that are decoded whole, if there are such."""
 
     def __init__(
-        self, array: Array, coding: Array | None = None, channels: Sequence[int] | None = None
+        self, array: Array, rescaling: Array | None = None, channels: Sequence[int] | None = None
     ) -> None:
         self._array = array
         self._channels: slice | list[int] = slice(None)
@@ -65,8 +65,8 @@ class Volume:
         if isinstance(self._channels, slice):
             self.in_memory = array if channels is None else array[self._channels]
         self.shape = array.shape[1:]
-        self.coding = None if coding is None else coding[self._channels]
-        self.dtype = array.dtype if coding is None else np.dtype(np.float32)
+        self.rescaling = None if rescaling is None else rescaling[self._channels]
+        self.dtype = array.dtype if rescaling is None else np.dtype(np.float32)
 
     def read(self, region: Region) -> Array:
         """The stored values in a region that lies inside the volume. Callers never change them."""
@@ -90,9 +90,9 @@ class Volume:
     def to_array(self, region: Region | None = None) -> Array:
         """The real values in a region, or all of them: a view where that is possible."""
         stored = self.read(region or whole(self.shape))
-        if self.coding is None:
+        if self.rescaling is None:
             return stored
-        scale, offset = self.coding.T.reshape(2, -1, *[1] * len(self.shape))
+        scale, offset = self.rescaling.T.reshape(2, -1, *[1] * len(self.shape))
         values: Array = np.multiply(stored, scale, dtype=np.float32)
         values += offset
         return values
@@ -113,17 +113,19 @@ class Volume:
         """A CRC of the values: of all up to 2³⁰, and of that many, evenly spread, beyond."""
         regions = list(self.blocks())
         checksum = zlib.crc32(repr((self.channel_count, self.shape)).encode())
-        if self.coding is not None:
-            checksum = zlib.crc32(self.coding.tobytes(), checksum)
+        if self.rescaling is not None:
+            checksum = zlib.crc32(self.rescaling.tobytes(), checksum)
         for region in regions[:: math.ceil(len(regions) / _BLOCKS_IN_A_CHECKSUM)]:
             checksum = zlib.crc32(np.ascontiguousarray(self.read(region)).data, checksum)
         return checksum
 
     def rescaled(self, scale: float, offset: float = 0) -> "Volume":
         """The volume with real values `scale` times as large, plus `offset`. No voxel is read."""
-        coding = np.array([[1, 0]] * self.channel_count) if self.coding is None else self.coding
+        rescaling = (
+            np.array([[1, 0]] * self.channel_count) if self.rescaling is None else self.rescaling
+        )
         changed = copy.copy(self)
-        changed.coding = (coding * scale + [0, offset]).astype(np.float32)
+        changed.rescaling = (rescaling * scale + [0, offset]).astype(np.float32)
         changed.dtype = np.dtype(np.float32)
         return changed
 
@@ -134,7 +136,7 @@ class Volume:
             return self
         if self.in_memory is not None and self.channel_count == 1:
             repeated = np.broadcast_to(self.in_memory, (len(picks), *self.shape))
-            return Volume(repeated, None if self.coding is None else self.coding[picks])
+            return Volume(repeated, None if self.rescaling is None else self.rescaling[picks])
         return Converted(self, operator.itemgetter(picks), self.dtype, len(picks))
 
 
@@ -172,7 +174,7 @@ class Slice(Volume):
         self._volume, self._axis, self._depth = volume, axis, slice(index, index + 1)
         self.shape = volume.shape[:axis] + volume.shape[axis + 1 :]
         self.channel_count = volume.channel_count
-        self.coding, self.dtype = volume.coding, volume.dtype
+        self.rescaling, self.dtype = volume.rescaling, volume.dtype
         if volume.in_memory is not None:
             self.in_memory = volume.in_memory[(slice(None),) * (axis + 1) + (index,)]
 

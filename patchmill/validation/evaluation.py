@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import FiniteFloat
 
 from patchmill.utils.config import Settings
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.settings import Natural, Probability
 from patchmill.utils.types import Array
 from patchmill.validation.curves import FROC_RATES, roc
@@ -66,7 +66,7 @@ def evaluate(
     """
     settings, order = MetricOptions(**options), {pid: n for n, pid in enumerate(pids)}
     if unknown := {*detections["pid"], *truth["pid"]} - order.keys():
-        raise InputError(f"there are boxes for {some(unknown)}, which are not among the scans")
+        raise InputError(f"there are boxes for {shortlist(unknown)}, which are not among the scans")
     if not order:
         raise InputError("there are no scans to evaluate")
     labels = sorted({*(class_names or ()), *truth["class"].tolist()})

@@ -13,7 +13,7 @@ from patchmill.engine.regrid import resample_labels
 from patchmill.readers.medical.files import NIFTI, read_channels, write_volume
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import atomic
 from patchmill.utils.store.reader import Store, StoredScan
 from patchmill.utils.types import Array
@@ -36,14 +36,14 @@ def read_predictions(
     has_marks = text.columns.isin(WORLD_COLUMNS).any() and not text.columns.isin(BOX_COLUMNS).any()
     columns = ["score", *(WORLD_COLUMNS if has_marks else BOX_COLUMNS), *regression_columns(text)]
     if missing := {*columns} - {*text.columns}:
-        raise InputError(f"{path} lacks the column {some(missing)}")
+        raise InputError(f"{path} lacks the column {shortlist(missing)}")
     table = to_numbers(text, [*text.columns.intersection(["class"]), *columns], Path(path))
     faults = {"the patient is not among the scans to score": ~text["pid"].isin(pids)}
     faults |= {f"{name} is not a number": ~np.isfinite(table[name]) for name in columns}
     if "class" in text:
         by_name = {name.casefold(): label for label, name in class_names.items()}
         table["class"] = table["class"].fillna(text["class"].str.casefold().map(by_name))
-        known = f"{some(class_names)}, nor {some(class_names.values())}"
+        known = f"{shortlist(class_names)}, nor {shortlist(class_names.values())}"
         faults[f"the class is none of {known}"] = ~table["class"].isin(class_names)
     if not has_marks:
         lower, upper = corners(boxes_in(table))

@@ -8,7 +8,7 @@ import pandas as pd
 from patchmill.loaders import DetectionDataset
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, from_corners
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store.reader import Store
 from patchmill.utils.types import Array
 from patchmill.validation.tables import CENTRE_COLUMNS
@@ -32,7 +32,7 @@ def listed_scans(path: str | Path, dataset: DetectionDataset) -> DetectionDatase
     listed = {line.strip() for line in lines} - {"", "seriesuid", "pid"}
     in_store = dataset.store.scans.filter(["series"]).reset_index().astype(str)
     if unknown := listed - {*in_store.to_numpy().ravel()}:
-        raise InputError(f"{path} lists {some(unknown, 3)}, which {dataset.root} lacks")
+        raise InputError(f"{path} lists {shortlist(unknown, 3)}, which {dataset.root} lacks")
     chosen = {pid for name, pid in scan_names(dataset).items() if name in listed}
     return dataset.subset(pid for pid in dataset.pids if pid in chosen)
 
@@ -55,7 +55,7 @@ def read_findings(path: str | Path, dataset: DetectionDataset) -> pd.DataFrame:
             raise InputError(f"{path}, row {is_unfit.idxmax()}: {column} is not a number")
     table.insert(0, "pid", text["pid"].map(scan_names(dataset)))
     if len(table) and table["pid"].isna().all():
-        raise InputError(f"{path} is about none of the scans, such as {some(dataset.pids, 2)}")
+        raise InputError(f"{path} is about none of the scans, such as {shortlist(dataset.pids, 2)}")
     table = table.dropna(subset="pid").reset_index(drop=True)
     return with_boxes(table.assign(**{"class": 1}), dataset.store)
 

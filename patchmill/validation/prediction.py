@@ -114,14 +114,14 @@ def predict_with(
     count = settings.tiles_per_chunk or patients.tiles_per_chunk
     for first in range(0, len(tiles), count):
         chunk = patients.chunk(pid, tiles[first : first + count])
-        for turn, flips in enumerate(mirrors):
+        for mirror, flips in enumerate(mirrors):
             view = _mirrored(chunk, flips, size)
             for number, network in enumerate(networks):
                 output = _checked(network(view), len(chunk["data"]), size)
                 if "probabilities" in output:
                     dense.add(output["probabilities"], first, flips)
                 if "boxes" in output:
-                    found.add(output, first, flips, turn * len(networks) + number)
+                    found.add(output, first, flips, mirror * len(networks) + number)
         del chunk, view, output
 
     boxes, blended = found.table(), dense.result()

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from patchmill.loaders import DetectionDataset, TiledIterator
 from patchmill.loaders.detection.objects import ObjectCollection
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.labels import split_components
 from patchmill.utils.settings import NonNegative
 from patchmill.utils.types import Array, Batch
@@ -109,7 +109,7 @@ def _score_masks(
             "%s lacks the original masks of %s, so they are scored on its own grid: prepare it "
             "again in a new folder to score masks as they are saved",
             dataset.root,
-            some(resampled, 3),
+            shortlist(resampled, 3),
         )
     options = {name: getattr(settings, name) for name in MetricOptions.model_fields}
     options = {name: options[name] for name in options.keys() & settings.model_fields_set}

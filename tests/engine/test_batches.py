@@ -86,11 +86,11 @@ def test_labels_come_out_as_they_do_alone(seed, order, mode):
 
 
 @pytest.mark.parametrize("codings", [[None, None, None], [1, 2, 3], [None, 2, 3]])
-def test_small_volumes_are_read_with_their_own_codings(codings):
+def test_small_volumes_are_read_with_their_own_codings(rescalings):
     rng = np.random.default_rng(0)
     volumes = [
         Volume(rng.integers(0, 255, (2, 18, 23), np.uint8), n and np.float32([[n, 1], [0.5, -n]]))
-        for n in codings
+        for n in rescalings
     ]
     resampling = Resampling(Sampling(1, "mirror"), as_float=True)
     plans = [random_warp(rng, (9, 20), resampling) for _ in range(2)] + [Plan.crop((2, 1), (9, 20))]

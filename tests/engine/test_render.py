@@ -102,9 +102,9 @@ def test_coded_values_are_decoded(kind, seed, order, mode):
     rng = np.random.default_rng(seed)
     source, plan = random_case(rng, kind)
     stored = rng.integers(-3000, 3000, (3, *source), np.int16)
-    coding = np.array([[1, 0], [1, 0], [1e-3, 2]], np.float32)
+    rescaling = np.array([[1, 0], [1, 0], [1e-3, 2]], np.float32)
     sampling, out = Sampling(order, mode, -1), np.empty((2, *plan.shape), np.float32)
-    render(Volume(scrambled(rng, stored), coding, [2, 0]), plan, sampling, out)
+    render(Volume(scrambled(rng, stored), rescaling, [2, 0]), plan, sampling, out)
     expected, stable = expected_and_stable(stored[2] * 1e-3 + 2, plan, sampling)
     np.testing.assert_allclose(out[0][stable], expected[stable], atol=1e-3)
 

@@ -14,7 +14,7 @@ from patchmill.readers.medical.assembly import Preprocessing, assemble
 from patchmill.readers.medical.dicom.headers import Header, dicom_files, read_header
 from patchmill.readers.medical.dicom.series import find_series, read_headers
 from patchmill.readers.medical.dicom.stacks import MAX_GAP, read_stack, stack_frames
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.reader import Store
@@ -134,7 +134,9 @@ def _load(files: list[Path], header: Header, xml: Path, settings: Options) -> Sc
     found = find_series(filter(_is_ct, read_headers(files)))
     own = [series for series in found if series.header.series == header.series]
     if len(own) > 1:
-        raise InputError(f"its slices form several volumes, {some(own)}: keep the files of one")
+        raise InputError(
+            f"its slices form several volumes, {shortlist(own)}: keep the files of one"
+        )
     stack = stack_frames(own[0].frames, settings.max_gap)
     grid, notes = stack.placement.grid, stack.notes
     if readers < len(READERS):

@@ -13,7 +13,7 @@ from patchmill.datasets.lidc.config import MERGED, READERS
 from patchmill.datasets.lidc.preparation import Options
 from patchmill.engine.kernels.labels import find_objects
 from patchmill.readers.medical.assembly import Objects, numbered
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels
 from patchmill.utils.store.reader import Store
@@ -96,7 +96,9 @@ def _read_mask(path: Path, shape: tuple[int, ...], scores: list[list[float]] | N
         raise InputError(f"{path} has shape {labels.shape}, but its image asks for {shape}")
     ids = find_objects(labels.reshape(-1, *shape[-2:]))[0]
     if len(unrated := ids[ids > len(scores)]):
-        raise InputError(f"{path} holds object {some(unrated.tolist())}, which has no class_target")
+        raise InputError(
+            f"{path} holds object {shortlist(unrated.tolist())}, which has no class_target"
+        )
     return labels
 
 

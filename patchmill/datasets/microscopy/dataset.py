@@ -12,7 +12,7 @@ from patchmill.readers.folders import try_all
 from patchmill.readers.masks import class_values, coded, instance_mask, values_in
 from patchmill.readers.picture_cases import read_cases, with_equal_channels, without_spacing
 from patchmill.readers.stacks import MEMORY_BUDGET, StackReader
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.volume import Volume
 
 
@@ -54,7 +54,7 @@ class Dataset(Collection):
         names, self.class_names = self.class_names, training().class_names
         numbers = {name: number for number, name in self.class_names.items()}
         if unknown := {*names.values()} - numbers.keys():
-            raise InputError(f"the training data have no class {some(unknown)}")
+            raise InputError(f"the training data have no class {shortlist(unknown)}")
         for case in list(self._cases.values()) if names else ():
             label = numbers[names[case.attributes["label"]]]
             self._cases[case.id] = dataclasses.replace(case, attributes={"label": label})

@@ -43,7 +43,7 @@ class Config(DetectionConfig):
         return EXACT if self.test_against_exact_gt else NOISY
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        # Scaling would falsify the radius, and a block turned by 45° is a diamond.
+        # Scaling would falsify the radius, and a block rotated by 45° is a diamond.
         tilt = (-math.pi / 18, math.pi / 18)
         in_plane = {"do_scale": False, "plane": (0, 1), "angle_x": tilt}
         return super().default_da_kwargs() | in_plane

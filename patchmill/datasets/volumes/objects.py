@@ -11,7 +11,7 @@ from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
 from patchmill.engine.kernels.runs import Runs
 from patchmill.readers.medical.assembly import Objects
 from patchmill.utils.boxes import BOX_COLUMNS
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json
 from patchmill.utils.grid import Grid
 from patchmill.utils.store.layout import IGNORE
@@ -60,7 +60,9 @@ def _classes(
     if kind == "binary" or (ids == [255] and 255 not in class_names):
         return np.asarray(np.minimum(classes, 1))
     if class_names and (unknown := set(ids) - class_names.keys()):
-        raise InputError(f"the mask holds {some(unknown)}, which dataset.json lists as no class")
+        raise InputError(
+            f"the mask holds {shortlist(unknown)}, which dataset.json lists as no class"
+        )
     return classes
 
 
@@ -91,7 +93,9 @@ def _match(ids: list[int], rows: list[Row]) -> Objects:
         "is in the mask but not listed": {*ids} - listed.keys(),
         "is listed twice": [label for label, count in listed.items() if count > 1],
     }
-    if faults := [f"object {some(found)} {fault}" for fault, found in findings.items() if found]:
+    if faults := [
+        f"object {shortlist(found)} {fault}" for fault, found in findings.items() if found
+    ]:
         raise InputError("; ".join(faults))
     return {row["roi_id"]: row for row in rows}
 

@@ -16,7 +16,7 @@ from patchmill.readers.medical.images import Placement
 from patchmill.readers.medical.scans import ScanFiles, ScanReader
 from patchmill.readers.medical.structures import Classes
 from patchmill.readers.medical.survey import Survey, survey_scans
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.settings import Positive
 from patchmill.utils.store.layout import DEFAULT_TRUTH
@@ -85,7 +85,7 @@ def prepare(
     if lists_ids and kind != "instance":
         raise InputError(f"objects are listed by id, which needs instance masks, not {kind} ones")
     if survey.skipped:
-        logging.getLogger("patchmill").warning("passed over %s", some(survey.skipped, 3))
+        logging.getLogger("patchmill").warning("passed over %s", shortlist(survey.skipped, 3))
 
     problems = dict(survey.problems)
     absent = facts.scans.keys() - {scan.pid for scan in survey.scans}
@@ -127,20 +127,20 @@ def _what_is_lacking(scan: ScanFiles, survey: Survey, facts: Table) -> str:
     if facts.shape_columns:
         return "it has no objects in the table: add them, or declare it healthy"
     if scan.masks:
-        held = some({part.name for mask in scan.masks for part in mask.structures or []})
+        held = shortlist({part.name for mask in scan.masks for part in mask.structures or []})
         return (
             f"its masks hold {held or 'nothing'}, and none of the classes: add a name with --class "
             "'CLASS=NAME', or declare it healthy if it has none"
         )
     if survey.stray_masks:
         return (
-            f"it has no mask, and {some(survey.stray_masks, 2)} belongs to no scan: name them "
+            f"it has no mask, and {shortlist(survey.stray_masks, 2)} belongs to no scan: name them "
             "alike, or give patterns such as --labels 'masks/{id}_liver.nii.gz'"
         )
     if len(scan.channels) > 1 and scan.is_guessed:
         return (
-            f"it has the channels {some(scan.channels)} and no mask: give --labels, with a pattern "
-            "if the mask is one of these, or else declare it healthy"
+            f"it has the channels {shortlist(scan.channels)} and no mask: give --labels, with a "
+            "pattern if the mask is one of these, or else declare it healthy"
         )
     return "it has no mask: add that, or declare it healthy"
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from patchmill.readers.tables import is_faulty, is_missing, read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store import layout
 
 SPHERE_COLUMNS = ["coord_x", "coord_y", "coord_z", "diameter_mm"]
@@ -48,10 +48,12 @@ def read_table(path: Path) -> Table:
     text = read_user_table(path, "pid", _ALIASES)
     table = Table(columns=text.columns.tolist())
     if taken := {*table.columns} & {*_RESERVED, *layout.SHAPE_COLUMNS, *layout.SPACING_COLUMNS}:
-        raise InputError(f"{path}: the store uses the column name {some(taken)}, so rename it")
+        raise InputError(f"{path}: the store uses the column name {shortlist(taken)}, so rename it")
     for group in (BOX_COLUMNS, SPHERE_COLUMNS[:3]):
         if {*group} & {*table.columns} and not table.shape_columns:
-            raise InputError(f"{path}: objects need {some(BOX_COLUMNS)}, or {some(SPHERE_COLUMNS)}")
+            raise InputError(
+                f"{path}: objects need {shortlist(BOX_COLUMNS)}, or {shortlist(SPHERE_COLUMNS)}"
+            )
     placing = table.shape_columns or [column for column in ["roi_id"] if column in text]
     values = _typed(text, placing, path)
     if "class" in values:

@@ -23,14 +23,14 @@ def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out:
     """Write the real values of a region to `out`, padded as `numpy.pad` would."""
     is_inside, values = _is_inside(region, volume), volume.in_memory
     if is_inside and values is not None:
-        copy(values[:, *region], out, volume.coding)
+        copy(values[:, *region], out, volume.rescaling)
     elif is_inside or pad_mode == "constant":
         _copy_overlap(volume, region, fill, out)
     elif values is not None and values.size <= _FEW_VOXELS:
         for axis, part in enumerate(region, start=1):
             indices = _indices((part.start, part.stop), values.shape[axis], pad_mode)
             values = values.take(indices, axis)
-        copy(values, out, volume.coding)
+        copy(values, out, volume.rescaling)
     else:
         _copy_runs(volume, region, pad_mode, out)
 
@@ -49,7 +49,7 @@ def _copy_runs(volume: Volume, region: Region, pad_mode: str, out: Array) -> Non
         targets, sources, directions = zip(*piece, strict=True)
         target = out[:, *targets]
         stored = volume.read(sources)[:, *directions]
-        copy(np.broadcast_to(stored, target.shape), target, volume.coding)
+        copy(np.broadcast_to(stored, target.shape), target, volume.rescaling)
 
 
 def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> None:
@@ -62,7 +62,7 @@ def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> No
     if support != shared:
         out[...] = 0
     if support is not None:
-        copy(volume.read(support), out[:, *within(support, shared)], volume.coding)
+        copy(volume.read(support), out[:, *within(support, shared)], volume.rescaling)
 
 
 def _fill_around(out: Array, region: Region, inner: Region, fill: float) -> Array:

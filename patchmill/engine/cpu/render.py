@@ -104,12 +104,12 @@ def _interpolate(
         target, matrix, field = narrowed(target, matrix, field, window, route)
         if target.size == 0:
             return
-    borders, coding = window.borders, window.coding
+    borders, rescaling = window.borders, window.rescaling
     if route.column_axis is not None:
-        warp_columns(source, target, matrix, field, borders, fill, coding, taps)
+        warp_columns(source, target, matrix, field, borders, fill, rescaling, taps)
     else:
         middle_taps = taps if route.plane_axis is None else ()
-        warp(source, target, matrix, field, borders, fill, coding, taps, middle_taps, tiebreak)
+        warp(source, target, matrix, field, borders, fill, rescaling, taps, middle_taps, tiebreak)
 
 
 def _vote_by_splines(

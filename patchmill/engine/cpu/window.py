@@ -50,7 +50,7 @@ class Window(NamedTuple):
     corner: Shape
     """The position of the first element in the volume, in the order `axes`."""
     borders: Array
-    coding: Array | None
+    rescaling: Array | None
     is_support: bool = False
     """Whether the volume is zero all around the window."""
 
@@ -88,7 +88,7 @@ def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtyp
     """
     if volume.in_memory is not None:
         window = whole_window(
-            volume.in_memory, sampling, route.plane_axis, route.column_axis, volume.coding
+            volume.in_memory, sampling, route.plane_axis, route.column_axis, volume.rescaling
         )
         if window is not None:
             return window
@@ -100,7 +100,7 @@ def whole_window(
     sampling: Sampling,
     plane: int | None,
     column: int | None,
-    coding: Array | None = None,
+    rescaling: Array | None = None,
 ) -> Window | None:
     """A whole array as it is, if a kernel can read it so. That spares finding a footprint."""
     array = array if array.ndim == 4 else array[..., None]
@@ -108,7 +108,7 @@ def whole_window(
     if found is None:
         return None
     axes, order, borders = found
-    return Window(array.transpose(order), axes, (0, 0, 0), borders, coding)
+    return Window(array.transpose(order), axes, (0, 0, 0), borders, rescaling)
 
 
 @functools.lru_cache(1024)
@@ -154,7 +154,7 @@ def _open_footprint(
         region = extent = support
         sampling = sampling._replace(mode="constant")
     array, axes = _read_stored(volume, region, route, sampling, dtype)
-    window = _window(array, axes, region, extent, sampling, volume.coding)
+    window = _window(array, axes, region, extent, sampling, volume.rescaling)
     return window._replace(is_support=True) if is_support else window
 
 
@@ -164,7 +164,7 @@ def _window(
     region: Region,
     extent: Region,
     sampling: Sampling,
-    coding: Array | None,
+    rescaling: Array | None,
 ) -> Window:
     """The window onto a `region` of an image that covers `extent`."""
     corner, borders = [], []
@@ -175,7 +175,7 @@ def _window(
             start, first, stop = 0, 0, 1
         corner.append(start)
         borders.append(_border(first, stop, start, sampling))
-    return Window(array, axes, tuple(corner), np.array(borders, np.float32), coding)
+    return Window(array, axes, tuple(corner), np.array(borders, np.float32), rescaling)
 
 
 def _read_stored(

@@ -1,4 +1,4 @@
-"""Resample when the last axis is independent of the other two, as under an in-plane turn.
+"""Resample when the last axis is independent of the other two, as under an in-plane rotation.
 
 All voxels of an output column then share their in-plane taps. Whole source columns are blended
 with plain loads, and only the step along the column has to gather.
@@ -31,7 +31,7 @@ def warp_columns(
     field: DenseField,
     borders: Array,
     fill: Any,
-    coding: Array | None,
+    rescaling: Array | None,
     taps: Taps,
 ) -> None:
     """Like `warp`, with `field` laid out over (n0, 1, n1).
@@ -100,13 +100,13 @@ def warp_columns(
                             if len(taps) == 1:
                                 prefetch(source, base + starts[lane] + lead + k)
                                 found = gather(source, base + starts[lane], tap, taps)[0]
-                                value = decode(found, coding, channel, out)
+                                value = decode(found, rescaling, channel, out)
                             else:
                                 run = gather(blended, lane * blended.shape[1], tap, taps)
                                 total = floats(0)
                                 for c in range(len(taps)):
                                     total += weights[c] * run[c]
-                                value = decode(total, coding, channel, out)
+                                value = decode(total, rescaling, channel, out)
                             value = where(inside, value, filled)
                         store(out, row + lane * stride(out, 2) + k, value, size2 - k)
 

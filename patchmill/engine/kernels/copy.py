@@ -30,15 +30,15 @@ def suits_kernels(array: Array) -> bool:
     return array.dtype in _KERNEL_DTYPES and array.flags.aligned
 
 
-def copy(source: Array, out: Array, coding: Array | None = None) -> None:
-    """Set `out` to `source * scale + offset`, with a row of `coding` for each channel.
+def copy(source: Array, out: Array, rescaling: Array | None = None) -> None:
+    """Set `out` to `source * scale + offset`, with a row of `rescaling` for each channel.
 
     Both arrays are (c, ...) with two or three further axes.
     """
-    if coding is None and out.size <= _NOT_WORTH_A_KERNEL:
+    if rescaling is None and out.size <= _NOT_WORTH_A_KERNEL:
         out[...] = source
         return
-    if coding is None and source.dtype == out.dtype:
+    if rescaling is None and source.dtype == out.dtype:
         if source.strides[-1] == out.strides[-1] == out.itemsize:
             out[...] = source
             return
@@ -54,18 +54,18 @@ def copy(source: Array, out: Array, coding: Array | None = None) -> None:
         source, out = source[..., ::-1], out[..., ::-1]
 
     fits = suits_kernels(source) and suits_kernels(out) and out.strides[3] == out.itemsize
-    if fits and out.shape[3] >= LANES and _copy_by_kernel(source, out, coding):
+    if fits and out.shape[3] >= LANES and _copy_by_kernel(source, out, rescaling):
         return
     if source.dtype == np.float16 and out.dtype == np.float32:
         _look_up(source.view(np.uint16), _HALVES, out)
     else:
         np.copyto(out, source, casting="unsafe")
-    if coding is not None:
-        out *= coding[:, 0, None, None, None]
-        out += coding[:, 1, None, None, None]
+    if rescaling is not None:
+        out *= rescaling[:, 0, None, None, None]
+        out += rescaling[:, 1, None, None, None]
 
 
-def _copy_by_kernel(source: Array, out: Array, coding: Array | None) -> bool:
+def _copy_by_kernel(source: Array, out: Array, rescaling: Array | None) -> bool:
     """Copy along the axis on which the source's elements lie close together, if there is one."""
     if abs(source.strides[3]) != source.itemsize:
         for axis in (2, 1):
@@ -74,11 +74,11 @@ def _copy_by_kernel(source: Array, out: Array, coding: Array | None) -> bool:
                     source, out = source.swapaxes(1, 2), out.swapaxes(1, 2)
                 if source.strides[2] < 0:
                     source, out = source[:, :, ::-1], out[:, :, ::-1]
-                _copy_tiles(source, out, coding)
+                _copy_tiles(source, out, rescaling)
                 return True
     if abs(source.strides[3]) * LANES >= 2**31:
         return False
-    _copy_rows(source, out, coding)
+    _copy_rows(source, out, rescaling)
     return True
 
 
@@ -90,7 +90,7 @@ def _look_up(source: Array, table: Array, out: Array) -> None:
 
 
 @kernel
-def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
+def _copy_rows(source: Array, out: Array, rescaling: Array | None) -> None:
     """The source has any step along the last axis, but 1, −1 and 3 are the quickest."""
     channels, size0, size1, size2 = out.shape
     step = stride(source, 3)
@@ -112,11 +112,11 @@ def _copy_rows(source: Array, out: Array, coding: Array | None) -> None:
                         value = load_every_third(source, start + 3 * k)
                     else:
                         value = gather(source, start + k * step + lowest, offsets, (0,))[0]
-                    store(out, row + k, decode(value, coding, channel, out), LANES)
+                    store(out, row + k, decode(value, rescaling, channel, out), LANES)
 
 
 @kernel
-def _copy_tiles(source: Array, out: Array, coding: Array | None) -> None:
+def _copy_tiles(source: Array, out: Array, rescaling: Array | None) -> None:
     """The source runs forwards along the last axis but one."""
     channels, size0, size1, size2 = out.shape
     for channel in range(channels):
@@ -134,5 +134,5 @@ def _copy_tiles(source: Array, out: Array, coding: Array | None) -> None:
                     for lane in range(LANES):
                         # Sixteen short runs at a time are more than the hardware foresees.
                         prefetch(source, ahead + j + (k + lane) * stride(source, 3))
-                        value = decode(tile[lane], coding, channel, out)
+                        value = decode(tile[lane], rescaling, channel, out)
                         store(out, plane + (j + lane) * stride(out, 2) + k, value, LANES)

@@ -23,19 +23,19 @@ def prefilter(volume: Array, is_stack: bool) -> None:
     """
     channels, size0, size1, size2 = volume.shape
     rows, plane = channels * size0 * size1, size1 * size2
-    turned = np.empty((size2, LANES), "f4")
-    # Sixteen rows at a time are turned on their side, so that the recursion runs on vectors.
+    transposed = np.empty((size2, LANES), "f4")
+    # Sixteen rows at a time are transposed, so that the recursion runs on vectors.
     for band in range(0, rows, LANES):
         first = min(band, rows - LANES)
         for chunk in range(0, size2, LANES):
             k = min(chunk, size2 - LANES)
             tile = load_transposed(volume, first * size2 + k, size2)
             for lane in range(LANES):
-                store(turned, (k + lane) * LANES, tile[lane], LANES)
-        _filter_rows(turned, 0, size2, LANES)
+                store(transposed, (k + lane) * LANES, tile[lane], LANES)
+        _filter_rows(transposed, 0, size2, LANES)
         for chunk in range(0, size2, LANES):
             k = min(chunk, size2 - LANES)
-            tile = load_transposed(turned, k * LANES, LANES)
+            tile = load_transposed(transposed, k * LANES, LANES)
             for lane in range(band - first, LANES):
                 store(volume, (first + lane) * size2 + k, tile[lane], LANES)
     if not is_stack:

@@ -128,17 +128,17 @@ def _tap_weights(fraction: Any, taps: Any) -> Any:
     return {0: nearest, 1: nearest, 2: linear, 4: cubic}[len(taps)]
 
 
-def decode(value: Lanes, coding: Array | None, channel: int, out: Array) -> Lanes:
+def decode(value: Lanes, rescaling: Array | None, channel: int, out: Array) -> Lanes:
     """Convert to the dtype of `out`, through the channel's (scale, offset) if there are any."""
     raise NotImplementedError("only kernels can call this")
 
 
 @by_types(decode)
-def _decode(value: Any, coding: Any, channel: Any, out: Any) -> Any:
-    def plain(value: Any, coding: Any, channel: Any, out: Any) -> Any:
+def _decode(value: Any, rescaling: Any, channel: Any, out: Any) -> Any:
+    def plain(value: Any, rescaling: Any, channel: Any, out: Any) -> Any:
         return like(value, out)
 
-    def scaled(value: Any, coding: Any, channel: Any, out: Any) -> Any:
-        return floats(value) * coding[channel, 0] + coding[channel, 1]
+    def scaled(value: Any, rescaling: Any, channel: Any, out: Any) -> Any:
+        return floats(value) * rescaling[channel, 0] + rescaling[channel, 1]
 
-    return plain if coding == types.none else scaled
+    return plain if rescaling == types.none else scaled

@@ -62,7 +62,7 @@ def warp(
     field: DenseField,
     borders: Array,
     fill: Any,
-    coding: Array | None,
+    rescaling: Array | None,
     taps: Taps,
     middle_taps: Taps,
     tiebreak: int | None,
@@ -119,7 +119,7 @@ def warp(
                             found = read_taps(
                                 source, base, load(offsets, k), steps, weights, tiebreak
                             )
-                            value = decode(found, coding, channel, out)
+                            value = decode(found, rescaling, channel, out)
                             if inside[vector] != ALL_LANES:
                                 is_inside = (integers(inside[vector]) >> ramp() & 1) != 0
                                 value = where(is_inside, value, like(fill, out))

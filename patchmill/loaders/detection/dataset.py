@@ -10,7 +10,7 @@ from patchmill.loaders.config import LoaderConfig
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.readers.case import Case
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
 from patchmill.utils.store.layout import SHAPE_COLUMNS
 from patchmill.utils.store.reader import Store
@@ -107,7 +107,7 @@ class DetectionDataset(ObjectCollection):
         manifest = self.store.manifest
         if missing := {*cf.training_truths, cf.test_truth} - {*manifest["truths"]}:
             raise InputError(
-                f"{self.store.root} lacks the truth {some(missing)}: it was prepared as "
+                f"{self.store.root} lacks the truth {shortlist(missing)}: it was prepared as "
                 f"{manifest['kind']!r}, so use that data set"
             )
 

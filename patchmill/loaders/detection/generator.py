@@ -14,7 +14,7 @@ from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.loaders.detection.sampler import ObjectSampler, OnePatchPerCase
 from patchmill.loaders.patches import PatchLoader, add_patches
 from patchmill.transforms.targets.boxes import count_objects
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Batch
 
@@ -49,7 +49,7 @@ class BatchGenerator(PatchLoader):
         absent = np.setdiff1d(self.balance_values, self.sampler.present).tolist()
         # A small validation set often lacks a class, and nothing is learnt from it.
         if absent and cf.balance_target == "class_targets" and not self.repeatable:
-            names = some([dataset.class_names[value] for value in absent])
+            names = shortlist([dataset.class_names[value] for value in absent])
             warnings.warn(f"these scans hold no {names}: balancing the rest", stacklevel=2)
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:

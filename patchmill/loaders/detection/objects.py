@@ -14,7 +14,7 @@ from patchmill.loaders.config import LoaderConfig
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.readers.case import Objects
 from patchmill.utils.boxes import BOX_COLUMNS
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
 
@@ -170,7 +170,9 @@ class ObjectCollection(Collection):
                     f"{name} names channel {channel}, but the scans have 0 to {count - 1}"
                 )
         if taken := _TAKEN_KEYS & {*cf.observables_rois}:
-            raise InputError(f"observables_rois cannot hold {some(taken)}: batches use that key")
+            raise InputError(
+                f"observables_rois cannot hold {shortlist(taken)}: batches use that key"
+            )
 
     def images(self, select: Callable[[Sequence[int] | None], Volume]) -> dict[str, Volume]:
         """`data` and, if its channel is not among those, `plot_bg`, from a function of channels."""
@@ -203,7 +205,7 @@ class ObjectCollection(Collection):
         if column in cases:
             return objects["pid"].map(cases[column])
         if len(self.object_table(self.annotation)):
-            known = some({*objects.columns, *cases.columns}, most=60)
+            known = shortlist({*objects.columns, *cases.columns}, most=60)
             raise InputError(f"there is no column {column!r} to observe or regress, only {known}")
         return pd.Series(dtype=float)
 

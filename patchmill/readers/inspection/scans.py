@@ -21,7 +21,7 @@ from patchmill.readers.layouts import split_pattern, walk
 from patchmill.readers.medical.images import axes_of
 from patchmill.readers.medical.scans import ScanFiles, ScanReader
 from patchmill.readers.medical.survey import Survey
-from patchmill.utils.errors import some
+from patchmill.utils.errors import shortlist
 from patchmill.utils.grid import Grid
 
 
@@ -46,7 +46,7 @@ def inspect_scans(survey: Survey, limit: int | None) -> Report:
     problems = [f"{pid}: {text}" for pid, text in survey.problems.items()]
     by_count = {len(case.rows): pid for pid, case in cases.items() if case.rows}
     if len(by_count) > 1:
-        examples = some([f"{pid} has {count}" for count, pid in by_count.items()])
+        examples = shortlist([f"{pid} has {count}" for count, pid in by_count.items()])
         problems.append(f"all scans need the same number of channels, but {examples}")
     return Report(heading, root, cases, survey.classes.names, survey.skipped, problems)
 
@@ -57,7 +57,7 @@ def _read(survey: Survey, root: Path, files: ScanFiles, findings: Findings) -> N
     scan = ScanReader(files, survey.channels)
     findings.notes, findings.skipped = scan.notes, scan.skipped
     sources = [relative(path, root) for path in files.channels.values()]
-    masks = some([relative(mask.path, root) for mask in files.masks], 1) or "none"
+    masks = shortlist([relative(mask.path, root) for mask in files.masks], 1) or "none"
     for index, image in enumerate(scan.channels):
         planes = (plane[plane != image.padding] for plane in image.values)
         row = {
@@ -67,7 +67,9 @@ def _read(survey: Survey, root: Path, files: ScanFiles, findings: Findings) -> N
             "axes": _orientation(image.grid),
             "spacing/mm": sides(image.grid.spacing),
             "values": value_range(image.values if image.padding is None else planes, findings),
-            "image": sources[index] if len(sources) == len(scan.channels) else some(sources, 1),
+            "image": sources[index]
+            if len(sources) == len(scan.channels)
+            else shortlist(sources, 1),
             "mask": masks if index == 0 else "",
         }
         findings.rows.append(row)

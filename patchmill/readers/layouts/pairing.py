@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.names import (
     common_part,
     is_mask_name,
@@ -70,14 +70,16 @@ class Layout:
                 case.channels[""] = case.channels.popitem()[1]
             return
         if unknown := [name for name in wanted if name.casefold() not in spellings]:
-            raise InputError(f"there is no channel {some(unknown)}, only {some(spellings)}")
+            raise InputError(
+                f"there is no channel {shortlist(unknown)}, only {shortlist(spellings)}"
+            )
         chosen = [name.casefold() for name in wanted] or sorted(spellings, key=natural_order)
         for case in self.cases:
             files = {name.casefold(): path for name, path in case.channels.items()}
             if missing := [name for name in chosen if name not in files]:
                 self.problems.setdefault(
                     case.id,
-                    f"the file of channel {some(missing)} is missing: add it, or choose the "
+                    f"the file of channel {shortlist(missing)} is missing: add it, or choose the "
                     "channels that all cases have with --channel",
                 )
             self.skipped += [path for name, path in files.items() if name not in chosen]
@@ -102,7 +104,7 @@ def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Layout:
         case_id = without_image_suffix(name) if matches and name not in masks_of else name
         if len(matches) > 1:
             rivals = [path for match in matches for path in masks_of[match].values()]
-            problems[case_id] = f"{some(rivals)} all look like its mask: keep one"
+            problems[case_id] = f"{shortlist(rivals)} all look like its mask: keep one"
         for match in matches:
             owners[match].append(name)
         cases.append(CaseFiles(case_id, channels, masks_of[matches[0]] if matches else {}))
@@ -112,7 +114,9 @@ def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Layout:
         if not owners[name]:
             unpaired += [Entry(path, name, part) for part, path in files.items()]
         elif len(owners[name]) > 1:
-            problems[name] = f"{some(files.values())} fits {some(owners[name])}: rename them"
+            problems[name] = (
+                f"{shortlist(files.values())} fits {shortlist(owners[name])}: rename them"
+            )
     return Layout(cases, problems, unpaired)
 
 

@@ -13,7 +13,7 @@ from patchmill.engine.regrid import grid_plan, resample_labels, resample_planes
 from patchmill.readers.medical.grids import upright
 from patchmill.readers.medical.images import Image
 from patchmill.utils.config import Settings
-from patchmill.utils.errors import some
+from patchmill.utils.errors import shortlist
 from patchmill.utils.grid import Grid
 from patchmill.utils.normalisation import Normalisation, moments_of, pooled
 from patchmill.utils.settings import Positive, Range
@@ -82,10 +82,10 @@ def numbered(labels: Array, objects: Objects, notes: list[str], is_semantic: boo
     ids = find_objects(labels)[0]
     lost = sorted(objects.keys() - set(ids.tolist()))
     if lost and is_semantic:
-        classes = some({objects[label]["class"] for label in lost})
+        classes = shortlist({objects[label]["class"] for label in lost})
         notes.append(f"{len(lost)} small pieces of class {classes} have no voxel left")
     elif lost:
-        notes.append(f"object {some(lost)} has no voxel left, and is dropped")
+        notes.append(f"object {shortlist(lost)} has no voxel left, and is dropped")
     relabel(labels.reshape(-1), ids, np.arange(1, len(ids) + 1))
     rows = [{"roi_id": label, **objects[label]} for label in ids.tolist()]
     return Truth(labels.transpose(1, 2, 0), rows, is_semantic)
@@ -104,7 +104,7 @@ def _original_mask(labels: Array, resampled: Array, objects: Objects) -> Origina
 
 
 def _resample_channels(channels: Sequence[Image], target: Grid, settings: Preprocessing) -> Volume:
-    """Only a slab is ever held as floats. Values keep their units: the coding normalises them."""
+    """Only a slab is ever held as floats. Values keep their units until they are rescaled."""
     sources = [channel.values for channel in channels]
     ranges = [_clipped_range(values, settings.window) for values in sources]
     steps = [_step(values, settings.window) for values in sources]
@@ -114,7 +114,7 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
     stored = np.empty((len(channels), *target.size[::-1]), np.int16 if levels else np.float32)
     bounds = settings.window if settings.normalisation == "window" else None
     rule = Normalisation(settings.normalisation, bounds)
-    order, coding = _ORDERS[settings.interpolation], []
+    order, rescaling = _ORDERS[settings.interpolation], []
     for number, channel in enumerate(channels):
         moments = []
         planes = resample_planes(sources[number], channel.grid, target, order)
@@ -129,8 +129,8 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
         scaling = pooled(moments) if rule.is_measured and moments else rule.fixed(stored.dtype)
         centre, spread = scaling.offset, scaling.spread or 1.0
         step, origin = levels[number] if levels else (1.0, 0.0)
-        coding.append((step / spread, (origin - centre) / spread))
-    return Volume(stored.transpose(0, 2, 3, 1), np.array(coding, np.float32))
+        rescaling.append((step / spread, (origin - centre) / spread))
+    return Volume(stored.transpose(0, 2, 3, 1), np.array(rescaling, np.float32))
 
 
 def _clipped_range(values: Array, window: Range | None) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from patchmill.readers.medical.structures import (
     read_label_map,
     read_structures,
 )
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.names import class_key, is_modality
 from patchmill.utils.types import Array
 
@@ -100,7 +100,9 @@ class ScanReader:
                 n: structure.name for n, (_, structure) in zip(numbers, structures, strict=True)
             }
         elif absent := classes.names.keys() - {*numbers}:
-            self.notes.append(f"its masks have no {some([names[number] for number in absent])}")
+            self.notes.append(
+                f"its masks have no {shortlist([names[number] for number in absent])}"
+            )
         label_of = dict(zip(structures, numbers, strict=True))
         labelled = (
             (label_of[mask.path, structure], values)
@@ -131,7 +133,9 @@ class ScanReader:
         by_name = {str(n): image._replace(name=str(n)) for n, image in enumerate(images)}
         wanted = [name.lstrip("0") or "0" for name in wanted]
         if unknown := [name for name in wanted if name not in by_name]:
-            raise InputError(f"{path} has no channel {some(unknown)}, only {some(by_name)}")
+            raise InputError(
+                f"{path} has no channel {shortlist(unknown)}, only {shortlist(by_name)}"
+            )
         return [by_name[name] for name in wanted or by_name]
 
     def _read_dicom(self, source: Path, wanted: Sequence[str]) -> list[Image]:
@@ -158,7 +162,7 @@ class ScanReader:
                 placement = stack_frames(series.frames, self._max_gap).placement
                 self._placements[series.header.series] = placement
         if others and not wanted:
-            self.notes.append(f"passed over series {some(others)}")
+            self.notes.append(f"passed over series {shortlist(others)}")
         return images
 
 

@@ -13,7 +13,7 @@ from patchmill.readers.medical.dicom.headers import is_annotation, is_dicom
 from patchmill.readers.medical.files import nrrd_header, read_channels
 from patchmill.readers.medical.grids import align_mask
 from patchmill.readers.medical.images import Placement, naming_errors
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.names import class_key, natural_order
 from patchmill.utils.types import Array
@@ -86,7 +86,7 @@ def number_classes(structures: Iterable[Structure], wanted: Sequence[str] = ()) 
         name, _, pattern = entry.partition("=")
         fitting = [key for key in spellings if matches_any(key, class_key(pattern or name))]
         if not fitting:
-            known = some(spellings.values(), 40)
+            known = shortlist(spellings.values(), 40)
             raise InputError(f"no structure is called {pattern or name!r}. There are {known}")
         number = by_name.setdefault(name, len(by_name) + 1)
         numbers = dict.fromkeys(fitting, number) | numbers
@@ -148,7 +148,7 @@ def merge_structures(
             f"{names.get(top, top)} takes {count:,} voxels from {names.get(below, below)}"
             for (top, below), count in overlaps.items()
         ]
-        notes.append(f"structures overlap, and the smaller lies on top: {some(pairs, 5)}")
+        notes.append(f"structures overlap, and the smaller lies on top: {shortlist(pairs, 5)}")
     table = np.array(labels, np.min_scalar_type(max(labels)))
     merged = owners if owners.dtype == table.dtype else np.empty(owners.shape, table.dtype)
     for plane, out in zip(owners, merged, strict=True):
@@ -161,7 +161,7 @@ def _binary(labels: Array, path: Path) -> Array:
     found = labels[inside]
     if len(found) and (found.min() != found.max() or found[0] < 0):
         raise InputError(
-            f"{path} holds the values {some(np.unique(found).tolist())}, so it is no single "
+            f"{path} holds the values {shortlist(np.unique(found).tolist())}, so it is no single "
             "structure. If it is a label map, give --labels a pattern without {class}"
         )
     return inside

@@ -13,7 +13,7 @@ from patchmill.readers.medical.dicom.linking import link_annotations
 from patchmill.readers.medical.files import EXTENSIONS, FLAT
 from patchmill.readers.medical.scans import ScanFiles
 from patchmill.readers.medical.structures import Classes, MaskFile, number_classes
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any, read_json
 from patchmill.utils.names import class_key, without_image_suffix
 
@@ -113,7 +113,9 @@ def _with_channels(task: Task, wanted: Sequence[str]) -> tuple[Task, list[str]]:
     numbers = {name.casefold(): n for n, name in enumerate(task.channel_names)}
     numbers |= {f"{n:0{digits}}": n for n in range(len(task.channel_names)) for digits in (1, 4)}
     if unknown := [name for name in wanted if name.casefold() not in numbers]:
-        raise InputError(f"there is no channel {some(unknown)}, only {some(task.channel_names)}")
+        raise InputError(
+            f"there is no channel {shortlist(unknown)}, only {shortlist(task.channel_names)}"
+        )
     chosen = [numbers[name.casefold()] for name in wanted]
     names = [task.channel_names[number] for number in chosen]
     return task._replace(channel_names=names), [f"{number:04}" for number in chosen]
@@ -175,8 +177,8 @@ def _open_masks(
     label_maps = [mask.path for mask in masks if mask.structures is None]
     if label_maps and len(masks) > 1:
         raise InputError(
-            f"it has the masks {some([mask.path for mask in masks], 4)}: choose with a pattern for "
-            "--labels"
+            f"it has the masks {shortlist([mask.path for mask in masks], 4)}: choose with a "
+            "pattern for --labels"
         )
     for path in label_maps:
         stem = FileTypes(EXTENSIONS).stem(path.name)
@@ -215,6 +217,6 @@ def _classes(
                     holders[class_key(structure.name)].add(mask.path)
         for name, paths in holders.items():
             if len(paths) > 1:
-                fault = f"{some(paths)} each hold {name!r}: choose with a pattern for --labels"
+                fault = f"{shortlist(paths)} each hold {name!r}: choose with a pattern for --labels"
                 problems.setdefault(scan.pid, fault)
     return classes

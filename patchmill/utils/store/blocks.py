@@ -43,7 +43,7 @@ class BlockVolume(Volume):
     def __init__(
         self, blocks: Sequence[Block], shape: Shape, dtype: np.dtype, rim: int = 0
     ) -> None:
-        self.shape, self.channel_count, self.coding, self.dtype = shape, 1, None, dtype
+        self.shape, self.channel_count, self.rescaling, self.dtype = shape, 1, None, dtype
         self._blocks, self._rim = blocks, rim
 
     def read(self, region: Region) -> Array:

@@ -68,7 +68,7 @@ class BrickVolume(Volume):
         file: MappedFile,
         place: Mapping[str, Any],
         report_damage: Callable[[], NoReturn],
-        coding: Array | None = None,
+        rescaling: Array | None = None,
         channels: Sequence[int] | None = None,
     ) -> None:
         self._file, self._report_damage = file, report_damage
@@ -80,8 +80,8 @@ class BrickVolume(Volume):
             slice(None) if channels is None else list(channels)
         ].tolist()
         self.shape, self.channel_count = tuple(shape), len(self._channels)
-        self.coding = None if coding is None else coding[self._channels]
-        self.dtype = self._stored_dtype if coding is None else np.dtype(np.float32)
+        self.rescaling = None if rescaling is None else rescaling[self._channels]
+        self.dtype = self._stored_dtype if rescaling is None else np.dtype(np.float32)
 
         word, counts = (
             _word_dtype(self._stored_dtype),

@@ -86,7 +86,7 @@ def write_scan(pid: str, scan: Scan, folder: Path) -> None:
     """Write a scan's arrays and its rows of the tables, and last the record that describes them."""
     image = _encode(scan.image, scan.resolution)
     grid = scan.grid or Grid((image.shape[1], image.shape[0], image.shape[2]))
-    coding = None if image.coding is None else image.coding.tolist()
+    rescaling = None if image.rescaling is None else image.rescaling.tolist()
     with atomic(folder / layout.IMAGE) as partial, partial.open("wb") as file:
         place = write_bricks(file, image.read(whole(image.shape)).transpose(0, 3, 1, 2))
     with atomic(folder / layout.LABELS) as partial, partial.open("wb") as file:
@@ -103,7 +103,7 @@ def write_scan(pid: str, scan: Scan, folder: Path) -> None:
         "channels": image.channel_count,
         **dict(zip(layout.SHAPE_COLUMNS, image.shape, strict=True)),
         **dict(zip(layout.SPACING_COLUMNS, grid.steps, strict=True)),
-        "checksum": int(digest([checksums, coding, truths])[:8], 16),
+        "checksum": int(digest([checksums, rescaling, truths])[:8], 16),
     }
     notes = [*scan.notes, *masks.notes]
     rows = {"scan": row | dict(scan.attributes), "objects": masks.rows, "notes": notes}
@@ -113,7 +113,7 @@ def write_scan(pid: str, scan: Scan, folder: Path) -> None:
         "format": layout.FORMAT_VERSION,
         "scan": {"pid": pid},
         "image": place,
-        "coding": coding,
+        "coding": rescaling,
         "truths": truths,
         "grid": grid._asdict(),
         "original_grid": (scan.original_grid or grid)._asdict(),

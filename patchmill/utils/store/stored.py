@@ -44,7 +44,7 @@ class StoredScan(ABC):
     anchors: Array
 
     def __init__(self, record: Mapping[str, Any]) -> None:
-        self._coding = record["coding"] and np.array(record["coding"], np.float32)
+        self._rescaling = record["coding"] and np.array(record["coding"], np.float32)
         self.grid, self.original_grid = Grid(**record["grid"]), Grid(**record["original_grid"])
         truths = record["truths"].items()
         self.empty_slices: dict[str, list[int]] = {name: t["empty_slices"] for name, t in truths}
@@ -76,7 +76,7 @@ class _BrickScan(StoredScan):
             MappedFile(folder / layout.IMAGE),
             record["image"],
             functools.partial(_report_damage, folder / layout.IMAGE, record),
-            self._coding,
+            self._rescaling,
         )
         # An empty file cannot be mapped, and has no blocks.
         file = MappedFile(folder / layout.LABELS) if record["bytes"][layout.LABELS] else None
@@ -130,7 +130,7 @@ class _Format1Scan(StoredScan):
             self.labels[name] = BlockVolume(blocks, self.shape, values.dtype, rim=1)
 
     def image(self, channels: Sequence[int] | None = None) -> Volume:
-        return Volume(self._image, self._coding, channels)
+        return Volume(self._image, self._rescaling, channels)
 
 
 def _plain_block(values: Array, offset: int, *box: int) -> Block:

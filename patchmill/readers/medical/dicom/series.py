@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.readers.medical.dicom.headers import Frame, Header, read_header
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.names import natural_order
 
@@ -61,7 +61,7 @@ def read_headers(files: Iterable[Path]) -> list[Header]:
         except InputError as error:
             problems.append(str(error))
     if problems:
-        raise InputError(some(problems))
+        raise InputError(shortlist(problems))
     return headers
 
 
@@ -91,22 +91,24 @@ def choose_series(
     volumes = [series for series in found if series.is_volume] or found
     if len(patients := {series.header.patient for series in volumes}) > 1:
         raise InputError(
-            f"{folder} holds the patients {some(patients)}: give each a folder of its own, or, if "
-            "each file is a scan, the pattern --images 'scans/{id}.dcm'"
+            f"{folder} holds the patients {shortlist(patients)}: give each a folder of its own, "
+            "or, if each file is a scan, the pattern --images 'scans/{id}.dcm'"
         )
     choices = []
     for pattern in wanted:
         fitting = [series for series in volumes if series.is_called(pattern)]
         choices.append(fitting or [series for series in found if series.is_called(pattern)])
         if not choices[-1]:
-            raise InputError(f"no series in {folder} is called {pattern!r}. It has {some(found)}")
+            raise InputError(
+                f"no series in {folder} is called {pattern!r}. It has {shortlist(found)}"
+            )
     chosen = []
     for choice in choices or [volumes]:
         choice = [series for series in choice if series.header.series in annotated] or choice
         if (count := len({series.header.series for series in choice})) > 1:
             raise InputError(
-                f"{folder} holds {count} series that could be meant: {some(choice)}. Name each "
-                "channel's description, modality, number or folder with --channel. If they are "
+                f"{folder} holds {count} series that could be meant: {shortlist(choice)}. Name "
+                "each channel's description, modality, number or folder with --channel. If they are "
                 "separate scans, give a pattern such as --images 'scans/*/{id}'"
             )
         chosen += choice

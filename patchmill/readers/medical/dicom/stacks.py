@@ -18,7 +18,7 @@ from patchmill.readers.medical.images import (
     spans_space,
     squared,
 )
-from patchmill.utils.errors import InputError, some
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.grid import Grid
 from patchmill.utils.types import Array
 
@@ -153,7 +153,7 @@ def _name(frame: Frame) -> str:
 def _check_alike(frames: list[Frame]) -> None:
     if len(frames) > 1 and (unplaced := {f.path for f in frames if f.position is None}):
         raise InputError(
-            f"{some(unplaced, 3)} gives no position for its slices, so it is no volume"
+            f"{shortlist(unplaced, 3)} gives no position for its slices, so it is no volume"
         )
     properties = {
         "size": np.array([frame.size for frame in frames]),
@@ -166,8 +166,8 @@ def _check_alike(frames: list[Frame]) -> None:
         if is_odd.any():
             odd = [_name(frames[index]) for index in np.flatnonzero(is_odd)]
             raise InputError(
-                f"{some(odd, 3)} differs from the rest of its series in {what}: keep the slices "
-                "of one reconstruction only"
+                f"{shortlist(odd, 3)} differs from the rest of its series in {what}: keep the "
+                "slices of one reconstruction only"
             )
 
 
@@ -185,7 +185,7 @@ def _without_doubles(frames: list[Frame], depths: Array, notes: list[str]) -> Ar
     used = [min(group, key=lambda index: frames[index].instance_number) for group in groups]
     if doubled:
         spare = [_name(frames[index]) for index in {*range(len(frames))} - {*used}]
-        notes.append(f"{some(spare, 3)} doubles another slice, and is left out")
+        notes.append(f"{shortlist(spare, 3)} doubles another slice, and is left out")
     return np.array(used)
 
 
