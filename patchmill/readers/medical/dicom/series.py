@@ -108,8 +108,8 @@ def choose_series(
         if (count := len({series.header.series for series in choice})) > 1:
             raise InputError(
                 f"{folder} holds {count} series that could be meant: {shortlist(choice)}. Name "
-                "each channel's description, modality, number or folder with --channel. If they are "
-                "separate scans, give a pattern such as --images 'scans/*/{id}'"
+                "each channel's description, modality, number or folder with --channel. If they "
+                "are separate scans, give a pattern such as --images 'scans/*/{id}'"
             )
         chosen += choice
     if mosaics := [series for series in chosen if "MOSAIC" in series.header.image_type]:
