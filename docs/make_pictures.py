@@ -60,6 +60,7 @@ CLEARER = [
 # The key that shows a transform's result, and the step that gives it something to work on.
 RESULT_KEYS = {
     t.BinaryTargetsTransform: "target",
+    t.ConvertIdsToClasses: "seg",
     t.IgnoreTinyMasksTransform: "weight",
     t.LossWeightTransform: "weight",
     t.ReduceFrameRateTransform: "slow",
@@ -111,6 +112,8 @@ def before_and_after(transform: t.Transform) -> Image.Image:
             "target": before["data"],
             "exposure": np.zeros(2),
         }
+    if kind is t.ConvertIdsToClasses:
+        before |= {"seg_holds": "ids", "class_targets": [[2, 1]] * 2}
     if isinstance(transform, SECTIONS["Camera"]):
         before.pop("seg", None)
     if kind in BEFORE:

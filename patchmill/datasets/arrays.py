@@ -50,7 +50,9 @@ class Config(DetectionConfig):
         if self.mask_kind == "instance":
             return super().box_step()
         if self.create_bounding_box_targets:
-            return ConvertSegToBoundingBoxCoordinates(self.dim, self.roi_items, by_piece=True)
+            return ConvertSegToBoundingBoxCoordinates(
+                self.dim, self.roi_items, by_piece=True, roi_masks=self.roi_masks
+            )
         return None
 
     @model_validator(mode="before")
@@ -65,6 +67,9 @@ class Config(DetectionConfig):
         folders = {"data_dir", "val_data_dir", "test_data_dir", "stage_dir"} & self.model_fields_set
         refuse_any(
             {
+                "swap_labels needs the swap_axis that runs between left and right": (
+                    "swap_labels" in self.da_kwargs and "swap_axis" not in self.da_kwargs
+                ),
                 f"arrays have no {shortlist(folders)}: make a Dataset of each set": folders,
                 "objects with values of their own, and class_specific_seg=False, need "
                 "mask_kind='instance'": self.mask_kind == "semantic"

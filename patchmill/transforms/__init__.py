@@ -96,6 +96,7 @@ from patchmill.transforms.targets.binary import (
     LossWeightTransform,
 )
 from patchmill.transforms.targets.boxes import ConvertSegToBoundingBoxCoordinates
+from patchmill.transforms.targets.classes import ConvertIdsToClasses
 from patchmill.transforms.targets.noise2void import Noise2VoidTransform
 from patchmill.transforms.targets.temporal import ReduceFrameRateTransform
 
@@ -115,6 +116,7 @@ __all__ = [
     "ClippedNoiseTransform",
     "Compose",
     "ContrastAugmentationTransform",
+    "ConvertIdsToClasses",
     "ConvertSegToBoundingBoxCoordinates",
     "CutBlurTransform",
     "CutMixTransform",

@@ -26,6 +26,7 @@ from patchmill.transforms.intensity.tones import (
 from patchmill.transforms.spatial.flips import MirrorTransform
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
 from patchmill.transforms.spatial.warps import FULL_ROTATION, SpatialTransform, Warp
+from patchmill.transforms.targets.classes import ConvertIdsToClasses
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.seeds import Seed, uniform
 from patchmill.utils.types import Shape
@@ -96,6 +97,7 @@ def nnunet(
         p_per_sample=0.25,
     )
     steps = [_mirror(mirror_axes), warp, *_noise_to_contrast(True), low_resolution, *_gammas()]
+    steps.append(ConvertIdsToClasses())
     if deep_supervision_scales is not None and len(deep_supervision_scales):
         steps.append(DownsampleSegForDSTransform(deep_supervision_scales))
     return Compose(steps)
@@ -106,13 +108,14 @@ def nndetection(
 ) -> Compose:
     """nnDetection's `base_more`. Follow it with `ConvertSegToBoundingBoxCoordinates`."""
     warp = _warp(patch_size, order_data=3, order_seg=0, border_mode_data="constant")
-    return Compose([_mirror(mirror_axes), warp, *_noise_to_contrast(False), *_gammas()])
+    intensities = [*_noise_to_contrast(False), *_gammas()]
+    return Compose([_mirror(mirror_axes), warp, *intensities, ConvertIdsToClasses()])
 
 
 def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
     """RegRCNN's for LIDC, which rotates in-plane. A batch without `axes` is taken for (y, x, z)."""
     warp = SpatialTransform(tuple(patch_size), axis_order="yxz", **regrcnn_warp(len(patch_size)))
-    return Compose([MirrorTransform(mirror_axes), warp])
+    return Compose([MirrorTransform(mirror_axes), warp, ConvertIdsToClasses()])
 
 
 def regrcnn_warp(dim: int) -> dict[str, Any]:

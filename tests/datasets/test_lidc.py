@@ -92,6 +92,7 @@ def test_outlines_holes_votes_and_reports(store, caplog):
     [
         ({}, [4.5, 1.5], [2, 1]),
         ({"n_classes": 5}, [4.5, 1.5], [5, 2]),
+        ({"n_classes": 1}, [4.5, 1.5], [1, 1]),
         ({"missing_reader_as_zero": True}, [2.25, 0.75], [1, 1]),
         ({"prediction_tasks": ["regression"]}, [4.5, 1.5], [1, 1]),
     ],

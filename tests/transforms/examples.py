@@ -73,7 +73,7 @@ def _examples(dim):
     yield t.Rot90Transform(p_per_sample=0.8)
     yield t.ReorientTransform(0.8, 0.8, 0.5)
     yield t.TransposeAxesTransform((0, 1))
-    yield t.DownsampleSegForDSTransform()
+    yield from (t.DownsampleSegForDSTransform(), t.ConvertIdsToClasses())
     yield t.OneOf([t.MirrorTransform(), t.GaussianNoiseTransform()])
     yield t.BrightnessTransform(0, 0.2)
     yield from (
@@ -116,4 +116,6 @@ def example_batch(transform, dim):
         }
     data = data[:, :1] if isinstance(transform, t.DemosaicTransform) else data
     batch = {"data": data, "seg": seg, "class_targets": [np.array([2])] * 3}
+    if isinstance(transform, t.ConvertIdsToClasses):
+        batch["seg_holds"] = "ids"
     return batch | {"weight": np.ones(seg.shape, np.float32), "kinds": {"weight": "weight"}}

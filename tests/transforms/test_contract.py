@@ -18,6 +18,7 @@ from tests.support import assert_same
 from tests.transforms.examples import EXAMPLES, example_batch
 
 TARGET_MAKERS = (
+    t.ConvertIdsToClasses,
     t.BinaryTargetsTransform,
     t.ConvertSegToBoundingBoxCoordinates,
     t.DownsampleSegForDSTransform,

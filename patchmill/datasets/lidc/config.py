@@ -12,7 +12,11 @@ from patchmill.utils.settings import Count, Size
 
 MERGED = "merged"
 READERS = ("reader1", "reader2", "reader3", "reader4")
-CLASS_NAMES = {2: {1: "benign", 2: "malignant"}, 5: {n: f"malignancy {n}" for n in range(1, 6)}}
+CLASS_NAMES = {
+    1: {1: "nodule"},
+    2: {1: "benign", 2: "malignant"},
+    5: {n: f"malignancy {n}" for n in range(1, 6)},
+}
 
 
 class Config(DetectionConfig):
@@ -26,7 +30,7 @@ class Config(DetectionConfig):
     bin_edges: tuple[FiniteFloat, ...] = (1.5, 2.5, 3.5, 4.5)
 
     training_gts: Literal["merged", "single_annotator"] = "merged"
-    n_classes: Literal[2, 5] = 2
+    n_classes: Literal[1, 2, 5] = 2
     missing_reader_as_zero: bool = False
 
     @property
@@ -55,5 +59,6 @@ class Dataset(DetectionDataset):
         if self.cf.missing_reader_as_zero:
             with_zeros = (score * ratings["rated_by"] / len(READERS)).round(9)
             score = score.where(objects["truth"] != MERGED, with_zeros)
-        classes = 1 + (score >= 3) if self.cf.n_classes == 2 else np.floor(score + 0.5).clip(1, 5)
+        classes = 1 + (score >= 3) if self.cf.n_classes == 2 else np.floor(score + 0.5)
+        classes = classes.clip(1, self.cf.n_classes)
         return objects.assign(score=score, **{"class": classes.astype(int)})

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from pydantic import Field
 from patchmill.loaders import DetectionConfig
 from patchmill.utils.errors import InputError
 from patchmill.utils.settings import Count, Size
+from patchmill.utils.sides import partners
 from patchmill.utils.store.reader import read_manifest
 
 _MOST_VOXELS = {2: 320**2, 3: 128**3}
@@ -40,7 +42,19 @@ class Config(DetectionConfig):
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        return super().default_da_kwargs() | gentle_warp()
+        return super().default_da_kwargs() | gentle_warp() | _safe_mirror(self.data_dir)
+
+
+def _safe_mirror(store: Path) -> dict[str, Any]:
+    """Several semantic classes are anatomy, which a mirror could falsify."""
+    try:
+        manifest = read_manifest(store)
+    except InputError:
+        return {"mirror": False}
+    names = {int(label): name for label, name in manifest["class_names"].items()}
+    # Format 1 does not say whether its masks were semantic.
+    may_be_semantic = manifest["semantic_truths"] or manifest["format"] == 1
+    return {"mirror": not (may_be_semantic and len(names) > 1), "swap_labels": partners(names)}
 
 
 def gentle_warp() -> dict[str, Any]:

@@ -21,7 +21,8 @@ from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
 
-_MIRROR_SETTINGS = ("mirror", "mirror_axes")
+_MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
+_RIGHT_TO_LEFT = 1
 
 
 def _eighth_of_patch(values: dict[str, Any]) -> tuple[int, ...]:
@@ -49,6 +50,7 @@ class DetectionConfig(PatchConfig):
     observables_rois: tuple[str, ...] = ()
     class_specific_seg: bool = True
     create_bounding_box_targets: bool = True
+    roi_masks: bool = False
 
     balance_target: str = Field(default_factory=_class_else_bin)
     p_fg: Probability = 0.5
@@ -112,9 +114,15 @@ class DetectionConfig(PatchConfig):
                 f"da_kwargs has no entry {', '.join(sorted(unknown))}: it takes "
                 f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
             )
-        mirror = MirrorTransform(settings.pop("mirror_axes", (0, 1, 2)))
-        steps: list[Step] = [mirror] if settings.pop("mirror", True) else []
-        return [*steps, SpatialTransform(self.patch_size, **settings)]
+        axes = settings.pop("mirror_axes", (0, 1, 2))
+        side_axis = settings.pop("swap_axis", _RIGHT_TO_LEFT)
+        mirror = MirrorTransform(axes)
+        if (pairs := settings.pop("swap_labels", ())) and side_axis in axes:
+            mirror = MirrorTransform(axes, swap_labels=pairs, swap_axis=side_axis)
+        is_asked_for = bool(self.da_kwargs.keys() & {*_MIRROR_SETTINGS})
+        mirrors = self.da_kwargs.get("mirror", is_asked_for or settings.get("mirror", True))
+        settings.pop("mirror", None)
+        return [*([mirror] if mirrors else []), SpatialTransform(self.patch_size, **settings)]
 
     def pipeline(self, augment: bool) -> Compose:
         """The augmentation, a crop to the patch if that is still needed, and then the targets."""
@@ -134,7 +142,10 @@ class DetectionConfig(PatchConfig):
     def box_step(self) -> Transform | None:
         """The step from the generator's mask to boxes and classes."""
         return ConvertSegToBoundingBoxCoordinates(
-            self.dim, self.roi_items, class_specific_seg=self.class_specific_seg
+            self.dim,
+            self.roi_items,
+            class_specific_seg=self.class_specific_seg,
+            roi_masks=self.roi_masks,
         )
 
     @model_validator(mode="after")
@@ -160,6 +171,9 @@ class DetectionConfig(PatchConfig):
             ),
             f"balance_target={self.balance_target!r} must be one of {discrete}": (
                 self.balance_target not in discrete
+            ),
+            "roi_masks needs create_bounding_box_targets": (
+                self.roi_masks and not self.create_bounding_box_targets
             ),
             "merge_2D_to_3D_preds needs dim=2": self.merge_2D_to_3D_preds and self.dim == 3,
         }

@@ -62,6 +62,7 @@ class BatchGenerator(PatchLoader):
             forced_ids.append(0 if pick.row is None else objects.ids[pick.row])
             forced_bins.append(-1 if pick.row is None else pick.bins[pick.row])
         draft.batch |= {
+            "seg_holds": "ids" if picks[0].case.mask_kind == "instance" else "classes",
             "roi_bins": bins,
             "forced_roi": np.array(forced_ids),
             "forced_bin": np.array(forced_bins),

@@ -12,10 +12,10 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of, require
 from patchmill.engine.plan import Plan
 from patchmill.transforms.spatial.base import GeometricTransform, InPlane
-from patchmill.transforms.targets.boxes import replace_labels
+from patchmill.transforms.targets.classes import replace_labels
 from patchmill.utils.seeds import below
 from patchmill.utils.settings import Axes, Axis, Count, Plain, Plane, Probability
-from patchmill.utils.types import Array, Shape
+from patchmill.utils.types import Array, Batch, Shape
 
 
 class Reorientation(NamedTuple):
@@ -48,8 +48,8 @@ class MirrorTransform(GeometricTransform[Shape]):
         Pairs of positive labels that change places when `swap_axis` flips, such as left and right
         kidney. In a store, axis 1 runs from right to left.
     swap_keys
-        Where to swap: label maps or ROI items. By default `class_targets` if the batch has them,
-        since `seg` then holds ids, and else `label_key`.
+        Where to swap: label maps or ROI items. By default wherever a generator's batch has classes.
+        In other batches it is `class_targets` if they are there, and else `label_key`.
     """
 
     axes: Axes = (0, 1, 2)
@@ -84,9 +84,15 @@ class MirrorTransform(GeometricTransform[Shape]):
     def apply(self, draft: Draft, drawn: Sequence[Shape | None]) -> None:
         super().apply(draft, drawn)
         if self.swap_labels:
-            usual = "class_targets" if "class_targets" in draft.batch else str(self.label_key)
-            for key in self.swap_keys or (usual,):
+            for key in self.swap_keys or self._keys_with_classes(draft.batch):
                 self._swap(draft, key, [self.swap_axis in (flips or ()) for flips in drawn])
+
+    def _keys_with_classes(self, batch: Batch) -> list[str]:
+        if batch.get("seg_holds") != "classes":
+            return ["class_targets" if "class_targets" in batch else str(self.label_key)]
+        # Without boxes or ids, the items are looked up by the classes in `seg`.
+        has_objects = "bb_target" in batch or "seg_ids" in batch
+        return ["seg", "class_targets"] if has_objects else ["seg"]
 
     def _swap(self, draft: Draft, key: str, is_flipped: list[bool]) -> None:
         backwards = [(right, left) for left, right in self.swap_labels]

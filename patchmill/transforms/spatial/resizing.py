@@ -9,6 +9,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.plan import Order, Plan, Resampling, Sampling, Tiebreak
 from patchmill.transforms.base import Transform
 from patchmill.transforms.spatial.base import GeometricTransform
+from patchmill.transforms.targets.classes import seg_as_classes
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Count, Plain, Share, Size, per_axis
 from patchmill.utils.types import Array, Shape
@@ -47,7 +48,10 @@ class ResizeTransform(GeometricTransform[Shape]):
 
 @dataclass(repr=False)
 class DownsampleSegForDSTransform(Transform):
-    """For deep supervision, add a list with `seg` at each of several scales, one or per axis."""
+    """For deep supervision, add a list with `seg` at each of several scales, one or per axis.
+
+    Where a generator's `seg` holds ids, the list has their classes.
+    """
 
     ds_scales: Annotated[tuple[_Scale, ...], Plain] = (1, 0.5, 0.25)
     order: Order = 0
@@ -55,8 +59,8 @@ class DownsampleSegForDSTransform(Transform):
     output_key: str = "seg_scales"
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        labels, levels = draft.read(self.input_key), []
-        shape = labels.shape[2:]
+        labels = seg_as_classes(draft) if self.input_key == "seg" else draft.read(self.input_key)
+        shape, levels = labels.shape[2:], []
         resampling = Resampling(label=Sampling(self.order, "nearest", 0, "nearest"))
         for scale in self.ds_scales:
             factors = per_axis(scale, len(shape), "ds_scales")

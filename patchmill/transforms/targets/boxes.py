@@ -1,6 +1,5 @@
 """From masks to boxes."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -8,9 +7,10 @@ from typing import Literal
 import numpy as np
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kernels.batches import find_objects_in_batch, relabel_rows
+from patchmill.engine.kernels.batches import find_objects_in_batch
 from patchmill.engine.kinds import BOX_ITEM, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
+from patchmill.transforms.targets.classes import replace_labels, take_back_ids
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.labels import as_labels, split_components
 from patchmill.utils.seeds import Seed
@@ -81,7 +81,10 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
                 batch["roi_masks"][sample] = np.zeros((1, *seg.shape[1:]), np.uint8)
 
     def _add_boxes(self, draft: Draft) -> None:
-        instances, batch = self._checked_seg(draft)[:, 0], draft.batch
+        batch = draft.resolve()
+        if (set_aside := take_back_ids(batch)) is not None and not self.get_rois_from_seg:
+            batch |= {"seg": set_aside, "seg_holds": "ids"}
+        instances = self._checked_seg(draft)[:, 0]
         if self.get_rois_from_seg or self.by_piece:
             pieces, values = zip(*map(split_components, instances), strict=True)
             instances = np.array(pieces)
@@ -129,6 +132,10 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         elif not self.get_rois_from_seg:
             classes = as_labels(np.concatenate(items["class_targets"]), "'class_targets'")
             replace_labels(draft, "seg", values, classes)
+        if "seg_holds" in (batch := draft.batch):
+            batch["seg_holds"] = "classes" if self.class_specific_seg else "foreground"
+            if not self.class_specific_seg and "seg_scales" in batch:
+                batch["seg_scales"] = [np.minimum(level, 1) for level in batch["seg_scales"]]
 
     def _checked_seg(self, draft: Draft) -> Array:
         seg = draft.read("seg")
@@ -142,26 +149,13 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         return labels
 
 
-def replace_labels(draft: Draft, key: str, old: Sequence[Array], new: Array) -> None:
-    """Replace each sample's sorted, positive labels `old`. `new` has all samples' in one vector."""
-    starts = np.array([0, *itertools.accumulate(map(len, old))])
-    all_old, new = np.concatenate(old, dtype=np.int64), new.astype(np.int64)
-    if np.array_equal(all_old, new):
-        return
-    dtype = draft.read(key).dtype
-    for extreme in (new.min(), new.max()):
-        if dtype.kind != "f" and not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
-            dtype = np.promote_types(dtype, np.min_scalar_type(extreme))
-    relabel_rows(draft.writable(key, dtype).reshape(len(old), -1), starts, all_old, new)
-
-
 def count_objects(batch: Batch) -> None:
     """Bring a generator's `roi_counts` and `empty_samples_count` up to date with the patches."""
     if "roi_bins" not in batch or "roi_counts" not in batch:
         return
     bins = batch["roi_bins"]
     if "bb_target" not in batch:
-        seg = batch.get("seg")
+        seg = batch.get("seg_ids", batch.get("seg"))
         if not isinstance(seg, np.ndarray) or len(seg) != len(bins):
             return
         found, _ = _find_boxes(seg[:, 0] if seg.dtype.kind in "iu" else seg[:, 0].astype("i4"))

@@ -1,0 +1,77 @@
+"""From the ids of objects to their classes.
+
+A generator's batch says in `seg_holds` whether `seg` has "ids", "classes" or "foreground".
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchmill.engine.draft import Draft
+from patchmill.engine.kernels.batches import relabel_rows
+from patchmill.transforms.base import Transform
+from patchmill.utils.labels import as_labels
+from patchmill.utils.seeds import Seed
+from patchmill.utils.types import Array, Batch
+
+
+@dataclass(repr=False)
+class ConvertIdsToClasses(Transform):
+    """Where a generator's `seg` holds ids, rewrite it to classes. Other batches pass through.
+
+    The ids stay in `seg_ids`, until a later `ConvertSegToBoundingBoxCoordinates` takes them.
+    """
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        batch = draft.batch
+        if batch.get("seg_holds") == "ids" and "seg" in draft.resolve():
+            ids = draft.read("seg")
+            draft.put("seg", seg_as_classes(draft))
+            batch |= {"seg_ids": ids, "seg_holds": "classes"}
+            batch["kinds"] = batch.get("kinds", {}) | {"seg_ids": "label"}
+
+
+def seg_as_classes(draft: Draft) -> Array:
+    """`seg`, or a new array with each object's class if it holds ids."""
+    seg = draft.read("seg")
+    if draft.batch.get("seg_holds") != "ids":
+        return seg
+    copy = Draft({"seg": seg}, draft.allocate)
+    copy.writable("seg")
+    replace_labels(copy, "seg", *_ids_and_classes(draft.batch))
+    return copy.read("seg")
+
+
+def take_back_ids(batch: Batch) -> Array | None:
+    """Remove the ids that `ConvertIdsToClasses` has set aside, and return them."""
+    if "seg_ids" not in batch:
+        return None
+    batch["kinds"] = {key: kind for key, kind in batch["kinds"].items() if key != "seg_ids"}
+    return np.asarray(batch.pop("seg_ids"))
+
+
+def _ids_and_classes(batch: Batch) -> tuple[list[Array], Array]:
+    """Each sample's sorted ids, and the classes of all in one vector."""
+    all_ids, all_classes = [], []
+    for sample, classes in enumerate(batch["class_targets"]):
+        # Items are in the order of the ids, unless they belong to the pieces of objects.
+        listed = batch["roi_ids"][sample] if "roi_ids" in batch else 1 + np.arange(len(classes))
+        ids, first = np.unique(listed, return_index=True)
+        all_ids.append(ids)
+        all_classes.append(np.asarray(classes)[first])
+    return all_ids, as_labels(np.concatenate(all_classes), "'class_targets'")
+
+
+def replace_labels(draft: Draft, key: str, old: Sequence[Array], new: Array) -> None:
+    """Replace each sample's sorted, positive labels `old`. `new` has all samples' in one vector."""
+    starts = np.array([0, *itertools.accumulate(map(len, old))])
+    all_old, new = np.concatenate(old, dtype=np.int64), new.astype(np.int64)
+    if np.array_equal(all_old, new):
+        return
+    dtype = draft.read(key).dtype
+    for extreme in (new.min(), new.max()):
+        if dtype.kind != "f" and not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
+            dtype = np.promote_types(dtype, np.min_scalar_type(extreme))
+    relabel_rows(draft.writable(key, dtype).reshape(len(old), -1), starts, all_old, new)

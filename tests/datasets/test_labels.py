@@ -1,0 +1,108 @@
+"""What a batch says of a phantom with known sides and classes must agree with what it shows."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+from patchmill import transforms as t
+from patchmill.datasets import arrays, detection, volumes
+from patchmill.loaders import SingleThreadedAugmenter
+from patchmill.validation.views import mirrored_views
+from tests.datasets.files import write_image
+
+SIZE = (24, 24, 8)
+NAMES = {1: "kidney_right", 2: "Kidney left", 3: "spine"}
+# (z, y, x). The spine has two pieces and comes first, so ids differ from classes.
+MASK = np.zeros((8, 24, 24), np.uint8)
+MASK[1:3, 16:20, 10:14] = MASK[5:7, 16:20, 10:14] = 3
+MASK[3:6, 8:14, 4:9], MASK[3:6, 8:14, 15:20] = 1, 2
+STILL = {"do_rotation": False, "do_scale": False}
+
+
+@pytest.fixture(scope="module")
+def cf(tmp_path_factory):
+    root = tmp_path_factory.mktemp("phantom")
+    for name in "ab":
+        write_image(root / f"imagesTr/{name}_0000.nii", MASK.astype(np.float32))
+        write_image(root / f"labelsTr/{name}.nii", MASK)
+    labels = {"background": 0} | {name: label for label, name in NAMES.items()}
+    (root / "dataset.json").write_text(json.dumps({"channel_names": {"0": "MR"}, "labels": labels}))
+    volumes.prepare(root, None, root / "store", normalisation="none", n_workers=1)
+    return volumes.Config(data_dir=root / "store", patch_size=SIZE, n_workers=0, batch_size=16)
+
+
+def first_batch(cf, steps):
+    generator = volumes.BatchGenerator(cf, volumes.Dataset(cf))
+    return next(SingleThreadedAugmenter(generator, t.Compose(steps)))
+
+
+def is_mirrored(sample, x=1):
+    return np.nonzero(sample[0] == 1)[x].mean() > np.nonzero(sample[0] == 2)[x].mean()
+
+
+def test_several_semantic_classes_are_not_mirrored_unless_asked(cf):
+    batch = next(detection.training_batches(volumes.Dataset(cf)))
+    assert not any(map(is_mirrored, batch["seg"]))
+    assert mirrored_views(None, cf, "yxz") == [()]
+
+
+@pytest.mark.parametrize("asked", [{"mirror": True}, {"mirror_axes": (1,)}])
+def test_a_mirror_exchanges_the_partners_that_names_show(cf, asked):
+    batch = next(detection.training_batches(volumes.Dataset(cf.replace(da_kwargs=asked | STILL))))
+    assert any(map(is_mirrored, batch["data"].round()))
+    assert not any(map(is_mirrored, batch["seg"]))
+    for boxes, classes in zip(batch["bb_target"], batch["class_targets"], strict=True):
+        assert boxes[classes == 1][0, 1] < boxes[classes == 2][0, 1]
+
+
+def test_arrays_exchange_named_partners():
+    mirror = {"swap_labels": [(1, 2)], "swap_axis": 2} | STILL
+    cf = arrays.Config(
+        patch_size=MASK.shape, n_workers=0, batch_size=16, da_kwargs=mirror, normalisation="none"
+    )
+    batch = next(detection.training_batches(arrays.Dataset(cf, [MASK * 1.0], [MASK], "zyx")))
+    assert not any(is_mirrored(seg, 2) for seg in batch["seg"])
+    assert any(is_mirrored(image.round(), 2) for image in batch["data"])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("by_class", [True, False])
+def test_targets_hold_classes_in_any_order_of_steps(cf, order, by_class):
+    boxes = t.ConvertSegToBoundingBoxCoordinates(3, cf.roi_items, class_specific_seg=by_class)
+    steps = [t.ConvertIdsToClasses(), t.DownsampleSegForDSTransform((1, 0.5)), boxes]
+    batch = first_batch(cf, [steps[number] for number in order])
+    expected = batch["data"].round().clip(max=3 if by_class else 1)
+    assert (batch["seg"] == expected).all()
+    assert (batch["seg_scales"][0] == expected).all()
+    assert (batch["seg_scales"][1] == expected[..., 1::2, 1::2, 1::2]).all()
+    assert sorted(batch["class_targets"][0]) == [1, 2, 3, 3]
+    assert "seg_ids" not in batch
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_partners_change_places_wherever_the_mirror_stands(cf, position):
+    steps = [t.ConvertIdsToClasses(), cf.box_step()]
+    steps.insert(position, t.MirrorTransform((1,), p_per_axis=1, swap_labels=[(1, 2)], swap_axis=1))
+    batch = first_batch(cf, steps)
+    assert is_mirrored(batch["data"][0].round())
+    assert not is_mirrored(batch["seg"][0])
+    boxes, classes = batch["bb_target"][0], batch["class_targets"][0]
+    assert boxes[classes == 1][0, 1] < boxes[classes == 2][0, 1]
+
+
+@pytest.mark.parametrize("recipe", [t.recipes.nnunet, t.recipes.nndetection, t.recipes.regrcnn])
+def test_a_recipe_alone_gives_classes(cf, recipe):
+    batch = first_batch(cf, [recipe(SIZE)])
+    assert batch["seg"].max() == 3
+    for seg, ids, classes in zip(*map(batch.get, ("seg", "seg_ids", "class_targets")), strict=True):
+        assert (seg[ids > 0] == classes[ids[ids > 0] - 1]).all()
+    objects = sum(len(np.unique(ids[ids > 0])) for ids in batch["seg_ids"])
+    assert batch["roi_counts"].sum() == objects
+
+
+def test_the_settings_ask_for_a_mask_of_each_object(cf):
+    batch = next(detection.training_batches(volumes.Dataset(cf.replace(roi_masks=True))))
+    masks, classes = batch["roi_masks"][0], batch["class_targets"][0]
+    assert (np.tensordot(classes, masks, 1) == batch["seg"][0]).all()
