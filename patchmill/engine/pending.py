@@ -10,7 +10,7 @@ from patchmill.engine.cpu.batch import Target, render_batch
 from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
-from patchmill.engine.plan import Resampling
+from patchmill.engine.plan import Plan, Resampling
 from patchmill.engine.plans import Plans
 from patchmill.engine.stack import Stack, shapes_of
 from patchmill.utils.regions import EVERYWHERE
@@ -33,10 +33,21 @@ class PendingGeometry:
     def fuse(self, steps: Plans) -> bool:
         """Chain a step to each plan. If any takes a second pass, change none and return False."""
         fused = self.plans.then(steps)
-        if fused is None:
+        if fused is None or self._resizes_beside_padding(steps):
             return False
         self.plans = self.anchors.follow(fused, steps) if self.anchors else fused
         return True
+
+    def _resizes_beside_padding(self, steps: Plans) -> bool:
+        """A resize's border modes differ between image and mask, and must not fill padding."""
+        for sample, (first, second) in enumerate(zip(self.plans.traits, steps.traits, strict=True)):
+            if first.exact and second.stays_inside:
+                source = next(iter(self.sources.values()))[sample]
+                if _shows_padding(self.plans[sample], source.shape):
+                    return True
+            elif first.stays_inside and second.exact and _shows_padding(steps[sample], first.shape):
+                return True
+        return False
 
     def input_shapes(self) -> list[Shape]:
         """The spatial shape that each plan reads."""
@@ -88,6 +99,11 @@ class PendingGeometry:
                 render_batch(plans, [target])
         render_batch(self.plans, on_first_grid)
         return arrays
+
+
+def _shows_padding(plan: Plan, shape: Shape) -> bool:
+    spans = zip(plan.footprint(), shape, strict=True)
+    return any(low < 0 or high > size - 1 for (low, high), size in spans)
 
 
 def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[Shape, np.dtype]:

@@ -102,6 +102,9 @@ class Traits(NamedTuple):
         """Those of one plan for this one followed by `step`, or None if it takes two passes."""
         if step.pads or (self.pads and not step.exact):
             return None
+        # What one resize has lost, the next must not bring back.
+        if self.stays_inside and step.stays_inside:
+            return None
         if not (self.exact or step.exact or self._samples_like(step)):
             return None
         exact = self.exact and step.exact

@@ -55,7 +55,7 @@ class Compose(Transform):
             recorder.record = None
 
     def __repr__(self) -> str:
-        """One step a line. Steps that can share a pass over the voxels are bracketed."""
+        """One step a line. Steps that may share a pass over the voxels are bracketed."""
         lines = []
         for keys, group in itertools.groupby(leaves(self), _fusion_keys):
             steps = [f"{step!r}," for step in group]

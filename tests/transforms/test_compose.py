@@ -6,9 +6,11 @@ from scipy import ndimage
 
 from patchmill import transforms as t
 from patchmill.datasets import toy
+from patchmill.engine import Draft, Plan, Volume
 from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.utils.errors import InputError
 from patchmill.utils.seeds import Seed
+from patchmill.utils.volume import Converted
 from tests.support import assert_same
 
 TURN = t.SpatialTransform(
@@ -33,6 +35,46 @@ def test_fused_exact_steps_equal_the_steps_one_by_one(seed, order):
     for index, step in enumerate(steps):
         batch = step.run(batch, Seed(seed).child(index))
     assert_same(fused, batch)
+
+
+UNMOVED = {"do_elastic_deform": False, "do_rotation": False, "do_scale": False}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [t.ResizeTransform(8, order=1), t.ResizeTransform(32, order=1)],
+        [t.ResizeTransform(8, order=1), t.MirrorTransform(), t.ResizeTransform(32, order=1)],
+        [t.ResizeTransform(16), t.SpatialTransform((32, 32), random_crop=False, **UNMOVED)],
+        [t.SpatialTransform((48, 48), random_crop=False, **UNMOVED), t.ResizeTransform(24)],
+    ],
+)
+def test_a_resize_in_a_chain_does_what_it_does_alone(steps):
+    seg = np.random.default_rng(0).integers(0, 3, (2, 1, 32, 32))
+    batch = {"data": seg.astype("f4"), "seg": seg}
+    chained = t.Compose(steps).run(batch, 0)
+    for index, step in enumerate(steps):
+        batch = step.run(batch, Seed(0).child(index))
+    np.testing.assert_allclose(chained["data"], batch["data"], atol=1e-5)
+    np.testing.assert_array_equal(chained["seg"], batch["seg"])
+
+
+def test_cubic_labels_are_read_only_around_the_patch():
+    sizes = []
+
+    def noted(values):
+        sizes.append(values.size)
+        return values
+
+    labels = np.random.default_rng(0).integers(0, 3, (1, 400, 400), "u1")
+    step, results = t.SpatialTransform((8, 8), random_crop=False, order_seg=3, alpha=(0, 0)), []
+    for source in (Converted(Volume(labels), noted, labels.dtype), Volume(labels)):
+        draft = Draft({})
+        draft.defer({"data": [Volume(labels)], "seg": [source]}, [Plan.crop((200, 200), (8, 8))])
+        step.process(draft, Seed(0))
+        results.append(draft.resolve()["seg"])
+    assert 0 < max(sizes) < 100**2
+    np.testing.assert_array_equal(*results)
 
 
 def test_spacing_follows_the_grid():

@@ -11,11 +11,12 @@ from patchmill.engine.cpu.route import Route, find_route
 from patchmill.engine.cpu.window import open_window
 from patchmill.engine.kernels.columns import warp_columns
 from patchmill.engine.kernels.copy import suits_kernels
+from patchmill.engine.kernels.spline import MARGIN
 from patchmill.engine.kernels.warp import TIEBREAKS, warp
 from patchmill.engine.plan import Plan, Sampling
 from patchmill.utils.regions import Region, overlap, whole
 from patchmill.utils.types import Array, Shape
-from patchmill.utils.volume import Volume
+from patchmill.utils.volume import Converted, Volume
 
 TAPS = {0: (0,), 1: (0, 0), 3: (0, 0, 0, 0)}
 
@@ -118,11 +119,11 @@ def _vote_by_splines(
     """Give each voxel the label whose cubic-interpolated indicator is largest."""
     nearest = np.empty_like(out)
     render(volume, plan, sampling._replace(order=0), nearest, routes)
-    labels = volume.to_array()
     out[...] = sampling.fill
     best, score = np.zeros((2, *out.shape), np.float32)
-    for label in np.unique(labels):
-        _interpolate(Volume(labels == label), plan, Sampling(3, sampling.mode), score, routes)
+    for label in np.unique(volume.to_array(_spline_support(plan, volume.shape))):
+        indicator = Converted(volume, functools.partial(np.equal, label), np.dtype(bool))
+        _interpolate(indicator, plan, Sampling(3, sampling.mode), score, routes)
         wins = score > best
         is_tied = (score == best) & (score > 0)
         if sampling.tiebreak == "highest":
@@ -131,3 +132,13 @@ def _vote_by_splines(
             wins |= is_tied & (nearest == label)
         out[wins] = label
         best[wins] = score[wins]
+
+
+def _spline_support(plan: Plan, shape: Shape) -> Region:
+    """The voxels that can matter. Beyond an edge, a border mode may lead anywhere on that axis."""
+    region = []
+    for (low, high), size in zip(plan.footprint(), shape, strict=True):
+        is_inside = low >= 0 and high <= size - 1
+        start, stop = max(math.floor(low) - MARGIN, 0), min(math.ceil(high) + 1 + MARGIN, size)
+        region.append(slice(start, stop) if is_inside else slice(0, size))
+    return tuple(region)
