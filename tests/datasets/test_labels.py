@@ -4,6 +4,7 @@ import itertools
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from patchmill import transforms as t
@@ -106,3 +107,14 @@ def test_the_settings_ask_for_a_mask_of_each_object(cf):
     batch = next(detection.training_batches(volumes.Dataset(cf.replace(roi_masks=True))))
     masks, classes = batch["roi_masks"][0], batch["class_targets"][0]
     assert (np.tensordot(classes, masks, 1) == batch["seg"][0]).all()
+
+
+def test_by_default_a_size_to_regress_is_the_size_that_the_patch_shows():
+    mask = np.pad(np.ones((20, 20), np.uint8), 14)
+    sizes = pd.DataFrame({"pid": ["a"], "roi_id": [1], "class": [1], "area": [400.0]})
+    regression = {"regression_columns": ("area",), "bin_edges": (380, 420)}
+    regression |= {"prediction_tasks": ("class", "regression"), "mask_kind": "instance"}
+    cf = arrays.Config(patch_size=(80, 80), n_workers=0, batch_size=16, **regression)
+    dataset = arrays.Dataset(cf, {"a": mask * 1.0}, {"a": mask}, "yx", objects=sizes)
+    batch = next(detection.training_batches(dataset))
+    assert batch["seg"].sum(axis=(1, 2, 3), dtype=int) == pytest.approx(400, rel=0.03)

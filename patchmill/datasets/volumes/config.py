@@ -42,7 +42,7 @@ class Config(DetectionConfig):
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        return super().default_da_kwargs() | gentle_warp() | _safe_mirror(self.data_dir)
+        return super().default_da_kwargs() | gentle_warp(self) | _safe_mirror(self.data_dir)
 
 
 def _safe_mirror(store: Path) -> dict[str, Any]:
@@ -57,7 +57,9 @@ def _safe_mirror(store: Path) -> dict[str, Any]:
     return {"mirror": not (may_be_semantic and len(names) > 1), "swap_labels": partners(names)}
 
 
-def gentle_warp() -> dict[str, Any]:
+def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:
     """Rotation by up to 15° about each axis, and scaling by up to 15%."""
     tilts = dict.fromkeys(("angle_x", "angle_y", "angle_z"), (-math.pi / 12, math.pi / 12))
-    return tilts | {"scale": (0.85, 1.15)}
+    # A regression target may be a size, which scaling would falsify.
+    scales = "regression" not in cf.prediction_tasks or "scale" in cf.da_kwargs
+    return tilts | {"scale": (0.85, 1.15), "do_scale": scales}
