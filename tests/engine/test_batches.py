@@ -85,8 +85,8 @@ def test_labels_come_out_as_they_do_alone(seed, order, mode):
     assert np.mean(together != alone) < 2e-3
 
 
-@pytest.mark.parametrize("codings", [[None, None, None], [1, 2, 3], [None, 2, 3]])
-def test_small_volumes_are_read_with_their_own_codings(rescalings):
+@pytest.mark.parametrize("rescalings", [[None, None, None], [1, 2, 3], [None, 2, 3]])
+def test_small_volumes_are_read_with_their_own_rescalings(rescalings):
     rng = np.random.default_rng(0)
     volumes = [
         Volume(rng.integers(0, 255, (2, 18, 23), np.uint8), n and np.float32([[n, 1], [0.5, -n]]))
