@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+MARKS ?= not thorough
 
 .PHONY: demo test lint bench
 .SECONDARY:
@@ -9,7 +10,7 @@ demo: $(VENV)/.with-core
 	$(BIN)/patchmill demo
 
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 -m "$(MARKS)"
 
 lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .

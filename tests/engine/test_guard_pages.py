@@ -156,6 +156,7 @@ def run_all(at_end):
                     print(value.__module__, value.__name__)
 
 
+@pytest.mark.thorough
 def test_no_kernel_reaches_beyond_its_arrays(tmp_path):
     script = """
         from tests.engine.test_guard_pages import run_all

@@ -96,6 +96,7 @@ def test_a_batch_that_cannot_be_sent_is_an_error():
             next(stream)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("method", "kills"), [("fork", 100), ("spawn", 4), ("forkserver", 4)])
 def test_kills_at_random_moments_change_nothing(method, kills):
     rng, seen = random.Random(0), []
@@ -194,6 +195,7 @@ def test_shared_memory_is_bounded_and_not_in_dev_shm():
     assert arenas() == before
 
 
+@pytest.mark.thorough
 @linux_only
 def test_memory_descriptors_and_threads_level_off():
     def usage():

@@ -16,8 +16,14 @@ ONE_OF = t.OneOf([t.MirrorTransform((0,)), t.MirrorTransform((2,))])
 @pytest.mark.parametrize(
     ("setup", "changes", "expected"),
     [
-        ("volumes", {}, [(0,), (0, 1), (0, 1, 2), (0, 2), (1,), (1, 2), (2,)]),
-        ("slices", {}, PLANE),
+        ("volumes", {}, []),
+        ("toy", {"dim": 2, "patch_size": (8, 8)}, PLANE),
+        (
+            "volumes",
+            {"da_kwargs": {"mirror": True}},
+            [(0,), (0, 1), (0, 1, 2), (0, 2), (1,), (1, 2), (2,)],
+        ),
+        ("slices", {"da_kwargs": {"mirror": True}}, PLANE),
         ("volumes", {"do_aug": False}, []),
         ("volumes", {"da_kwargs": {"mirror": False}}, []),
         ("volumes", {"da_kwargs": {"mirror_axes": (2,)}}, [(2,)]),
