@@ -15,11 +15,12 @@ from patchmill.datasets.volumes.config import gentle_warp
 from patchmill.loaders import BatchGenerator, DetectionConfig, PatientBatchIterator
 from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.readers.array_cases import read_arrays
-from patchmill.readers.case import Case, MaskKind
+from patchmill.readers.case import Case
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates, Transform
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.config import refuse_any
 from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.label_scheme import MaskKind
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted

@@ -15,6 +15,7 @@ from patchmill.readers.case import Case
 from patchmill.readers.folders import load_all
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
+from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.normalisation import Scaling
 from patchmill.utils.types import Batch, Shape
 
@@ -51,6 +52,8 @@ class Collection(Mapping[str, Case]):
     keeps_cases: ClassVar[bool] = True
     """Whether cases may stay open."""
     class_names: Mapping[int, str] = {}
+    orientation: str | None = None
+    """For scans, the side of the body toward which each axis runs, such as "PLS"."""
 
     def __init__(self, cf: LoaderConfig, root: Path | None = None, labelled: bool = True) -> None:
         self.cf, self.root, self.labelled = cf, root or cf.data_dir, labelled
@@ -136,9 +139,14 @@ class Collection(Mapping[str, Case]):
         """The cases that show the same thing. An epoch takes one of each list."""
         return [[pid] for pid in self.pids]
 
+    @functools.cached_property
+    def labels(self) -> LabelScheme:
+        """What the values of the cases' masks mean."""
+        return LabelScheme(self.raw(self.pids[0]).mask_kind, self.class_names)
+
     def batch_keys(self) -> Batch:
         """What every batch says about these data."""
-        return {"class_names": dict(self.class_names)} if self.class_names else {}
+        return self.labels.batch_keys() if self.class_names or self._has_masks else {}
 
     def fingerprint(self) -> str:
         """A hash of the cases' names and contents, wherever they are stored."""
@@ -176,6 +184,10 @@ class Collection(Mapping[str, Case]):
             load_all(ready.__getitem__, ready.pids, [], "these cases cannot be normalised")
         return ready
 
+    @functools.cached_property
+    def _has_masks(self) -> bool:
+        return "seg" in self.raw(self.pids[0]).volumes
+
     def _find_pids(self) -> list[str]:
         for case in self.read():
             case.check()
@@ -191,6 +203,7 @@ class Collection(Mapping[str, Case]):
         changed = copy.copy(self)
         changed._kept = {}
         vars(changed).pop("positions", None)
+        vars(changed).pop("labels", None)
         return changed
 
     def _checksums(self, pid: str) -> list[Any]:

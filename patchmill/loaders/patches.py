@@ -86,6 +86,8 @@ def describe_patches(draft: Draft, dataset: Collection, picks: Sequence[Pick]) -
     batch |= dataset.batch_keys()
     batch["pid"] = [case.id for case in cases]
     batch["axes"] = "".join([first.axes[axis] for axis in shown])
+    if dataset.orientation is not None:
+        batch["orientation"] = "".join([dataset.orientation[axis] for axis in shown])
     if first.spacing is not None:
         batch["spacing"] = np.array([case.spacing for case in cases])[:, shown]
     for key in first.attributes:

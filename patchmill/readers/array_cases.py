@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from patchmill.readers.arrays import ArrayVolume
-from patchmill.readers.case import Case, MaskKind
+from patchmill.readers.case import Case
 from patchmill.readers.folders import load_all
 from patchmill.readers.masks import WHITES, class_values, label_map
 from patchmill.readers.objects import index_objects
 from patchmill.utils.axes import check_axes
 from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.label_scheme import MaskKind
 from patchmill.utils.volume import Volume
 
 MAX_CLASS = 2**16 - 1

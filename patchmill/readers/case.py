@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchmill.utils.axes import check_axes
 from patchmill.utils.errors import InputError
+from patchmill.utils.label_scheme import MaskKind
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
-
-MaskKind = Literal["semantic", "instance"]
 
 
 class Objects(NamedTuple):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
 
 # Tools that write masks as pictures use white for true, or for what is to be ignored.
 WHITES = ({255}, {65535})
-IGNORE = -1
 
 MaskValue = int | tuple[int, int, int]
 """A grey level, or a colour as red, green and blue."""

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from patchmill.engine.kernels.labels import find_objects
 from patchmill.readers.layouts.pairing import Entry, pair
-from patchmill.readers.masks import IGNORE, instance_mask, value_name
+from patchmill.readers.masks import instance_mask, value_name
 from patchmill.readers.medical.files import EXTENSIONS, read_channels
 from patchmill.readers.medical.grids import align_mask
 from patchmill.readers.medical.images import Image
@@ -21,6 +21,7 @@ from patchmill.readers.stacks import STACKS, File, Sample, StackReader
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import visible_files
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
 from patchmill.utils.settings import Natural, NonNegative
 from patchmill.utils.types import Array

@@ -6,7 +6,7 @@ import numpy as np
 
 from patchmill.engine.regrid import grid_plan, resample_labels
 from patchmill.loaders import DetectionDataset
-from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.store.objects import label_dtype
 from patchmill.utils.types import Array
 

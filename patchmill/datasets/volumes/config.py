@@ -9,8 +9,8 @@ from pydantic import Field
 
 from patchmill.loaders import DetectionConfig
 from patchmill.utils.errors import InputError
+from patchmill.utils.label_scheme import find_partners
 from patchmill.utils.settings import Count, Size
-from patchmill.utils.sides import partners
 from patchmill.utils.store.reader import read_manifest
 
 _MOST_VOXELS = {2: 320**2, 3: 128**3}
@@ -54,7 +54,7 @@ def _safe_mirror(store: Path) -> dict[str, Any]:
     names = {int(label): name for label, name in manifest["class_names"].items()}
     # Format 1 does not say whether its masks were semantic.
     may_be_semantic = manifest["semantic_truths"] or manifest["format"] == 1
-    return {"mirror": not (may_be_semantic and len(names) > 1), "swap_labels": partners(names)}
+    return {"mirror": not (may_be_semantic and len(names) > 1), "swap_labels": find_partners(names)}
 
 
 def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json
 from patchmill.utils.grid import Grid
-from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.store.objects import (
     MAX_OBJECTS,
     check_ignore_label,

@@ -1,5 +1,6 @@
 """The scans of a store."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,6 +13,7 @@ from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
+from patchmill.utils.label_scheme import LabelScheme, find_partners
 from patchmill.utils.store.layout import SHAPE_COLUMNS
 from patchmill.utils.store.reader import Store
 from patchmill.utils.types import Shape
@@ -30,6 +32,7 @@ class DetectionDataset(ObjectCollection):
 
     # Each open scan holds file descriptors, so the store decides how many stay open.
     keeps_cases: ClassVar[bool] = False
+    orientation = "PLS"
 
     def __init__(
         self, cf: DetectionConfig, root: Path | None = None, labelled: bool = True
@@ -77,6 +80,15 @@ class DetectionDataset(ObjectCollection):
 
     def declared_classes(self) -> dict[int, str]:
         return self.store.class_names
+
+    @functools.cached_property
+    def labels(self) -> LabelScheme:
+        names = self.class_names
+        if not self.objects_are_pieces():
+            return LabelScheme("instance", names, partners=find_partners(names))
+        declared = self.store.manifest["settings"].get("regions", {})
+        regions = {name: tuple(members) for name, members in declared.items()}
+        return LabelScheme("semantic", names, regions, find_partners(names))
 
     def channel_count(self) -> int:
         return int(self.store.scans["channels"].iloc[0])

@@ -15,9 +15,9 @@ from patchmill.readers.medical.images import Image
 from patchmill.utils.config import Settings
 from patchmill.utils.errors import shortlist
 from patchmill.utils.grid import Grid
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.normalisation import Normalisation, moments_of, pooled
 from patchmill.utils.settings import Positive, Range
-from patchmill.utils.store.layout import IGNORE
 from patchmill.utils.store.quantisation import choose_levels, require_finite
 from patchmill.utils.store.scan import OriginalMask, Scan, Truth
 from patchmill.utils.types import Array

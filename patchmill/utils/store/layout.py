@@ -20,7 +20,6 @@ VERIFIED = ".verified"
 """Beside a staged scan's files: how they looked when their checksums were last found right."""
 
 DEFAULT_TRUTH = "default"
-IGNORE = -1
 SHAPE_COLUMNS = ["size_y", "size_x", "size_z"]
 SPACING_COLUMNS = ["spacing_y", "spacing_x", "spacing_z"]
 

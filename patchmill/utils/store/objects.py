@@ -6,7 +6,7 @@ import numpy as np
 
 from patchmill.engine.kernels.runs import Runs
 from patchmill.utils.errors import InputError
-from patchmill.utils.store.layout import IGNORE
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.types import Array
 
 MAX_OBJECTS = 100_000

@@ -11,6 +11,7 @@ from patchmill.engine.kernels.runs import Runs
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import atomic, digest, file_checksum, write_json
 from patchmill.utils.grid import Grid
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.store import layout, objects
@@ -179,7 +180,7 @@ class _MaskWriter:
         }
         if truth.objects is None or truth.is_semantic:
             # Index −1 finds the last entry.
-            classes = np.array([0, *(row["class"] for row in rows), layout.IGNORE])[runs.values]
+            classes = np.array([0, *(row["class"] for row in rows), IGNORE])[runs.values]
             dtype = objects.label_dtype(classes)
             record["classes"] = self._write_blocks(runs.paint(classes.astype(dtype)), blocks, dtype)
         if truth.original is not None:

@@ -1,0 +1,87 @@
+"""What the values of a mask mean."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from patchmill.utils.types import Array, Batch
+
+MaskKind = Literal["semantic", "instance"]
+Pairs = tuple[tuple[int, int], ...]
+
+IGNORE = -1
+"""The label of voxels that are not sampled for, get no box, and count in no metric."""
+
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]+")
+
+
+@dataclass(frozen=True)
+class LabelScheme:
+    """What a data set's labels mean. In every scheme, 0 is background and −1 is ignored.
+
+    Parameters
+    ----------
+    mask_kind
+        Whether classes were annotated ("semantic"), or single objects ("instance").
+    class_names
+        The name of each class, counted from 1.
+    regions
+        Named unions of classes, which may overlap, in the order of a network's channels.
+    partners
+        Pairs of classes that change places in a mirror between left and right.
+
+    Examples
+    --------
+    >>> regions = {"kidney": (1, 2), "tumour": (2,)}
+    >>> scheme = LabelScheme("semantic", {1: "rest of kidney", 2: "tumour"}, regions)
+    >>> scheme.region_masks(np.array([0, 1, 2, -1])).tolist()
+    [[0, 1, 1, -1], [0, 0, 1, -1]]
+    """
+
+    mask_kind: MaskKind = "semantic"
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    regions: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    partners: Pairs = ()
+
+    @classmethod
+    def of(cls, batch: Batch) -> "LabelScheme":
+        """The scheme that a batch carries. One that says nothing is taken to hold instances."""
+        return cls(
+            batch.get("mask_kind", "instance"),
+            batch.get("class_names", {}),
+            {name: tuple(members) for name, members in batch.get("regions", {}).items()},
+            tuple((left, right) for left, right in batch.get("partners", ())),
+        )
+
+    def batch_keys(self) -> Batch:
+        """The keys under which a batch carries this scheme."""
+        optional = {
+            "class_names": dict(self.class_names),
+            "regions": dict(self.regions),
+            "partners": self.partners,
+        }
+        return {"mask_kind": self.mask_kind} | {k: value for k, value in optional.items() if value}
+
+    def region_masks(self, classes: Array) -> Array:
+        """For each region, 1 where a map of classes lies in it, 0 elsewhere, and −1 if ignored."""
+        masks = np.stack([np.isin(classes, members) for members in self.regions.values()])
+        return np.where(classes < 0, np.int8(IGNORE), masks)
+
+
+def find_partners(class_names: Mapping[int, str]) -> Pairs:
+    """The pairs of classes whose names differ only in their side.
+
+    >>> find_partners({1: "Kidney_L", 2: "liver", 3: "kidney R", 4: "LeftLung", 5: "right lung"})
+    ((1, 3), (4, 5))
+    """
+    labels = {tuple(map(str.lower, _WORD.findall(name))): n for n, name in class_names.items()}
+    pairs = []
+    for words, label in labels.items():
+        partner = labels.get(tuple(_OTHER_SIDE.get(word, word) for word in words), label)
+        if label < partner:
+            pairs.append((label, partner))
+    return tuple(pairs)
