@@ -6,7 +6,8 @@ from typing import Any
 from patchmill.datasets.factory import Factory, training_and_validation
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset, masks_in
-from patchmill.datasets.salt.loaders import BatchGenerator, OrderedBatches, restore
+from patchmill.datasets.salt.loaders import BatchGenerator
+from patchmill.datasets.salt.patients import OrderedBatches, restore
 from patchmill.loaders import TiledIterator as PatientBatchIterator
 
 __all__ = [

@@ -11,7 +11,6 @@ from patchmill.loaders.samplers.epochs import EndlessSampler, OrderedSampler, ea
 from patchmill.loaders.samplers.placement import WholeCases
 from patchmill.transforms import Compose
 from patchmill.utils.errors import InputError
-from patchmill.utils.types import Array, Shape
 
 
 class BatchGenerator(PatchLoader):
@@ -29,7 +28,7 @@ class BatchGenerator(PatchLoader):
         if not kept and not validating:
             raise InputError("filter_vert_hori leaves no picture: switch it off")
         dataset = dataset.subset(kept).under(cf)
-        samples, crops = each_case(dataset), _adjustment(cf, dataset)
+        samples, crops = each_case(dataset), adjustment(cf, dataset)
         if validating:
             super().__init__(dataset, OrderedSampler(dataset, samples, crops))
         else:
@@ -44,30 +43,8 @@ class BatchGenerator(PatchLoader):
         return self.cf.pipeline(self.cf.do_aug and not self.repeatable, mix=not self.repeatable)
 
 
-class OrderedBatches(PatchLoader):
-    """One pass over all pictures in order, with `original_shape` and perhaps `path` for each."""
-
-    cf: Config
-
-    def __init__(self, cf: Config, dataset: Dataset) -> None:
-        dataset = dataset.under(cf.replace(num_val_batches="all"))
-        self.placement = _adjustment(cf, dataset)
-        super().__init__(dataset, OrderedSampler(dataset, each_case(dataset), self.placement))
-
-    def fill(self, draft: Draft, ticket: Ticket) -> None:
-        super().fill(draft, ticket)
-        cases = [self.dataset[pid] for pid in draft.batch["pid"]]
-        draft.batch["original_shape"] = [case.shape for case in cases]
-        if self.cf.with_path:
-            draft.batch["path"] = [str(case.source) for case in cases]
-
-
-def restore(cf: Config, prediction: Array, original_shape: Shape) -> Array:
-    """Undo `cf.adjust` for one prediction `(c, H, W)`: crop it, or resize it back bilinearly."""
-    return WholeCases(cf.patch_size, cf.adjust).restore(prediction, original_shape)
-
-
-def _adjustment(cf: Config, dataset: Dataset) -> WholeCases:
+def adjustment(cf: Config, dataset: Dataset) -> WholeCases:
+    """How the pictures reach the network's size."""
     crops = WholeCases(cf.patch_size, cf.adjust)
     if cf.adjust != "never" or cf.batch_size > 1 or cf.mixup:
         crops.check({pid: dataset.shape_of(pid) for pid in dataset})

@@ -6,7 +6,8 @@ from patchmill.datasets.factory import augmented
 from patchmill.datasets.previews import view_example
 from patchmill.datasets.video.config import Config
 from patchmill.datasets.video.dataset import Dataset
-from patchmill.datasets.video.loaders import BatchGenerator, PatientBatchIterator
+from patchmill.datasets.video.loaders import BatchGenerator
+from patchmill.datasets.video.patients import PatientBatchIterator
 from patchmill.datasets.video.previews import write_frames
 
 __all__ = [

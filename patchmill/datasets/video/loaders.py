@@ -1,4 +1,4 @@
-"""Pairs of blocks from a clip, and the whole clip in tiles."""
+"""Pairs of blocks from a clip."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from patchmill.engine.kernels.frames import mean_frames
 from patchmill.engine.kernels.pointwise import rescale
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import Plan, Sampling
-from patchmill.loaders import PatchLoader, Ticket, TiledIterator
+from patchmill.loaders import PatchLoader, Ticket
 from patchmill.loaders.patches import describe_patches
 from patchmill.utils.normalisation import full_scale
 from patchmill.utils.types import Array, Batch
@@ -116,10 +116,3 @@ class BatchGenerator(PatchLoader):
 def _resizing(cut: Cut) -> list[Stencil | None]:
     sides = zip(cut.extent[1:], cut.block[1:], strict=True)
     return [stencils.resizing(old, new, "cubic", True, cut.scale) for old, new in sides]
-
-
-class PatientBatchIterator(TiledIterator):
-    """The clip at its own frame rate, in tiles of `cf.tile_size`. Stream it with `in_chunks`."""
-
-    def __init__(self, cf: Config, dataset: Dataset) -> None:
-        super().__init__(cf, dataset, tile_size=cf.tile_size)
