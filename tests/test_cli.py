@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.datasets.files import write_image
 
@@ -19,6 +20,7 @@ def test_the_demo_reports_and_draws(tmp_path):
     assert (tmp_path / "batch.png").exists()
 
 
+@pytest.mark.thorough
 def test_from_files_to_a_preview_and_statistics(tmp_path):
     mask = np.pad(np.ones((3, 4, 5), np.uint8), 8)
     for folder in ("images", "labels"):

@@ -66,6 +66,7 @@ def test_examples_run(page):
     run_examples(page)
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("page", sorted(RELEASED.glob("[!_]*.txt")), ids=lambda page: page.stem)
 def test_the_first_releases_examples_run(page, monkeypatch):

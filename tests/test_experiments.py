@@ -38,6 +38,7 @@ def test_toy(toy_store, tmp_path):
     assert {"batch.png", "loss.png", "checkpoint.pt", "val"} < {path.name for path in out.iterdir()}
 
 
+@pytest.mark.thorough
 def test_lidc(tmp_path):
     for n in range(3):
         write_dicom(
@@ -48,6 +49,7 @@ def test_lidc(tmp_path):
     assert json.loads((out / "test/metrics.json").read_text())["objects"] == 2
 
 
+@pytest.mark.thorough
 def test_an_interrupted_training_ends_with_the_same_weights(small_scans, tmp_path):
     steady = run("volumes", small_scans, tmp_path / "steady", 60)
     assert json.loads((steady / "test/metrics.json").read_text())["mean_dice"] > 0.8
@@ -64,6 +66,7 @@ def test_an_interrupted_training_ends_with_the_same_weights(small_scans, tmp_pat
     assert all(torch.equal(resumed[name], expected[name]) for name in expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "metric"),
     [

@@ -51,6 +51,7 @@ def test_classes_are_balanced_and_delivered_as_they_are():
         assert "class_targets" not in batch
 
 
+@pytest.mark.thorough
 def test_every_container_gives_the_same_batches(tmp_path):
     images, masks = phantoms()
     expected = next(arrays.train_generators(dataset_of(images, masks))["train"])

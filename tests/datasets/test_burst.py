@@ -224,6 +224,7 @@ def test_real_photos(sample_data):
     assert np.abs(batch["data"][:, :, 0] - batch["target"]).mean() < 0.1
 
 
+@pytest.mark.thorough
 def test_each_frame_moves_far_on_its_own(inputs):
     settings = {"burst_length": 8, "patch_size": 2, "big_jitter": 18, "small_jitter": 0}
     _, cf = configure("burst", inputs, batch_size=1500, **settings)

@@ -215,6 +215,7 @@ def test_a_regrcnn_directory_is_imported(tmp_path):
     assert store.scans["patient"].tolist() == ["0001"]
 
 
+@pytest.mark.thorough
 def test_the_real_scans(sample_data, tmp_path):
     with tarfile.open(sample_data / "lidc_dicom.tar.xz") as archive:
         archive.extractall(tmp_path / "raw", filter="data")

@@ -242,6 +242,7 @@ def test_frames_keep_their_natural_order_and_odd_ones_are_named(clip, tmp_path):
         video.Dataset(video.Config(data_dir=folder_of(tmp_path, [CLIP[0], CLIP[0, :9]])))
 
 
+@pytest.mark.thorough
 def test_workers_map_the_one_clip(clip, tmp_path):
     local = stream_of(clip)
     assert len(pickle.dumps(local.generator.dataset)) < CLIP.nbytes / 20
@@ -253,6 +254,7 @@ def test_workers_map_the_one_clip(clip, tmp_path):
     assert len(list((tmp_path / "frames").iterdir())) == 40 * 4
 
 
+@pytest.mark.thorough
 def test_a_real_clip(sample_data):
     cf = video.Config(data_dir=sample_data / "video/car-detection.mp4", n_workers=0)
     stream = video.get_train_generators(cf)["train"]

@@ -40,6 +40,7 @@ def test_narrow_bilateral_filters_are_exact(seed, space, value):
     np.testing.assert_allclose(bilateral(plane[None], space, value)[0], expected, atol=1e-4)
 
 
+@pytest.mark.thorough
 @given(seed=seeds, space=st.floats(1.6, 12), value=st.sampled_from([0.01, 0.05, 0.3]))
 def test_wide_bilateral_filters_keep_their_bound_at_any_size(seed, space, value):
     rng = np.random.default_rng(seed)

@@ -58,6 +58,7 @@ def start(package, program=PROGRAM):
     )
 
 
+@pytest.mark.thorough
 def test_only_the_first_run_says_that_it_compiles_and_edits_take_effect(package):
     first_runs = [start(package), start(package)]
     outputs, errors = zip(*(process.communicate() for process in first_runs))
@@ -85,6 +86,7 @@ def test_layouts_share_a_compilation_but_numbers_keep_their_types():
     assert shifted(values, 0.5) == 1.5
 
 
+@pytest.mark.thorough
 def test_an_edit_during_a_run_is_not_credited_with_the_old_code(package):
     edit = "import filters.kernels, pathlib\n"
     edit += "pathlib.Path('filters/constants.py').write_text('GAIN = 3')"

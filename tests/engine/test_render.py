@@ -82,6 +82,7 @@ def test_images_match_scipy(kind, order, seed, mode):
     np.testing.assert_allclose(out[1][stable], expected[stable], atol=1e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f8", ">f4", "?"])
 @pytest.mark.parametrize("kind", ["3d", "columns"])
 def test_any_usual_dtype(dtype, kind):

@@ -171,6 +171,7 @@ def test_the_data_module_trains_and_validates_on_each_data_set(setup, inputs):
     assert bool(model.validated) == ("val_sampling" in expected)
 
 
+@pytest.mark.thorough
 def test_two_ranks_share_the_work_and_resume(tmp_path, toy_store, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.uname().sysname == "Linux" else "lo0")
     # The ranks meet in a file, so this port is never opened.

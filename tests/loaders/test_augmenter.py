@@ -249,6 +249,7 @@ def test_what_cannot_be_pickled_is_refused_by_name():
         next(MultiThreadedAugmenter(Numbered(), Compose([Locked()]), 1, start_method="spawn"))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_classes_typed_at_a_prompt_work_as_in_a_notebook(tmp_path, method):
     cell = f"""

@@ -20,6 +20,9 @@ from patchmill.loaders import MultiThreadedAugmenter, SingleThreadedAugmenter, W
 from tests.support import Numbered, fingerprint, finish, start_script, wait_until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+SLOW_STARTS = [
+    pytest.param(method, marks=pytest.mark.thorough) for method in ("spawn", "forkserver")
+]
 
 TRAINER = """
     import multiprocessing, signal, time
@@ -141,7 +144,7 @@ def test_a_stuck_worker_is_reported_with_its_stack(capfd):
     assert "in dawdle" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", *SLOW_STARTS])
 @pytest.mark.parametrize("ending", ["no close", "killed", "Ctrl-C"])
 def test_no_worker_outlives_the_trainer(tmp_path, method, ending):
     then = "pass" if ending == "no close" else "list(stream)"
@@ -159,6 +162,7 @@ def test_no_worker_outlives_the_trainer(tmp_path, method, ending):
     assert ending != "no close" or (code, errors) == (0, "")
 
 
+@pytest.mark.thorough
 def test_a_missing_main_guard_is_explained(tmp_path):
     source = TRAINER.format(method="spawn", then="").replace('__name__ == "__main__"', "True")
     code, _, errors = finish(start_script(tmp_path, source))

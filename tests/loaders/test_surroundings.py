@@ -220,6 +220,7 @@ def test_loggers_and_files_stay_out_of_a_state(tmp_path):
         stream(None, 2).load_state_dict(state)
 
 
+@pytest.mark.thorough
 def test_a_suspended_job_goes_on(tmp_path):
     source = """
         import time

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 def test_mutated_files_give_only_clear_errors(tmp_path):
     command = [sys.executable, "-m", "tests.readers.fuzzing", tmp_path, "80"]

@@ -194,6 +194,7 @@ ARGUMENTS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", sorted(THEIRS))
 def test_what_works_alone_works_reproducibly_in_our_pipeline(name):

@@ -97,6 +97,7 @@ def test_random_centres_and_scales_are_distributed_as_in_batchgenerators():
     assert stats.ks_2samp(*(r[:, 1] - r[:, 0] for r in results)).pvalue > 0.01
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("shape", "sigma"), [((96, 70), 6), ((96, 70), 40), ((30, 24, 20), 4)])
 def test_elastic_fields_match_in_amplitude_and_smoothness(shape, sigma):
     np.random.seed(0)

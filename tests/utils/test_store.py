@@ -111,6 +111,7 @@ def test_other_folders_newer_formats_and_edited_tables_are_refused(tmp_path):
             action()
 
 
+@pytest.mark.thorough
 def test_two_preparations_at_once_with_one_killed(tmp_path):
     source = f"from patchmill.datasets import toy; toy.prepare({str(tmp_path / 'store')!r}, 60, 0)"
     first = start_script(tmp_path, source)

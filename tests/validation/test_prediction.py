@@ -131,6 +131,7 @@ def test_masks_and_boxes_go_back_to_the_original_grid(tmp_path):
     assert (row["pid"], [row[f"world_{axis}"] for axis in "xyz"]) == ("'=a", pytest.approx(centre))
 
 
+@pytest.mark.thorough
 def test_memory_is_the_output_and_one_chunk(tmp_path):
     patients = patients_of(
         store_of(tmp_path, {"a": boxes_scan((128, 128, 96), [])}),

@@ -29,6 +29,7 @@ def augmented(generator, count):
     return itertools.islice(stream, count)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("patch", [(16, 16), (16, 16, 8)])
 def test_classes_at_100_to_1_are_forced_equally_and_stay_in_view(tmp_path, patch):
     spots = [
