@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 MARKS ?= not thorough
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 .SECONDARY:
 
 demo: $(VENV)/.with-core
@@ -16,6 +16,10 @@ lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.with-docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs build/site
+	@echo The manual is in build/site/index.html
 
 bench: $(VENV)/.with-nnunet
 	$(BIN)/python -m benchmarks $(WORKLOADS)

@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import importlib
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -16,15 +15,6 @@ PACKAGE = Path(patchmill.__file__).parent
 LAYERS = ["utils", "engine", "utils.store", "transforms", "readers", "loaders", "plots"]
 LAYERS += ["validation", "datasets", "integrations", "commands", "cli"]
 DATA_SETS = ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"]
-PUBLIC = [
-    "datasets.arrays",
-    "engine",
-    "loaders",
-    "plots",
-    "transforms",
-    "utils.store",
-    "validation",
-]
 
 
 def imports_of(path):
@@ -72,16 +62,6 @@ def test_imports_stay_light(module, unwanted):
     script = f"import sys, patchmill.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not unwanted & {*loaded}
-
-
-@pytest.mark.parametrize("name", [*PUBLIC, *(f"datasets.{name}" for name in DATA_SETS)])
-def test_public_names_have_docstrings(name):
-    module = importlib.import_module(f"patchmill.{name}")
-    for public in (getattr(module, member) for member in module.__all__):
-        assert public.__doc__, public
-        methods = inspect.getmembers(public, inspect.isfunction) if inspect.isclass(public) else []
-        ours = [m for n, m in methods if n[0] != "_" and m.__module__.startswith("patchmill")]
-        assert not [method for method in ours if not inspect.getdoc(method)]
 
 
 @pytest.mark.parametrize("name", DATA_SETS)

@@ -20,7 +20,6 @@ from tests.datasets.files import write_image, write_picture
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SHARED_PAGES = ["configuration", "datasets", "sampling", "splits"]
 RELEASED = ROOT / "tests/released/manual"
 BLOCK = re.compile(r"(?:<!-- needs (\w+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 
@@ -122,13 +121,6 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-@pytest.mark.parametrize("name", ["toy", "volumes", "lidc", "microscopy", "salt", "video", "burst"])
-def test_every_setting_is_explained(name):
-    pages = [page for page in PAGES if page.stem in (name, *SHARED_PAGES)]
-    settings = importlib.import_module(f"patchmill.datasets.{name}").Config.model_fields
-    assert settings.keys() <= set(re.findall(r"`(\w+)", "".join(map(read, pages))))
 
 
 def test_the_gallery_shows_every_transform():

@@ -15,6 +15,8 @@ from patchmill.utils.types import Batch
 if TYPE_CHECKING:
     from patchmill.loaders.augmenter import MultiThreadedAugmenter
 
+__all__ = ["TorchDataset", "as_tensors"]
+
 # What the trainer's own bookkeeping reads stays on the host.
 _HOST_KEYS = {"forced_bin", "forced_roi", "roi_bins", "roi_counts", "patch_crop_coords"}
 _MOST_DATALOADER_WORKERS = 1024

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import typing
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -16,6 +16,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.record import RecordedStep
 from patchmill.transforms.libraries import library_of, run_on_samples
 from patchmill.transforms.transposition import Transposition
+from patchmill.utils.docstrings import DocumentedType
 from patchmill.utils.generators import seeded
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import explain
@@ -24,10 +25,36 @@ from patchmill.utils.types import Array, Batch, Shape
 Parameters = TypeVar("Parameters")
 
 
-class Transform(AbstractTransform, ABC):  # type: ignore[misc]
+class Transform(AbstractTransform, metaclass=DocumentedType):  # type: ignore[misc]
     """A step from batch to batch that never changes its input.
 
-    Subclasses are dataclasses, and their fields are checked against their annotations.
+    Subclasses are dataclasses, and their fields are checked against their annotations. The
+    arguments below mean the same in each subclass that takes them, and its `help()` shows them.
+
+    Other Parameters
+    ----------------
+    data_key
+        The key of the images in the batch.
+    label_key
+        The key of the label maps in the batch, or None to leave them alone.
+    p_per_sample
+        The probability that a sample is transformed.
+    p_per_channel
+        The probability that a channel of such a sample is transformed.
+    per_channel
+        Whether each channel gets its own random parameters. Otherwise they share them.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass(repr=False)
+    ... class Negate(Transform):
+    ...     data_key: str = "data"
+    ...
+    ...     def process(self, draft, seed):
+    ...         draft.put(self.data_key, -draft.read(self.data_key))
+    >>> Negate()(data=np.ones((1, 1, 1, 2)))["data"]
+    array([[[[-1., -1.]]]])
     """
 
     def __post_init__(self) -> None:
@@ -54,7 +81,7 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
         }
 
     def __call__(self, **batch: Any) -> Batch:
-        """Transform a batch, with a seed drawn from NumPy's global generator."""
+        """Transform a batch, with a seed from NumPy's global generator."""
         return self.run(batch)
 
     def run(self, batch: Batch, seed: int | Seed | None = None) -> Batch:
@@ -69,7 +96,7 @@ class Transform(AbstractTransform, ABC):  # type: ignore[misc]
 
 
 class RandomTransform(Transform, Generic[Parameters]):
-    """A transform that first draws small, printable parameters, and then applies them."""
+    """A transform that first samples small, printable parameters, and then applies them."""
 
     data_key: str
     axis_order: str | None = None
@@ -131,7 +158,7 @@ def is_native(step: Any) -> bool:
 
 
 def run_step(step: Any, draft: Draft, seed: Seed, natively: bool = False) -> None:
-    """Run one of our transforms or a foreign one, time it, and name it in any error.
+    """Run one of our transforms or a third-party one, time it, and name it in any error.
 
     `natively` passes over a subclass's `__call__`, which may be what is calling.
     """
@@ -141,13 +168,13 @@ def run_step(step: Any, draft: Draft, seed: Seed, natively: bool = False) -> Non
             if natively or is_native(step):
                 step.process(draft, seed)
             else:
-                _run_foreign(step, draft, seed)
+                _run_third_party(step, draft, seed)
     except Exception as error:
         error.add_note(f"in {name}")
         raise
 
 
-def _run_foreign(step: Any, draft: Draft, seed: Seed) -> None:
+def _run_third_party(step: Any, draft: Draft, seed: Seed) -> None:
     # batchgenerators' transforms work in place, which must not reach the caller's arrays.
     for key, value in draft.resolve().items():
         if isinstance(value, np.ndarray) and value.ndim > 1 and not draft.owns(key):

@@ -65,10 +65,11 @@ def explain(error: ValidationError, values: Mapping[str, Any], name: str = "") -
         if setting in values:
             setting += f"={values[setting]!r}"
         findings.setdefault(setting, {})[message] = None
-    return "; ".join(
-        f"{setting}: " * bool(setting) + ", or ".join(messages)
-        for setting, messages in findings.items()
-    )
+    lines = []
+    for setting, messages in findings.items():
+        reasons = ", or ".join(messages)
+        lines.append(f"{setting}: {reasons}" if setting else reasons)
+    return "; ".join(lines)
 
 
 def per_axis(value: Any, dim: int, name: str) -> tuple[Any, ...]:

@@ -43,7 +43,7 @@ class SensorNoise(NamedTuple):
 
 @dataclass(repr=False)
 class SensorNoiseTransform(CameraStage[SensorNoise]):
-    """Add noise of variance `read`² + `shot`² · x, anew for each frame.
+    """Add noise of variance `read² + shot² · x`, anew for each frame.
 
     The batch's `noise_levels` holds each burst's (read, shot).
     """
