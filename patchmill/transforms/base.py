@@ -140,7 +140,7 @@ class RandomTransform(Transform, Generic[Parameters]):
 
     @abstractmethod
     def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
-        """Draw each sample's parameters. None leaves a sample as it is."""
+        """Sample the parameters of each image in the batch. None leaves one as it is."""
 
     @abstractmethod
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:

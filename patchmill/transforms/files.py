@@ -32,14 +32,45 @@ _NONE: dict[str, Any] = {}
 
 
 def save_pipeline(transform: Transform, path: str | Path) -> None:
-    """Write a pipeline. Foreign steps and functions as arguments are refused."""
+    """Write a pipeline to a TOML or JSON file, with the arguments that differ from their defaults.
+
+    Parameters
+    ----------
+    transform
+        One of patchmill's transforms, or a `Compose` of them. Third-party steps, subclasses of your
+        own and functions as arguments are refused.
+    path
+        The file, which ends in .toml or .json. An existing one is replaced.
+
+    Examples
+    --------
+    >>> from patchmill.transforms import GammaTransform
+    >>> save_pipeline(GammaTransform(p_per_sample=0.3), "gamma.toml")
+    >>> print(Path("gamma.toml").read_text().strip())
+    version = 1
+    type = "GammaTransform"
+    p_per_sample = 0.3
+    """
     text = _format(Path(path)).dumps({"version": PIPELINE_VERSION, **_encode(transform)})
     with atomic(Path(path)) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def load_pipeline(path: str | Path) -> Transform:
-    """Read what `save_pipeline` wrote, or what was typed in its form."""
+    """Read a pipeline from a TOML or JSON file. No code in it is run.
+
+    Parameters
+    ----------
+    path
+        A file that `save_pipeline` wrote, or that was typed in its form.
+
+    Examples
+    --------
+    >>> text = '{"transforms": [{"type": "MirrorTransform", "axes": [0]}]}'
+    >>> _ = Path("pipeline.json").write_text(text)
+    >>> load_pipeline("pipeline.json").transforms
+    [MirrorTransform(axes=(0,))]
+    """
     try:
         content = dict(_format(Path(path)).loads(Path(path).read_text(encoding="utf-8-sig")))
         if (version := content.pop("version", PIPELINE_VERSION)) != PIPELINE_VERSION:

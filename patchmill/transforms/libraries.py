@@ -46,14 +46,18 @@ def run_on_samples(step: Any, batch: Batch) -> Batch:
     count, dim = len(batch["data"]), np.ndim(batch["data"][0]) - 1
     has_spacing = np.shape(batch.get("spacing", ()))[-1:] == (dim,)
     spacings = np.broadcast_to(batch["spacing"] if has_spacing else 1.0, (count, dim))
-    call, results = _CALLS[str(library_of(step))], []
+    call = _CALLS[str(library_of(step))]
+    results = []
     for n in range(count):
-        masks = _joined(batch, labels, n) if labels else None
-        results.append(
-            call(step, Sample(_joined(batch, images, n), masks, spacings[n], batch.get("axes")))
+        masks = _concatenate_channels(batch, labels, n) if labels else None
+        sample = Sample(
+            _concatenate_channels(batch, images, n), masks, spacings[n], batch.get("axes")
         )
-    changed = _parted(batch, images, [result.image for result in results])
-    for key, values in _parted(batch, labels, [result.labels for result in results]).items():
+        results.append(call(step, sample))
+    changed = _split_channels(batch, images, [result.image for result in results])
+    for key, values in _split_channels(
+        batch, labels, [result.labels for result in results]
+    ).items():
         changed[key] = _labels_like(values, batch[key][0].dtype, key)
     new_spacings = np.array([result.spacing for result in results])
     if has_spacing and not np.allclose(new_spacings, spacings):
@@ -123,7 +127,8 @@ def _call_batchgeneratorsv2(step: Any, sample: Sample) -> Sample:
 def _call_albumentations(step: Any, sample: Sample) -> Sample:
     sample = sample._replace(image=_in_albumentations_range(step, sample.image))
     # It wants channels last, and slices first.
-    names, ours, theirs = ("image", "mask"), [0], [-1]
+    names = ("image", "mask")
+    ours, theirs = [0], [-1]
     if sample.image.ndim == 4:
         ours, theirs = [0, 1 + slice_axis(sample.axes)], [-1, 0]
         # Some of its 2D transforms take stacks only under these names.
@@ -135,7 +140,8 @@ def _call_albumentations(step: Any, sample: Sample) -> Sample:
         for name, values in zip(names, sample[:2], strict=True)
         if values is not None
     }
-    result, arrays = step(**given), {}
+    result = step(**given)
+    arrays = {}
     for name in given:
         if not isinstance(values := result[name], np.ndarray):
             raise ValueError("it returns tensors: drop ToTensorV2, and use tensors=True")
@@ -213,11 +219,11 @@ def _affine(sample: Sample) -> Array:
     return affine
 
 
-def _joined(batch: Batch, keys: list[str], sample: int) -> Array:
+def _concatenate_channels(batch: Batch, keys: list[str], sample: int) -> Array:
     return np.concatenate([batch[key][sample] for key in keys], dtype=np.float32)
 
 
-def _parted(batch: Batch, keys: list[str], samples: list[Any]) -> dict[str, Array]:
+def _split_channels(batch: Batch, keys: list[str], samples: list[Any]) -> dict[str, Array]:
     """Stack the samples, and give each key its channels back."""
     if not keys:
         return {}

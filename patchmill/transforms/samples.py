@@ -34,10 +34,11 @@ class OnSample:
     """
 
     def __init__(self, transform: Step, data_key: str = "data", label_key: str = "seg") -> None:
-        self.pipeline, self.data_key, self.label_key = Compose([transform]), data_key, label_key
+        self.pipeline = Compose([transform])
+        self.data_key, self.label_key = data_key, label_key
 
     def __call__(self, sample: Mapping[str, Any], seed: int | None = None) -> dict[str, Any]:
-        """Transform a sample. The seed is by default drawn from NumPy's global generator."""
+        """Transform a sample. The seed is by default taken from NumPy's global generator."""
         if not isinstance(sample, Mapping):
             given = type(sample).__name__
             raise TypeError(f"a sample is a dict, not {given}: pass {{{self.data_key!r}: image}}")

@@ -25,7 +25,18 @@ NonNegativeSpan = Annotated[NonNegativeRange, OrOneValue]
 
 @dataclass(repr=False, kw_only=True)
 class CameraStage(RandomTransform[Parameters]):
-    """A stage works on each sample as `(c, frames, y, x)`. One value may stand for a range."""
+    """A stage works on each sample as `(c, frames, y, x)`. One value may stand for a range.
+
+    Other Parameters
+    ----------------
+    data_key
+        The key of the images `(b, c, y, x)` or bursts `(b, c, frames, y, x)`, in linear light from
+        0 to 1. The frames of a burst share their random parameters.
+    guide
+        The scale on which luma is filtered: a power of it, "sqrt", "log", or "none" for linear.
+    black_point
+        With the guide "log", the luma at which that scale starts.
+    """
 
     data_key: str = "data"
 
@@ -65,12 +76,14 @@ class CameraStage(RandomTransform[Parameters]):
             out[...] = result.reshape(out.shape)
 
     def from_range(self, rng: np.random.Generator, name: str) -> float:
-        """Draw from the range in a field."""
-        is_log = name in self.log_ranges and getattr(self, "use_log_uniform", False)
-        return (log_uniform if is_log else uniform)(rng, getattr(self, name))
+        """Sample from the range in a field."""
+        bounds = getattr(self, name)
+        if name in self.log_ranges and getattr(self, "use_log_uniform", False):
+            return log_uniform(rng, bounds)
+        return uniform(rng, bounds)
 
     def draw(self, rng: np.random.Generator) -> Any:
-        """Draw a burst's parameters. A stage without any need not override this."""
+        """Sample a burst's parameters. A stage without any need not override this."""
         return ()
 
     @abstractmethod

@@ -24,13 +24,29 @@ Guide = Positive | Literal["sqrt", "log", "none"]
 BlackPoint = Annotated[float, Field(gt=0, lt=1)]
 
 _MEDIAN_OF_ABSOLUTE_NORMAL = 0.6745
+_POWERS = {"sqrt": 0.5, "none": 1.0}
 
 
 @dataclass(repr=False)
 class MedianDenoiseTransform(CameraStage[tuple[()]]):
-    """The median over a cross of five pixels (`size` −1), or over a square.
+    """Denoise as a camera does, with a median filter on luma and chroma.
 
-    The square for U and V is `chroma_ratio` times as wide. Even sides are raised to odd ones.
+    Parameters
+    ----------
+    size
+        The side of the square for luma, in pixels, or −1 for a cross of five pixels on all three
+        planes. An even side is raised by 1.
+    chroma_ratio
+        How many times as wide the square for chroma is.
+    passes
+        How often the filter is applied.
+
+    Examples
+    --------
+    >>> hot_pixel = np.zeros((1, 3, 5, 5))
+    >>> hot_pixel[..., 2, 2] = 1
+    >>> float(MedianDenoiseTransform()(data=hot_pixel)["data"].max())
+    0.0
     """
 
     size: Literal[-1] | Annotated[int, Field(ge=1, le=15)] = -1
@@ -59,9 +75,31 @@ class Bilateral(NamedTuple):
 
 @dataclass(repr=False)
 class BilateralDenoiseTransform(CameraStage[Bilateral]):
-    """The bilateral filter, with the spatial `sigma_s` and a range of `sigma_r` / 32.
+    """Denoise as a camera does, with a bilateral filter on luma and chroma.
 
-    Wide ones are approximated, to within 45 dB of OpenCV's result.
+    Wide filters are approximated, with a PSNR of 45 dB or more against OpenCV's result.
+
+    Parameters
+    ----------
+    sigma_s
+        The range of the spatial standard deviation for luma, in pixels.
+    sigma_r
+        The range of the standard deviation in value for luma, in 1/32 of full scale.
+    color_sigma_ratio, color_range_ratio
+        The ranges of the factors from those two to the ones for chroma.
+    passes
+        How often the filter is applied.
+    color_only
+        Leave luma as it is.
+    use_log_uniform
+        Sample all four ranges log-uniformly.
+
+    Examples
+    --------
+    >>> noisy = np.random.default_rng(0).normal(0.5, 0.01, (1, 3, 16, 16))
+    >>> denoised = BilateralDenoiseTransform(1, 1, 2, 1)(data=noisy)["data"]
+    >>> bool(denoised.std() < noisy.std() / 2)
+    True
     """
 
     sigma_s: PositiveSpan = (0.25, 1)
@@ -85,12 +123,14 @@ class BilateralDenoiseTransform(CameraStage[Bilateral]):
                 planes = bilateral(planes, space, reach)
             return planes
 
-        yuv, space, reach = to_yuv(burst.clip(0, 1)), parameters.sigma_s, parameters.sigma_r / 32
+        yuv = to_yuv(burst.clip(0, 1))
+        space, reach = parameters.sigma_s, parameters.sigma_r / 32
         if not self.color_only:
             yuv[0] = _guided(
                 lambda y: smooth(y, space, reach), yuv[0], self.guide, self.black_point
             )
-        space, reach = space * parameters.color_sigma_ratio, reach * parameters.color_range_ratio
+        space *= parameters.color_sigma_ratio
+        reach *= parameters.color_range_ratio
         for chroma in yuv[1:]:
             # U and V span twice the range of Y.
             chroma[...] = smooth(chroma, space, 2 * reach)
@@ -99,10 +139,32 @@ class BilateralDenoiseTransform(CameraStage[Bilateral]):
 
 @dataclass(repr=False)
 class WaveletDenoiseTransform(CameraStage[float]):
-    """Soft-threshold the details of Y for noise of `sigma`, and those of U and V for their own.
+    """Denoise as a camera does, by soft-thresholding the wavelet details of luma and chroma.
 
-    By default `levels` stop three short of the most there can be. `threshold` overrides the
-    method, as one number or as one for each level from the finest on.
+    It needs the `burst` extra.
+
+    Parameters
+    ----------
+    sigma
+        The range of the standard deviation that luma's noise is taken to have, on the scale of
+        `guide`. That of chroma is estimated from the image.
+    wavelet
+        Any of PyWavelets' names.
+    method
+        The rule that derives thresholds from the noise.
+    levels
+        The number of scales. None stands for three short of the most there can be, and 1 at least.
+    threshold
+        In place of `method`: one threshold, or one for each level from the finest on.
+    filter_chroma
+        Whether chroma is denoised too.
+
+    Examples
+    --------
+    >>> noisy = np.random.default_rng(0).normal(0.5, 0.01, (1, 3, 32, 32))
+    >>> denoised = WaveletDenoiseTransform(0.01, levels=2)(data=noisy)["data"]
+    >>> bool(denoised.std() < noisy.std() / 2)
+    True
     """
 
     sigma: NonNegativeSpan = (0.003, 0.015)
@@ -127,7 +189,8 @@ class WaveletDenoiseTransform(CameraStage[float]):
         return from_yuv(yuv).clip(0, 1)
 
     def _shrink(self, planes: Array, sigma: float | Array | None) -> Array:
-        pywt, (height, width) = import_extra("pywt", "burst"), planes.shape[-2:]
+        pywt = import_extra("pywt", "burst")
+        height, width = planes.shape[-2:]
         levels = self.levels or max(pywt.dwtn_max_level((height, width), self.wavelet) - 3, 1)
         coarse, *details = pywt.wavedec2(planes, self.wavelet, level=levels)
         if sigma is None:
@@ -146,10 +209,10 @@ class WaveletDenoiseTransform(CameraStage[float]):
         return np.asarray(pywt.waverec2([coarse, *details], self.wavelet)[..., :height, :width])
 
     def _limit(self, band: Array, sigma: float | Array, level: int, pixels: int) -> Array:
+        if isinstance(self.threshold, tuple):
+            return np.array(self.threshold[level])
         if self.threshold is not None:
-            return np.array(
-                self.threshold[level] if isinstance(self.threshold, tuple) else self.threshold
-            )
+            return np.array(self.threshold)
         if self.method == "VisuShrink":
             return np.multiply(sigma, math.sqrt(2 * math.log(pixels)))
         signal = np.mean(band**2, axis=(-2, -1), keepdims=True) - sigma**2
@@ -158,6 +221,7 @@ class WaveletDenoiseTransform(CameraStage[float]):
 
 def _guided(smooth: Callable[[Array], Array], y: Array, guide: Guide, black: float) -> Array:
     if guide == "log":
-        return np.asarray(black ** (1 - smooth(1 - np.log(np.maximum(y, black)) / math.log(black))))
-    power = 0.5 if guide == "sqrt" else 1 if guide == "none" else guide
+        from_black_to_white = 1 - np.log(np.maximum(y, black)) / math.log(black)
+        return np.asarray(black ** (1 - smooth(from_black_to_white)))
+    power = _POWERS[guide] if isinstance(guide, str) else guide
     return np.asarray(smooth(y**power).clip(0) ** (1 / power))

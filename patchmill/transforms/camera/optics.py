@@ -40,9 +40,31 @@ class Shake(NamedTuple):
 
 @dataclass(repr=False)
 class CameraShakeTransform(CameraStage[Shake]):
-    """Blur along a chain of `segments` straight lines, each `length` pixels long.
+    """Blur along the path of a shaking camera, which is a chain of straight lines.
 
-    Pixels brighter than `threshold` were clipped, and are first multiplied by 1 + `boost`.
+    Parameters
+    ----------
+    length
+        The range of a line's length, in pixels. With 0, nothing changes.
+    segments
+        The range of the number of lines.
+    direction
+        The range of a line's angle, in degrees from the x axis toward the y axis.
+    threshold
+        The range of the luma above which a pixel is taken to have been clipped.
+    boost
+        Such pixels are multiplied by 1 + a number from this range before the blur, so that
+        highlights leave bright trails.
+    use_log_uniform
+        Sample `boost` log-uniformly.
+
+    Examples
+    --------
+    >>> point = np.zeros((1, 3, 7, 7))
+    >>> point[..., 3, 3] = 0.9
+    >>> shaken = CameraShakeTransform(length=2, segments=1, direction=0)(data=point)["data"]
+    >>> print(shaken[0, 0, 3].round(2))
+    [0.  0.  0.3 0.3 0.3 0.  0. ]
     """
 
     length: Annotated[tuple[_Length, _Length], Ordered, OrOneValue] = (0, 0)
@@ -78,7 +100,20 @@ class CameraShakeTransform(CameraStage[Shake]):
 
 @dataclass(repr=False)
 class ChromaticAberrationTransform(CameraStage[float]):
-    """Sample red at `scale` times its offset from the centre, and blue at 1 / `scale` times."""
+    """Add colour fringes by scaling red and blue about the centre, in opposite ways.
+
+    Parameters
+    ----------
+    scale
+        The range of the factor by which blue is magnified, and red shrunk.
+
+    Examples
+    --------
+    >>> ramp = np.tile(np.arange(5.0), (1, 3, 5, 1))
+    >>> fringed = ChromaticAberrationTransform(2)(data=ramp)["data"]
+    >>> fringed[0, :, 2, 3].tolist()  # red, green and blue, one pixel off the centre
+    [4.0, 3.0, 2.5]
+    """
 
     scale: PositiveSpan = (1, 1)
 
@@ -95,7 +130,19 @@ class ChromaticAberrationTransform(CameraStage[float]):
 
 @dataclass(repr=False)
 class ExposureTransform(CameraStage[float]):
-    """Multiply by 2 to the power of `stops`, and note those in the batch's `exposure`."""
+    """Change the exposure, and note each sample's stops in the batch's `exposure`.
+
+    Parameters
+    ----------
+    stops
+        The range of the change. One stop doubles the values.
+
+    Examples
+    --------
+    >>> batch = ExposureTransform(-2)(data=np.ones((1, 3, 2, 2)))
+    >>> float(batch["data"].max()), batch["exposure"].tolist()
+    (0.25, [-2.0])
+    """
 
     stops: Span = (0, 0)
 
@@ -117,7 +164,8 @@ def _centred(pixels: Array) -> Array:
     """A kernel of these pixels that sums to 1. Each is shared out so that the centroid is exact."""
     places = pixels - pixels.mean(axis=0)
     reach = int(np.abs(places).max()) + 1
-    weights, corners = np.zeros((2 * reach + 1,) * 2), np.floor(places).astype(int)
+    weights = np.zeros((2 * reach + 1, 2 * reach + 1))
+    corners = np.floor(places).astype(int)
     for offset in itertools.product((0, 1), repeat=2):
         shares = (1 - np.abs(corners + offset - places)).prod(axis=1)
         np.add.at(weights, tuple((corners + offset + reach).T), shares / len(pixels))

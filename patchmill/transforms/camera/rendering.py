@@ -34,7 +34,21 @@ _Table = Annotated[
 
 @dataclass(repr=False)
 class WhiteBalanceTransform(CameraStage[tuple[float, float]]):
-    """Multiply by a black body's colour over that of one at 6504 K. `tint` leaves the locus."""
+    """Shift the white balance: multiply by a black body's colour over that of one at 6504 K.
+
+    Parameters
+    ----------
+    kelvin
+        The range of the colour temperature, in kelvin. Lower ones are redder.
+    tint
+        The range of the distance from the black-body locus, in CIE X and Z at Y = 1.
+
+    Examples
+    --------
+    >>> red, green, blue = WhiteBalanceTransform(3000)(data=np.ones((1, 3, 1, 1)))["data"].ravel()
+    >>> bool(red > green > blue)
+    True
+    """
 
     kelvin: Annotated[tuple[_Kelvin, _Kelvin], Ordered, OrOneValue] = (_DAYLIGHT, _DAYLIGHT)
     tint: Span = (0, 0)
@@ -49,7 +63,22 @@ class WhiteBalanceTransform(CameraStage[tuple[float, float]]):
 
 @dataclass(repr=False)
 class ToneMapTransform(CameraStage[float]):
-    """A power of `amount` or its inverse, one that keeps middle grey, or an S-curve on Y."""
+    """Apply a tone curve.
+
+    Parameters
+    ----------
+    curve
+        "gamma" raises values to the power `amount`, and "inverse_gamma" to its reciprocal.
+        "grey_gamma" is "gamma" with a gain that keeps 0.18. "s_curve" adds contrast to luma, and
+        keeps 0, 0.5 and 1.
+    amount
+        The range of the exponent, or of the S-curve's strength, where 0 changes nothing.
+
+    Examples
+    --------
+    >>> float(ToneMapTransform("inverse_gamma", 2)(data=np.full((1, 3, 1, 1), 0.25))["data"].max())
+    0.5
+    """
 
     curve: ToneCurve = "gamma"
     amount: Span = (1, 1)
@@ -74,9 +103,21 @@ class ToneMapTransform(CameraStage[float]):
 
 @dataclass(repr=False)
 class AutoLevelTransform(CameraStage[tuple[()]]):
-    """Stretch each frame so that two `percentiles` of Y become 0 and 1, by `cap` times at most.
+    """Stretch each frame so that two percentiles of its luma become 0 and 1, and clip it.
 
-    A negative cap m stands for 4 · high to the power of −m, kept between 1 and 4.
+    Parameters
+    ----------
+    percentiles
+        The low and the high one, in percent.
+    cap
+        The largest gain, or None for any. A negative number m stands for `4 · high ** -m`, kept
+        between 1 and 4, where `high` is the luma at the high percentile.
+
+    Examples
+    --------
+    >>> dull = np.tile([0.4, 0.5, 0.6], (1, 3, 1, 1))
+    >>> print(AutoLevelTransform((0, 100), cap=None)(data=dull)["data"][0, 0, 0].round(2))
+    [0.  0.5 1. ]
     """
 
     percentiles: Annotated[tuple[_Percent, _Percent], Ordered] = (1, 99)
@@ -93,7 +134,20 @@ class AutoLevelTransform(CameraStage[tuple[()]]):
 
 @dataclass(repr=False)
 class ToneZonesTransform(CameraStage[tuple[float, ...]]):
-    """Map Y piecewise linearly: of n offsets, number i lifts i / (n + 1) by offset / (n + 1)."""
+    """Lift or lower zones of luma, such as shadows and highlights, by a piecewise linear curve.
+
+    Parameters
+    ----------
+    offsets
+        A range for each of n knots, which divide 0 to 1 evenly. An offset of 1 lifts its knot by
+        the distance between knots, 1 / (n + 1).
+
+    Examples
+    --------
+    >>> greys = np.tile([0.25, 0.5, 0.75], (1, 3, 1, 1))
+    >>> print(ToneZonesTransform((0.2, 0, -0.2))(data=greys)["data"][0, 0, 0].round(2))
+    [0.3 0.5 0.7]
+    """
 
     offsets: tuple[Span, ...] = ((0, 0), (0, 0), (0, 0))
 
@@ -108,7 +162,23 @@ class ToneZonesTransform(CameraStage[tuple[float, ...]]):
 
 @dataclass(repr=False)
 class UnsharpMaskTransform(CameraStage[float]):
-    """Add `amount` times the difference from a blur, where that exceeds `threshold` / 255."""
+    """Sharpen by adding the difference from a Gaussian blur, and clip to [0, 1].
+
+    Parameters
+    ----------
+    amount
+        The range of the factor on that difference.
+    radius
+        The blur's standard deviation, and the distance at which it is cut off, in pixels.
+    threshold
+        Differences up to this are not added. In 1/255 of full scale.
+
+    Examples
+    --------
+    >>> edge = np.tile([0.4, 0.4, 0.4, 0.6, 0.6, 0.6], (1, 1, 3, 1))
+    >>> print(UnsharpMaskTransform(1, radius=1)(data=edge)["data"][0, 0, 0].round(2))
+    [0.4  0.4  0.35 0.65 0.6  0.6 ]
+    """
 
     amount: NonNegativeSpan = (0, 0.25)
     radius: Annotated[int, Field(ge=1, le=100)] = 4
@@ -130,7 +200,19 @@ class UnsharpMaskTransform(CameraStage[float]):
 
 @dataclass(repr=False)
 class SaturationTransform(CameraStage[float]):
-    """Scale U and V by `factor`, and keep them within ±1."""
+    """Change the saturation by scaling the chroma U and V, which stay within ±1.
+
+    Parameters
+    ----------
+    factor
+        The range of the factor. 0 gives grey.
+
+    Examples
+    --------
+    >>> red = np.array([1.0, 0, 0]).reshape(1, 3, 1, 1)
+    >>> print(SaturationTransform(0)(data=red)["data"].ravel().round(3))
+    [0.299 0.299 0.299]
+    """
 
     factor: NonNegativeSpan = (1, 1)
 
@@ -145,10 +227,24 @@ class SaturationTransform(CameraStage[float]):
 
 @dataclass(repr=False)
 class JpegTransform(CameraStage[int]):
-    """Encode as sRGB, go through JPEG, and decode again.
+    """Add JPEG artefacts: encode as sRGB, compress, and decode to linear light again.
 
-    `level` is on Photoshop's scale, on which chroma is halved up to 6. A `quality` on the codec's
-    own scale, or quantisation `tables` for luma and chroma, take its place.
+    Parameters
+    ----------
+    level
+        The range of the quality on Photoshop's scale from 0 to 12. Up to 6, chroma is subsampled.
+    quality
+        In place of `level`, a range on the codec's scale from 1 to 100, with subsampled chroma.
+    tables
+        In place of both, quantisation tables of 64 numbers: one, or one for luma and one for
+        chroma.
+
+    Examples
+    --------
+    >>> image = np.random.default_rng(0).random((1, 3, 16, 16))
+    >>> worst, best = (JpegTransform(level)(data=image)["data"] for level in (0, 12))
+    >>> bool(np.abs(worst - image).mean() > 10 * np.abs(best - image).mean())
+    True
     """
 
     level: Annotated[tuple[_Level, _Level], Ordered, OrOneValue] = (4, 7)

@@ -25,7 +25,16 @@ _Odd = Literal[1, 3, 5, 7, 9]
 
 @dataclass(repr=False)
 class MosaicTransform(CameraStage[tuple[()]]):
-    """Keep one colour of each pixel: green and red in even rows, blue and green in odd ones."""
+    """Reduce three colours to one channel with the Bayer pattern GRBG.
+
+    Even rows keep green and red, and odd rows blue and green.
+
+    Examples
+    --------
+    >>> rgb = np.ones((1, 3, 2, 2)) * np.reshape([1, 2, 3], (3, 1, 1))
+    >>> MosaicTransform()(data=rgb)["data"].tolist()
+    [[[[2.0, 1.0], [3.0, 2.0]]]]
+    """
 
     def develop(self, burst: Array, parameters: tuple[()]) -> Array:
         for sites, colour in zip(SUB_PLANES, demosaic.PATTERN.flat, strict=True):
@@ -43,9 +52,24 @@ class SensorNoise(NamedTuple):
 
 @dataclass(repr=False)
 class SensorNoiseTransform(CameraStage[SensorNoise]):
-    """Add noise of variance `read² + shot² · x`, anew for each frame.
+    """Add a sensor's noise, of variance `read² + shot² · x`, anew for each frame.
 
-    The batch's `noise_levels` holds each burst's (read, shot).
+    The batch's `noise_levels` holds each sample's (read, shot).
+
+    Parameters
+    ----------
+    shot
+        The range of the shot noise's standard deviation at full scale.
+    read
+        The range of the read noise's standard deviation, as a fraction of full scale.
+    use_log_uniform
+        Sample both log-uniformly.
+
+    Examples
+    --------
+    >>> noisy = SensorNoiseTransform(0.4, 0.3).run({"data": np.ones((1, 1, 99, 99))}, seed=0)
+    >>> round(float(noisy["data"].std()), 1)
+    0.5
     """
 
     shot: NonNegativeSpan = (0.02, 0.2)
@@ -73,7 +97,18 @@ class SensorNoiseTransform(CameraStage[SensorNoise]):
 
 @dataclass(repr=False)
 class QuantiseTransform(CameraStage[tuple[()]]):
-    """Clip to [0, 1], and round down to a multiple of 2 to the power of −`bits`."""
+    """Clip to [0, 1], and round down to the levels of a converter.
+
+    Parameters
+    ----------
+    bits
+        The bit depth. Levels are the multiples of `2 ** -bits`.
+
+    Examples
+    --------
+    >>> QuantiseTransform(2)(data=np.array([[[[0.2, 0.3, 0.9]]]]))["data"].ravel().tolist()
+    [0.0, 0.25, 0.75]
+    """
 
     bits: Annotated[int, Field(ge=1, le=24)] = 14
 
@@ -85,9 +120,21 @@ class QuantiseTransform(CameraStage[tuple[()]]):
 
 @dataclass(repr=False)
 class RepairPixelsTransform(CameraStage[tuple[()]]):
-    """Replace values further than `threshold` from the median of their 3 × 3 neighbours by it.
+    """Replace hot and dead pixels by the median of their 3 × 3 neighbourhood.
 
-    One channel is taken for a mosaic, whose four sub-planes are repaired apart.
+    One channel is taken for a Bayer mosaic, whose four sub-planes are repaired apart.
+
+    Parameters
+    ----------
+    threshold
+        The distance from that median beyond which a value is replaced, as a fraction of full scale.
+
+    Examples
+    --------
+    >>> raw = np.full((1, 1, 8, 8), 0.25)
+    >>> raw[..., 4, 4] = 1
+    >>> float(RepairPixelsTransform()(data=raw)["data"].max())
+    0.25
     """
 
     threshold: NonNegative = 0.2
@@ -104,15 +151,26 @@ class RepairPixelsTransform(CameraStage[tuple[()]]):
 
 @dataclass(repr=False)
 class DemosaicTransform(CameraStage[tuple[()]]):
-    """Restore three colours from a mosaic, and clip them.
+    """Restore three colours from a GRBG Bayer mosaic, and clip them to [0, 1].
 
     Parameters
     ----------
-    delta, sobel_size, average_size
-        For AHD: the radius in which like neighbours are counted, and the sides of the gradient
-        that sets their tolerance and of the window over which counts are averaged.
+    method
+        Adaptive homogeneity-directed (AHD) interpolation, or bilinear.
+    delta
+        For AHD, the radius in which similar neighbours are counted, in pixels.
+    sobel_size
+        For AHD, the side of the gradient filter that sets what is similar, in pixels.
+    average_size
+        For AHD, the side of the window over which the counts are averaged, in pixels.
     refinements
         Rounds of median filtering on the differences between colours.
+
+    Examples
+    --------
+    >>> raw = np.tile([[0.5, 1], [0.25, 0.5]], (1, 1, 4, 4))
+    >>> print(DemosaicTransform("bilinear")(data=raw)["data"][0, :, 4, 4])
+    [1.   0.5  0.25]
     """
 
     method: Literal["ahd", "bilinear"] = "ahd"

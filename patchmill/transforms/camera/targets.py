@@ -16,17 +16,30 @@ from patchmill.utils.types import Array
 
 @dataclass(repr=False)
 class BurstTargetsTransform(RandomTransform[int]):
-    """The last step of a camera: expose the clean `target`, add `noise_map`, clip, and crop.
+    """Finish a simulated burst: expose the clean `target`, add a `noise_map`, clip, and crop.
 
-    It needs the `exposure` and `noise_levels` of earlier stages. Two rows and two columns go, in a
-    way that gives a random one of the mosaic's four phases unless `phase` is set.
+    It needs the `exposure` and `noise_levels` of earlier stages, and crops two rows and two columns
+    off. `vis_exposure` holds the stops that undo the exposure that is left.
 
     Parameters
     ----------
     correct_exposure
-        Undo the exposure in `data`, instead of giving it to `target`.
-    blind, append_noise_map
-        Leave out the noise map, or make it one more frame of `data`.
+        Undo the exposure in `data`, instead of applying it to `target`.
+    blind
+        Leave out `noise_map`, the standard deviation of the noise in each pixel of frame 0.
+    append_noise_map
+        Append the noise map to `data` as one more frame.
+    phase
+        Where in the Bayer pattern the crop starts: at row `phase // 2` and column `phase % 2`. With
+        None it is random.
+
+    Examples
+    --------
+    >>> from patchmill.transforms import Compose, ExposureTransform, SensorNoiseTransform
+    >>> camera = Compose([ExposureTransform(-1), SensorNoiseTransform(), BurstTargetsTransform()])
+    >>> batch = camera(data=np.ones((1, 3, 4, 10, 10)), target=np.ones((1, 3, 10, 10)))
+    >>> batch["data"].shape, batch["noise_map"].shape, float(batch["target"].max())
+    ((1, 3, 4, 8, 8), (1, 3, 8, 8), 0.5)
     """
 
     correct_exposure: bool = False

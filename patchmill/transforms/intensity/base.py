@@ -17,9 +17,28 @@ Value = TypeVar("Value")
 
 
 class IntensityTransform(RandomTransform[Parameters]):
-    """Changes `data_key` and each key declared an image, as if those were further channels.
+    """The base class of transforms that change values and move nothing.
 
-    In a pipeline it works in place, and samples that it did not draw cost nothing.
+    It changes `data_key` and each key declared an image, as if those were further channels. In a
+    pipeline it works in place, and samples that it skips cost nothing. A subclass is a dataclass
+    with the fields `p_per_sample` and `data_key`, and implements `draw` and `change`.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass(repr=False)
+    ... class RandomSign(IntensityTransform[float]):
+    ...     p_per_sample: float = 1
+    ...     data_key: str = "data"
+    ...
+    ...     def draw(self, rng, channels, shape):
+    ...         return float(rng.choice([-1, 1]))
+    ...
+    ...     def change(self, source, out, parameters, first_channel):
+    ...         out[...] = parameters * source
+    >>> signs = RandomSign().run({"data": np.ones((20, 1, 4, 4))}, seed=0)["data"]
+    >>> np.unique(signs).tolist()
+    [-1.0, 1.0]
     """
 
     p_per_sample: float
@@ -41,7 +60,7 @@ class IntensityTransform(RandomTransform[Parameters]):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Parameters | None:
-        """Draw the parameters for a sample."""
+        """Sample the random parameters for an image of these channels and this shape."""
 
     @abstractmethod
     def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
@@ -80,7 +99,11 @@ class IntensityTransform(RandomTransform[Parameters]):
 class UnitRangeTransform(IntensityTransform[Parameters]):
     """For a formula that assumes values from 0 to 1.
 
-    With `by_extremes`, each sample's minimum and maximum stand for those two.
+    Other Parameters
+    ----------------
+    by_extremes
+        Let each sample's minimum and maximum stand for 0 and 1. Use it for images of any other
+        range, such as z-scores.
     """
 
     by_extremes: bool
@@ -138,7 +161,7 @@ class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
 
     @abstractmethod
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
-        """Draw what one channel needs."""
+        """Sample the random parameters of one channel."""
 
 
 class ChannelTransform(ChannelwiseTransform[Value]):
@@ -148,7 +171,8 @@ class ChannelTransform(ChannelwiseTransform[Value]):
         self, source: Array, out: Array, parameters: tuple[Value | None, ...], first_channel: int
     ) -> None:
         for channel, values in enumerate(source):
-            target, number = values if source is out else out[channel], first_channel + channel
+            target = values if source is out else out[channel]
+            number = first_channel + channel
             if (value := parameters[number]) is not None:
                 self.change_channel(values, target, value, number)
             elif source is not out:

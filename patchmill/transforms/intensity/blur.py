@@ -31,9 +31,28 @@ _ZoomRange = Annotated[tuple[_Zoom, _Zoom], Ordered, Plain]
 
 @dataclass(repr=False)
 class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
-    """Blur along `axes` with a sigma in voxels. The other arguments are batchgenerators'.
+    """Blur with a Gaussian filter of random width.
 
-    With `different_sigma_per_axis`, axes share their sigma only with probability `p_isotropic`.
+    Parameters
+    ----------
+    blur_sigma
+        The range of the Gaussian's standard deviation, in voxels, or one value.
+    different_sigma_per_channel
+        Whether each channel gets its own sigma.
+    different_sigma_per_axis
+        Whether each axis may get its own sigma.
+    p_isotropic
+        With `different_sigma_per_axis`, the probability that the axes share one all the same.
+    axes
+        The spatial axes to blur along. 2D images ignore axis 2.
+
+    Examples
+    --------
+    >>> point = np.zeros((1, 1, 9, 9), np.float32)
+    >>> point[..., 4, 4] = 1
+    >>> blurred = GaussianBlurTransform(1, axes=(1,))(data=point)["data"]
+    >>> print(blurred[0, 0, 4, 2:7].round(2))
+    [0.05 0.24 0.4  0.24 0.05]
     """
 
     blur_sigma: _Sigma | Annotated[tuple[_Sigma, _Sigma], Ordered, Plain] = (1, 5)
@@ -65,10 +84,27 @@ class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
 
 @dataclass(repr=False)
 class SimulateLowResolutionTransform(ChannelTransform[Shape]):
-    """Shrink by a factor from `zoom_range`, or from a range per axis, and enlarge again.
+    """Downsample by a random factor, and upsample to the old shape.
 
-    The arguments are those of batchgenerators' class. `ignore_axes` keep their resolution. With
-    an `axis_order` such as "zyx", they and the ranges count in it, whatever a batch's `axes` are.
+    Parameters
+    ----------
+    zoom_range
+        The range of the low resolution over the image's, or one such range for each axis.
+    channels
+        The channels that may be changed. None stands for all.
+    order_downsample, order_upsample
+        The interpolation: 0 is nearest neighbour, 1 linear and 3 a cubic B-spline.
+    ignore_axes
+        The spatial axes that keep their resolution, such as that of thick slices.
+    axis_order
+        The order, such as "zyx", in which `ignore_axes` and the ranges count axes, whatever a
+        batch's `axes` are. With None they count the array's axes.
+
+    Examples
+    --------
+    >>> ramp = np.arange(6, dtype=np.float32).reshape(1, 1, 1, 6)
+    >>> print(SimulateLowResolutionTransform((0.5, 0.5))(data=ramp)["data"][0, 0, 0])
+    [0.5 0.5 2.5 2.5 4.5 4.5]
     """
 
     zoom_range: Annotated[_ZoomRange | tuple[_ZoomRange, ...], Plain] = (0.5, 1)
@@ -91,8 +127,9 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
                 f"channels={self.channels} names a channel beyond the {channels} there are"
             )
         sizes = super().draw(rng, channels, shape)
-        allowed = range(channels) if self.channels is None else self.channels
-        return sizes and tuple(size if c in allowed else None for c, size in enumerate(sizes))
+        if sizes is None or self.channels is None:
+            return sizes
+        return tuple(size if c in self.channels else None for c, size in enumerate(sizes))
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Shape:
         if isinstance(self.zoom_range[0], tuple):
@@ -111,7 +148,7 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
         orders = self.order_downsample, self.order_upsample
         if max(orders) < 3:
             sizes = zip(source.shape, value, strict=True)
-            apply_stencils(source, [_there_and_back(*pair, *orders) for pair in sizes], out)
+            apply_stencils(source, [_down_and_up(*pair, *orders) for pair in sizes], out)
             return
         small = np.empty(value, np.float32)
         _resize(source, small, self.order_downsample)
@@ -120,7 +157,20 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
 
 @dataclass(repr=False)
 class MedianBlurTransform(IntensityTransform[int]):
-    """The median over a square of odd side from `kernel`, within each slice."""
+    """Apply a median filter over a square, within each slice.
+
+    Parameters
+    ----------
+    kernel
+        The range of the square's side, in pixels. Its odd numbers are equally likely.
+
+    Examples
+    --------
+    >>> speck = np.zeros((1, 1, 5, 5), np.float32)
+    >>> speck[..., 2, 2] = 1
+    >>> float(MedianBlurTransform((3, 3))(data=speck)["data"].max())
+    0.0
+    """
 
     kernel: Annotated[tuple[_Side, _Side], Ordered] = (3, 7)
     p_per_sample: Probability = 1
@@ -148,7 +198,18 @@ class Streak(NamedTuple):
 class MotionBlurTransform(IntensityTransform[Streak]):
     """Blur along a centred line of any angle, within each slice.
 
-    Its length comes from `kernel`, raised to an odd number.
+    Parameters
+    ----------
+    kernel
+        The range of the line's length, in pixels. An even length is raised by 1.
+
+    Examples
+    --------
+    >>> point = np.zeros((1, 1, 21, 21), np.float32)
+    >>> point[..., 10, 10] = 1
+    >>> streak = MotionBlurTransform((9, 9)).run({"data": point}, seed=0)["data"]
+    >>> bool(streak.max() < 0.5), round(float(streak.sum()), 3)
+    (True, 1.0)
     """
 
     kernel: Annotated[tuple[_Length, _Length], Ordered] = (8, 12)
@@ -162,11 +223,11 @@ class MotionBlurTransform(IntensityTransform[Streak]):
 
     def change(self, source: Array, out: Array, parameters: Streak, first_channel: int) -> None:
         length, angle, slope = parameters
-        steps, line = np.arange(length) - length // 2, np.zeros((length, length))
-        pixels = (
-            np.rint(np.outer([math.sin(angle), math.cos(angle)], steps)).astype(int) + length // 2
-        )
-        np.add.at(line, tuple(pixels), np.linspace(slope, 1 - slope, length) if length > 1 else 1)
+        offsets = np.outer([math.sin(angle), math.cos(angle)], np.arange(length) - length // 2)
+        pixels = np.rint(offsets).astype(int) + length // 2
+        weights = np.linspace(slope, 1 - slope, length) if length > 1 else 1
+        line = np.zeros((length, length))
+        np.add.at(line, tuple(pixels), weights)
         out[...] = planar.correlate(source, line / line.sum())
 
 
@@ -175,7 +236,7 @@ def _resizing(size: int, new_size: int, order: Order) -> Stencil | None:
 
 
 @functools.lru_cache(1024)
-def _there_and_back(size: int, small: int, down: Order, up: Order) -> Stencil | None:
+def _down_and_up(size: int, small: int, down: Order, up: Order) -> Stencil | None:
     shrinking, enlarging = _resizing(size, small, down), _resizing(small, size, up)
     return shrinking.then(enlarging) if shrinking and enlarging else None
 

@@ -11,7 +11,14 @@ from patchmill.utils.types import Array, Shape
 
 @dataclass(repr=False)
 class GrayscaleTransform(InPlaceTransform[bool]):
-    """Give each of three channels their mean. Other images stay as they are."""
+    """Give each of three colour channels their mean. Other images stay as they are.
+
+    Examples
+    --------
+    >>> orange = np.array([1, 0.5, 0], np.float32).reshape(1, 3, 1, 1)
+    >>> GrayscaleTransform()(data=orange)["data"].ravel().tolist()
+    [0.5, 0.5, 0.5]
+    """
 
     p_per_sample: Probability = 1
     data_key: str = "data"
@@ -26,7 +33,15 @@ class GrayscaleTransform(InPlaceTransform[bool]):
 
 @dataclass(repr=False)
 class ChannelShuffleTransform(IntensityTransform[tuple[float, ...]]):
-    """Put the channels in a random order."""
+    """Put the channels of each sample in a random order.
+
+    Examples
+    --------
+    >>> channels = np.arange(4, dtype=np.float32).reshape(1, 4, 1, 1)
+    >>> order = ChannelShuffleTransform().run({"data": channels}, seed=0)["data"].ravel().tolist()
+    >>> order == [0, 1, 2, 3], sorted(order)
+    (False, [0.0, 1.0, 2.0, 3.0])
+    """
 
     p_per_sample: Probability = 1
     data_key: str = "data"

@@ -43,7 +43,10 @@ _EventRange = Annotated[tuple[_Events, _Events], Ordered, Plain]
 class KSpaceTransform(ChannelTransform[Value]):
     """An artefact along some `axes` of the array. By default they are those within a slice.
 
-    Channels share one artefact, unless `per_channel` says that they were acquired apart.
+    Other Parameters
+    ----------------
+    per_channel
+        Whether each channel gets its own artefact, as sequences that were acquired apart do.
     """
 
     _: KW_ONLY
@@ -62,7 +65,7 @@ class KSpaceTransform(ChannelTransform[Value]):
             raise ValueError(f"axes={self.axes} names an axis that shape {shape} lacks")
         return self.axes or (len(shape) - 2, len(shape) - 1)
 
-    def _draw_phase_axis(self, rng: np.random.Generator, shape: Shape) -> int:
+    def _random_phase_axis(self, rng: np.random.Generator, shape: Shape) -> int:
         axes = self._axes(shape)
         return axes[below(rng, len(axes))]
 
@@ -77,23 +80,31 @@ class Ghosts(NamedTuple):
 
 @dataclass(repr=False)
 class GhostingTransform(KSpaceTransform[Ghosts]):
-    """Faint copies along the phase axis, as from a pulse or breathing.
+    """Add MRI ghosts: faint copies along the phase axis, as from a pulse or breathing.
 
     Parameters
     ----------
     num_ghosts
         The range of n. Every n-th line of k-space is weakened, so copies lie 1/n of the side apart.
     intensity
-        The share that those lines lose. The central line stays, and with it the mean.
+        The range of the share that those lines lose. The central line stays, and with it the mean.
     axes
-        The phase axis is one of these. By default y or x.
+        The spatial axes, one of which is taken for the phase axis. None stands for y and x.
+
+    Examples
+    --------
+    >>> point = np.zeros((1, 1, 1, 8), np.float32)
+    >>> point[..., 1] = 8
+    >>> ghosted = GhostingTransform((2, 2), (1, 1), axes=(1,))(data=point)["data"]
+    >>> ghosted.round().astype(int).ravel().tolist()
+    [1, 5, 1, 1, 1, -3, 1, 1]
     """
 
     num_ghosts: Annotated[tuple[_Period, _Period], Ordered, Plain] = (4, 10)
     intensity: Annotated[tuple[Probability, Probability], Ordered, Plain] = (0.5, 1)
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Ghosts:
-        axis = self._draw_phase_axis(rng, shape)
+        axis = self._random_phase_axis(rng, shape)
         return Ghosts(axis, between(rng, self.num_ghosts), uniform(rng, self.intensity))
 
     def change_channel(self, source: Array, out: Array, value: Ghosts, channel: int) -> None:
@@ -113,16 +124,23 @@ class Spike(NamedTuple):
 
 @dataclass(repr=False)
 class SpikeTransform(KSpaceTransform[tuple[Spike, ...]]):
-    """Stripes over the whole image, from single corrupt points of k-space.
+    """Add MRI spikes: stripes over the whole image, from single corrupt points of k-space.
 
     Parameters
     ----------
     num_spikes
-        The range of their number.
+        The range of the number of such points.
     intensity
-        The stripes' amplitude, in standard deviations of the channel.
+        The range of the stripes' amplitude, in standard deviations of the channel.
     axes
-        The stripes vary along these. By default y and x.
+        The spatial axes along which the stripes vary. None stands for y and x.
+
+    Examples
+    --------
+    >>> image = np.random.default_rng(0).normal(0, 10, (1, 1, 64, 64))
+    >>> striped = SpikeTransform(intensity=(0.5, 0.5)).run({"data": image}, seed=0)["data"]
+    >>> round(float(np.abs(striped - image).max()))
+    5
     """
 
     num_spikes: _EventRange = (1, 1)
@@ -130,8 +148,11 @@ class SpikeTransform(KSpaceTransform[tuple[Spike, ...]]):
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> tuple[Spike, ...]:
         sides = [side if axis in self._axes(shape) else 1 for axis, side in enumerate(shape)]
-        points, spikes = math.prod(sides), []
-        for _ in range(between(rng, self.num_spikes) if points > 1 else 0):
+        points = math.prod(sides)
+        if points == 1:
+            return ()
+        spikes = []
+        for _ in range(between(rng, self.num_spikes)):
             # Point 0 is the centre of k-space, which makes no stripes.
             cycles = np.unravel_index(between(rng, (1, points - 1)), sides)
             phase, intensity = uniform(rng, (0, 2 * math.pi)), uniform(rng, self.intensity)
@@ -146,21 +167,31 @@ class SpikeTransform(KSpaceTransform[tuple[Spike, ...]]):
         for cycles, phase, intensity in value:
             wave = np.array(deviation * intensity * np.exp(1j * phase), np.complex64)
             for count, side in zip(cycles, source.shape, strict=True):
-                turns = np.arange(side if count else 1) * count / side
-                wave = np.multiply.outer(wave, np.exp(2j * np.pi * turns).astype(np.complex64))
+                periods = np.arange(side if count else 1) * count / side
+                wave = np.multiply.outer(wave, np.exp(2j * np.pi * periods).astype(np.complex64))
             out += wave.real
 
 
 @dataclass(repr=False)
 class GibbsRingingTransform(KSpaceTransform[tuple[float, ...]]):
-    """Ripples beside sharp edges, since only the middle of k-space was acquired.
+    """Add Gibbs ringing: ripples beside sharp edges, where k-space was truncated.
 
     Parameters
     ----------
     kept
-        The range of the share of k-space that is kept along each axis. A ripple is 2/kept long.
+        The range of the share of k-space that is kept along each axis. A ripple is 2 / `kept`
+        voxels long.
     axes
-        The axes that are cut. By default y and x.
+        The spatial axes along which k-space is truncated. None stands for y and x.
+
+    Examples
+    --------
+    An edge overshoots by about 9%:
+
+    >>> edge = np.zeros((1, 1, 4, 256), np.float32)
+    >>> edge[..., 128:] = 1
+    >>> round(float(GibbsRingingTransform((0.1, 0.1))(data=edge)["data"].max()), 2)
+    1.09
     """
 
     kept: ShareRange = (0.3, 0.8)
@@ -202,19 +233,28 @@ class Motion(NamedTuple):
 
 @dataclass(repr=False)
 class MotionArtefactTransform(KSpaceTransform[Motion]):
-    """Ripples and doubled edges, from a patient who moves while k-space is filled.
+    """Add MRI motion artefacts: ripples and doubled edges, from a patient who moves.
 
     The centre of k-space is acquired in the given pose, so labels stay true.
 
     Parameters
     ----------
-    degrees, translation
-        The largest rotation about each axis, and the largest shift along it. The movement is rigid
-        in the units of the batch's `spacing`, or else in voxels.
+    degrees
+        The largest rotation about each axis, in degrees.
+    translation
+        The largest shift along each axis, in the unit of the batch's `spacing`, or else in voxels.
     num_movements
-        The range of their number. Each comes at a random moment.
+        The range of the number of movements. Each comes at a random moment of the acquisition.
     axes
-        The phase axis is one of these. By default y or x.
+        The spatial axes, one of which is taken for the phase axis. None stands for y and x.
+
+    Examples
+    --------
+    >>> square = np.zeros((1, 1, 32, 32), np.float32)
+    >>> square[..., 8:24, 8:24] = 1
+    >>> moved = MotionArtefactTransform().run({"data": square}, seed=0)["data"]
+    >>> np.allclose(moved, square, atol=0.01), round(float(moved.mean()), 2)
+    (False, 0.25)
     """
 
     degrees: NonNegative = 10
@@ -231,13 +271,14 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
         return drawn
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Motion:
-        count, dim, poses = between(rng, self.num_movements), len(shape), []
+        count, dim = between(rng, self.num_movements), len(shape)
+        poses = []
         for _ in range(count):
             angles = math.radians(self.degrees) * rng.uniform(-1, 1, 3 if dim == 3 else 1)
             shift = self.translation * rng.uniform(-1, 1, dim)
             poses.append(Pose(tuple(angles.tolist()), tuple(shift.tolist())))
         times = tuple(sorted(rng.random(count).tolist()))
-        return Motion(self._draw_phase_axis(rng, shape), times, tuple(poses), (1.0,) * dim)
+        return Motion(self._random_phase_axis(rng, shape), times, tuple(poses), (1.0,) * dim)
 
     def change_channel(self, source: Array, out: Array, value: Motion, channel: int) -> None:
         axis, side = value.axis, source.shape[value.axis]

@@ -27,7 +27,22 @@ class Noise(NamedTuple):
 
 @dataclass(repr=False)
 class GaussianNoiseTransform(ChannelTransform[Noise]):
-    """Add white noise. As in batchgenerators, `noise_variance` bounds its standard deviation."""
+    """Add white Gaussian noise.
+
+    Parameters
+    ----------
+    noise_variance
+        The range of the noise's standard deviation, in the image's units. As in batchgenerators, it
+        is not a variance.
+    per_channel
+        Whether each channel gets its own standard deviation. The noise itself always differs.
+
+    Examples
+    --------
+    >>> noise = GaussianNoiseTransform((2, 2)).run({"data": np.zeros((1, 1, 99, 99))}, seed=0)
+    >>> round(float(noise["data"].std()), 1)
+    2.0
+    """
 
     noise_variance: NonNegativeRange = (0, 0.1)
     p_per_sample: Probability = 1
@@ -44,9 +59,25 @@ class GaussianNoiseTransform(ChannelTransform[Noise]):
 
 @dataclass(repr=False)
 class RicianNoiseTransform(ChannelTransform[Noise]):
-    """The noise of MR magnitude images. Negative values stay negative.
+    """Add Rician noise, the noise of MR magnitude images. Negative values stay negative.
 
-    As in batchgenerators, `noise_variance` bounds the standard deviation. `label_key` is unused.
+    Parameters
+    ----------
+    noise_variance
+        The range of the standard deviation of the real and the imaginary part, in the image's
+        units. As in batchgenerators, it is not a variance.
+    label_key
+        Has no effect. batchgenerators' class takes it.
+    per_channel
+        Whether each channel gets its own standard deviation. The noise itself always differs.
+
+    Examples
+    --------
+    Air gets a mean of σ · √(π / 2):
+
+    >>> air = RicianNoiseTransform((4, 4)).run({"data": np.zeros((1, 1, 200, 200))}, seed=0)
+    >>> round(float(air["data"].mean()), 1)
+    5.0
     """
 
     noise_variance: NonNegativeRange = (0, 0.1)
@@ -68,7 +99,19 @@ class RicianNoiseTransform(ChannelTransform[Noise]):
 class ClippedNoiseTransform(UnitRangeTransform[Noise]):
     """Add Gaussian noise of a fixed mean and variance, and clip to [0, 1].
 
-    `like_image` uses the image's own mean instead, and its variance times 0.9 to 1.1.
+    Parameters
+    ----------
+    mean, variance
+        Those of the noise, on the scale from 0 to 1.
+    like_image
+        Use the image's own mean instead, and its variance times 0.9 to 1.1.
+
+    Examples
+    --------
+    >>> grey = np.full((1, 1, 32, 32), 0.5)
+    >>> noisy = ClippedNoiseTransform(variance=1).run({"data": grey}, seed=0)["data"]
+    >>> float(noisy.min()), float(noisy.max())
+    (0.0, 1.0)
     """
 
     mean: FiniteFloat = 0
@@ -85,22 +128,23 @@ class ClippedNoiseTransform(UnitRangeTransform[Noise]):
     def change_unit_range(self, values: Array, parameters: Noise, first_channel: int) -> None:
         flat = values.ravel()
         mean, unit = statistics(flat)[2:] if self.like_image else (self.mean, 1.0)
-        add_noise(
-            flat,
-            flat,
-            float(mean),
-            (unit * parameters.sigma) ** 2,
-            0.0,
-            parameters.seed + first_channel,
-        )
+        variance = (unit * parameters.sigma) ** 2
+        add_noise(flat, flat, float(mean), variance, 0.0, parameters.seed + first_channel)
         rescale(flat, flat, 1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(repr=False)
 class PoissonNoiseTransform(UnitRangeTransform[int]):
-    """Count photons: `Poisson(x · L) / L`, clipped to [0, 1].
+    """Add shot noise: `Poisson(x · L) / L`, clipped to [0, 1].
 
-    L is the number of distinct values, rounded up to a power of two.
+    L is the number of distinct values in the sample, rounded up to a power of two.
+
+    Examples
+    --------
+    >>> four_levels = np.tile([0.1, 0.3, 0.6, 0.9], (1, 1, 50, 1))
+    >>> counted = PoissonNoiseTransform().run({"data": four_levels}, seed=0)["data"]
+    >>> np.unique(counted).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
     """
 
     by_extremes: bool = False
@@ -119,7 +163,22 @@ class PoissonNoiseTransform(UnitRangeTransform[int]):
 
 @dataclass(repr=False)
 class SaltAndPepperTransform(UnitRangeTransform[int]):
-    """Set each value, with probability `amount`, to 1 (a share `proportion` of them) or to 0."""
+    """Set random values to 1 (salt) or 0 (pepper), in each channel apart.
+
+    Parameters
+    ----------
+    amount
+        The probability that a value is replaced.
+    proportion
+        The share of salt among those.
+
+    Examples
+    --------
+    >>> grey = np.full((1, 1, 200, 200), 0.5)
+    >>> noisy = SaltAndPepperTransform(0.4, 0.25).run({"data": grey}, seed=0)["data"]
+    >>> [round(float(np.mean(noisy == value)), 1) for value in (1, 0)]
+    [0.1, 0.3]
+    """
 
     amount: Probability = 0.05
     proportion: Probability = 0.5
@@ -137,7 +196,19 @@ class SaltAndPepperTransform(UnitRangeTransform[int]):
 
 @dataclass(repr=False)
 class PixelDropoutTransform(InPlaceTransform[tuple[float, int]]):
-    """Zero a share of the pixels, drawn from `rate`, in all channels together."""
+    """Set random pixels to zero, in all channels together.
+
+    Parameters
+    ----------
+    rate
+        The range of the probability that a pixel is dropped.
+
+    Examples
+    --------
+    >>> dropped = PixelDropoutTransform((0.3, 0.3)).run({"data": np.ones((1, 2, 99, 99))}, seed=0)
+    >>> round(float(dropped["data"].mean()), 1)
+    0.7
+    """
 
     rate: Annotated[tuple[Probability, Probability], Ordered] = (0, 0.2)
     p_per_sample: Probability = 1

@@ -19,9 +19,20 @@ from patchmill.utils.types import Array, Shape
 
 @dataclass(repr=False)
 class BiasFieldTransform(ChannelTransform[tuple[float, ...]]):
-    """The uneven sensitivity of MR coils: multiply by the exponential of a random polynomial.
+    """Apply an MRI bias field: multiply by the exponential of a random polynomial.
 
-    The polynomial has all terms up to `order`, in coordinates from −1 to 1 across the sample.
+    Parameters
+    ----------
+    coefficient_range
+        The range of each coefficient. Coordinates run from −1 to 1 across the sample.
+    order
+        The polynomial's degree. It has all terms up to that.
+
+    Examples
+    --------
+    >>> field = BiasFieldTransform((1, 1), order=1)(data=np.ones((1, 1, 3, 3)))["data"]
+    >>> np.log(field[0, 0]).round().astype(int).tolist()  # 1 + y + x
+    [[-1, 0, 1], [0, 1, 2], [1, 2, 3]]
     """
 
     coefficient_range: Range = (-0.3, 0.3)
@@ -58,7 +69,19 @@ def _powers(size: int, order: int) -> Stencil:
 class GradationTransform(InPlaceTransform[tuple[float, ...]]):
     """Multiply by a linear ramp from left to right, and by one from top to bottom.
 
-    The gains at the four ends lie within 1 ± `strength`. `channels` are all by default.
+    Parameters
+    ----------
+    strength
+        The gains at the four ends lie within 1 ± this.
+    channels
+        The channels to change, counted within each image key. None stands for all.
+
+    Examples
+    --------
+    >>> shaded = GradationTransform(0.5).run({"data": np.ones((1, 1, 4, 4))}, seed=0)["data"]
+    >>> steps = np.diff(shaded[0, 0, 0])
+    >>> bool(steps[0] != 0), np.allclose(steps, steps[0], atol=1e-6)
+    (True, True)
     """
 
     strength: NonNegative = 0.1
@@ -72,7 +95,8 @@ class GradationTransform(InPlaceTransform[tuple[float, ...]]):
         return tuple([uniform(rng, (1 - self.strength, 1 + self.strength)) for _ in range(4)])
 
     def change_in_place(self, values: Array, parameters: tuple[float, ...]) -> None:
-        (left, right, top, bottom), (height, width) = parameters, values.shape[-2:]
+        left, right, top, bottom = parameters
+        height, width = values.shape[-2:]
         gains = np.outer(
             np.linspace(top, bottom, height, dtype="f4"),
             np.linspace(left, right, width, dtype="f4"),

@@ -30,7 +30,18 @@ from patchmill.utils.types import Array, Shape
 
 @dataclass(repr=False)
 class BrightnessTransform(ChannelwiseTransform[float], RowTransform[float]):
-    """Add a number from a normal distribution."""
+    """Shift the brightness by adding a normally distributed number.
+
+    Parameters
+    ----------
+    mu, sigma
+        Its mean and its standard deviation, in the image's units.
+
+    Examples
+    --------
+    >>> BrightnessTransform(2, 0)(data=np.array([[[[0.0, 1.0]]]]))["data"].ravel().tolist()
+    [2.0, 3.0]
+    """
 
     mu: FiniteFloat
     sigma: NonNegative
@@ -48,7 +59,19 @@ class BrightnessTransform(ChannelwiseTransform[float], RowTransform[float]):
 
 @dataclass(repr=False)
 class BrightnessMultiplicativeTransform(ChannelwiseTransform[float], RowTransform[float]):
-    """Multiply by a number from a range."""
+    """Scale the brightness by a random factor.
+
+    Parameters
+    ----------
+    multiplier_range
+        The range of the factor, which is sampled uniformly.
+
+    Examples
+    --------
+    >>> image = np.array([[[[1.0, 2.0]]]])
+    >>> BrightnessMultiplicativeTransform((3, 3))(data=image)["data"].ravel().tolist()
+    [3.0, 6.0]
+    """
 
     multiplier_range: Range = (0.5, 2)
     per_channel: bool = True
@@ -66,7 +89,22 @@ class BrightnessMultiplicativeTransform(ChannelwiseTransform[float], RowTransfor
 
 @dataclass(repr=False)
 class ContrastAugmentationTransform(ChannelwiseTransform[float], RowTransform[float]):
-    """Stretch a channel about its mean, and with `preserve_range` clip it to its old range."""
+    """Change the contrast by stretching each channel about its mean.
+
+    Parameters
+    ----------
+    contrast_range
+        The range of the factor, or a function that returns one. If the range spans 1, each side of
+        1 is equally likely.
+    preserve_range
+        Clip each channel to its old minimum and maximum.
+
+    Examples
+    --------
+    >>> image = np.array([[[[0.0, 2.0, 4.0, 6.0]]]])
+    >>> ContrastAugmentationTransform((2, 2))(data=image)["data"].ravel().tolist()
+    [0.0, 1.0, 5.0, 6.0]
+    """
 
     contrast_range: NonNegativeRange | Callable[[], float] = (0.75, 1.25)
     preserve_range: bool = True
@@ -77,7 +115,7 @@ class ContrastAugmentationTransform(ChannelwiseTransform[float], RowTransform[fl
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
         if callable(self.contrast_range):
-            return _ask(self.contrast_range, rng)
+            return _call_seeded(self.contrast_range, rng)
         return around_one(rng, self.contrast_range)
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
@@ -93,9 +131,24 @@ class Gamma(NamedTuple):
 
 @dataclass(repr=False)
 class GammaTransform(RowTransform[Gamma]):
-    """Raise values to a power, on the scale from their minimum to their maximum.
+    """Apply a gamma curve: raise values to a power, between their minimum and their maximum.
 
-    With `invert_image` that scale runs downwards. `retain_stats` restores mean and deviation.
+    Parameters
+    ----------
+    gamma_range
+        The range of the exponent. If it spans 1, each side of 1 is equally likely.
+    invert_image
+        Apply the curve to the negated image, so that it runs from the maximum down.
+    per_channel
+        Whether each channel has its own exponent, extremes and statistics.
+    retain_stats
+        Restore the mean and the standard deviation afterwards. A function decides anew each time.
+
+    Examples
+    --------
+    >>> image = np.array([[[[0.0, 50.0, 100.0]]]])
+    >>> GammaTransform((2, 2))(data=image)["data"].round().ravel().tolist()
+    [0.0, 25.0, 100.0]
     """
 
     gamma_range: PositiveRange = (0.5, 2)
@@ -106,7 +159,8 @@ class GammaTransform(RowTransform[Gamma]):
     p_per_sample: Probability = 1
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Gamma, ...]:
-        return tuple([self._draw_one(rng) for _ in range(channels if self.per_channel else 1)])
+        count = channels if self.per_channel else 1
+        return tuple([self._random_gamma(rng) for _ in range(count)])
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[Gamma]) -> None:
         gammas, retains_stats = zip(*values, strict=True)
@@ -114,10 +168,10 @@ class GammaTransform(RowTransform[Gamma]):
             sources, outs, rows, np.array(gammas, float), np.array(retains_stats), self.invert_image
         )
 
-    def _draw_one(self, rng: np.random.Generator) -> Gamma:
+    def _random_gamma(self, rng: np.random.Generator) -> Gamma:
         gamma = around_one(rng, self.gamma_range)
         if callable(self.retain_stats):
-            return Gamma(gamma, bool(_ask(self.retain_stats, rng)))
+            return Gamma(gamma, bool(_call_seeded(self.retain_stats, rng)))
         return Gamma(gamma, self.retain_stats)
 
 
@@ -131,20 +185,34 @@ class Tone(NamedTuple):
 
 @dataclass(repr=False)
 class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
-    """`(x · (1 + d · contrast) + d · brightness) ** gamma`, with each drawn from its range.
+    """Change brightness, contrast and gamma of values from 0 to 1 in one step.
+
+    The result is `(x · (1 + d · contrast) + d · brightness) ** gamma`.
 
     Parameters
     ----------
+    brightness
+        The range of the offset, on the scale from 0 to 1.
+    contrast
+        The range of the gain's difference from 1.
+    gamma
+        The range of the exponent.
     damping
         The range of d.
     log_gamma
-        Draw gamma log-uniformly.
+        Sample gamma log-uniformly.
     clip
         Clip to [0, 1] before the power.
     per_slice
-        Draw anew for each slice of a volume.
+        Sample anew for each slice of a volume.
     channels
-        The channels to change. All by default.
+        The channels to change. None stands for all.
+
+    Examples
+    --------
+    >>> tone = ToneTransform(brightness=(0.25, 0.25), contrast=(1, 1), clip=True)
+    >>> tone(data=np.array([[[[0, 0.25, 0.5]]]]))["data"].ravel().tolist()
+    [0.25, 0.75, 1.0]
     """
 
     brightness: Range = (0, 0)
@@ -165,7 +233,7 @@ class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Tone, ...]:
         count = shape[0] if self.per_slice and len(shape) == 3 else 1
-        return tuple([self._draw_one(rng) for _ in range(count)])
+        return tuple([self._random_tone(rng) for _ in range(count)])
 
     def change_unit_range(
         self, values: Array, parameters: tuple[Tone, ...], first_channel: int
@@ -180,14 +248,14 @@ class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
                 if tone.gamma != 1:
                     apply_gamma(part, part, 0.0, 1.0, tone.gamma)
 
-    def _draw_one(self, rng: np.random.Generator) -> Tone:
+    def _random_tone(self, rng: np.random.Generator) -> Tone:
         damping = uniform(rng, self.damping)
         gamma = log_uniform(rng, self.gamma) if self.log_gamma else uniform(rng, self.gamma)
         gain = 1 + damping * uniform(rng, self.contrast)
         return Tone(gain, damping * uniform(rng, self.brightness), gamma)
 
 
-def _ask(function: Callable[[], float], rng: np.random.Generator) -> float:
-    """A user's function draws from the global generators, so those are seeded for it."""
+def _call_seeded(function: Callable[[], float], rng: np.random.Generator) -> float:
+    """A user's function samples from the global generators, so those are seeded for it."""
     with seeded(Seed(new_seed(rng)), function):
         return float(function())

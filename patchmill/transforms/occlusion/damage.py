@@ -30,9 +30,25 @@ class BlurredBox(NamedTuple):
 
 @dataclass(repr=False)
 class CutBlurTransform(InPlaceTransform[BlurredBox]):
-    """Shrink a box in-plane by a whole factor from `down`, and enlarge it by nearest neighbour.
+    """Lower the resolution of a random box (CutBlur).
 
-    `size` is one fraction of all sides. Unless `inside`, half the draws spare only the box instead.
+    Within each slice, the box is downsampled, and upsampled again by nearest neighbour.
+
+    Parameters
+    ----------
+    size
+        The range of the box's sides, as one fraction of all the sample's sides.
+    down
+        The range of the whole factor by which it is downsampled.
+    inside
+        If false, half of the samples keep only the box sharp instead.
+
+    Examples
+    --------
+    >>> stripes = np.tile([0.0, 1.0], (1, 1, 16, 8))
+    >>> blurred = CutBlurTransform((0.5, 0.5), (4, 4)).run({"data": stripes}, seed=0)["data"]
+    >>> int((blurred != stripes).sum())  # a box of 8 × 8
+    64
     """
 
     size: ShareRange = (0.2, 0.4)
@@ -63,7 +79,23 @@ class CutBlurTransform(InPlaceTransform[BlurredBox]):
 
 @dataclass(repr=False)
 class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
-    """Add the same noise to all channels in `count` boxes, with σ = `scale` × the maximum."""
+    """Add Gaussian noise within random boxes, the same to all channels.
+
+    Parameters
+    ----------
+    count
+        The range of the number of boxes.
+    size
+        The range of a box's sides, as one fraction of all the sample's sides.
+    scale
+        The range of the noise's standard deviation, as a fraction of the sample's maximum.
+
+    Examples
+    --------
+    >>> noisy = CutNoiseTransform((1, 1), (0.5, 0.5)).run({"data": np.ones((1, 1, 8, 8))}, seed=0)
+    >>> int((noisy["data"] != 1).sum())  # a box of 4 × 4
+    16
+    """
 
     count: CountRange = (1, 3)
     size: ShareRange = (0.2, 0.4)
@@ -97,10 +129,23 @@ class MissingLine(NamedTuple):
 
 @dataclass(repr=False)
 class MissingSectionsTransform(InPlaceTransform[tuple[MissingLine, ...]]):
-    """Give a line between opposite edges, dilated `iterations` times, the mean of its slice.
+    """Simulate torn sections: fill a band between two opposite edges with its slice's mean.
 
-    A plane is always hit. A volume's slices are with probability 0.5, but never the two
-    after a hit.
+    A 2D image always gets one. A volume's slices do with probability 0.5, but never the two after
+    one that did.
+
+    Parameters
+    ----------
+    iterations
+        The range of the number of times that a line is dilated to the band: its half-width in
+        pixels.
+
+    Examples
+    --------
+    >>> stripes = np.tile([0.0, 1.0], (1, 1, 32, 16))
+    >>> torn = MissingSectionsTransform((2, 2)).run({"data": stripes}, seed=0)["data"]
+    >>> np.unique(torn).tolist()
+    [0.0, 0.5, 1.0]
     """
 
     iterations: CountRange = (10, 30)
@@ -146,11 +191,25 @@ class MaskGrid(NamedTuple):
 
 @dataclass(repr=False)
 class GridMaskTransform(InPlaceTransform[MaskGrid]):
-    """Keep a grid of stripes, `ratio` of a period wide, and zero the squares between them.
+    """Keep a grid of stripes, and set the squares between them to zero (GridMask).
 
-    The period is a fraction `d_range` of the shorter side, and the grid rotates by up to `rotate`
-    times 360°. `invert` zeroes the stripes instead. In a volume, it covers a run of slices, a
-    fraction `d_range` of them.
+    Parameters
+    ----------
+    ratio
+        The width of a stripe, as a fraction of the grid's period.
+    d_range
+        The range of the period, as a fraction of a slice's shorter side. In a volume it is also the
+        range of the share of slices, in one run, that the grid covers.
+    rotate
+        The grid's largest rotation, as a fraction of 360°.
+    invert
+        Set the stripes to zero instead.
+
+    Examples
+    --------
+    >>> grid = GridMaskTransform(ratio=0.5, d_range=(0.25, 0.25), rotate=0)
+    >>> float(grid.run({"data": np.ones((1, 1, 32, 32))}, seed=0)["data"].mean())
+    0.75
     """
 
     ratio: Probability = 0.6

@@ -35,20 +35,30 @@ class Erasure(NamedTuple):
 
 @dataclass(repr=False)
 class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
-    """Overwrite `count` boxes in each image: cutout, or random erasing.
+    """Overwrite random boxes in each image: cutout, or random erasing.
 
     Parameters
     ----------
+    count
+        The range of the number of boxes.
     size
-        One fraction of all sides. With `aspect`, the fraction of the plane's area.
+        The range of a box's sides, as one fraction of all the sample's sides. With `aspect`, it is
+        a fraction of a slice's area, and the box reaches through all slices.
     aspect
-        The range of height over width, drawn log-uniformly.
+        The range of height over width, sampled log-uniformly.
     fill
         A number, "uniform" for one value from [0, 1) per box, or "noise" for one per value.
     erase_targets
-        Also zero labels and weights there.
+        Also set labels and weights to zero there.
     resolution
-        The spacing. Sides are then multiplied by the spacing along x over their own.
+        The voxel spacing along each axis. A box's sides are then multiplied by the spacing along x
+        over their own.
+
+    Examples
+    --------
+    >>> cutout = EraseTransform(count=(1, 1), size=(0.5, 0.5), fill=7)
+    >>> int((cutout(data=np.ones((1, 1, 8, 8)))["data"] == 7).sum())  # a box of 4 × 4
+    16
     """
 
     count: CountRange = (1, 3)
@@ -71,7 +81,7 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
         for shape in self.shapes(draft):
             if rng.random() < self.p_per_sample:
                 count = between(rng, self.count)
-                drawn.append(tuple([self._draw_one(rng, shape) for _ in range(count)]))
+                drawn.append(tuple([self._random_erasure(rng, shape) for _ in range(count)]))
             else:
                 drawn.append(None)
         return drawn
@@ -89,7 +99,7 @@ class EraseTransform(RandomTransform[tuple[Erasure, ...]]):
                     inside = sample[:, *scaled(box, shape, array)]
                     inside[...] = self._filling(seed, inside.shape) if kind == "image" else 0
 
-    def _draw_one(self, rng: np.random.Generator, shape: Shape) -> Erasure:
+    def _random_erasure(self, rng: np.random.Generator, shape: Shape) -> Erasure:
         size = uniform(rng, self.size)
         sides = [size * side for side in shape]
         if self.aspect is not None:

@@ -24,9 +24,24 @@ class Paste(NamedTuple):
 
 @dataclass(repr=False)
 class CutMixTransform(RandomTransform[Paste]):
-    """Paste a box from anywhere in another sample of the batch, with its labels and targets.
+    """Paste a box from anywhere in another sample of the batch, with its labels (CutMix).
 
-    `size` is one fraction of all sides. With `instances`, pasted ids are raised above the others.
+    All declared arrays follow. A batch with boxes or points is refused: take those from the mask
+    afterwards.
+
+    Parameters
+    ----------
+    size
+        The range of the box's sides, as one fraction of all the sample's sides.
+    instances
+        Whether labels are ids of objects. Pasted ones are then raised above the sample's own.
+
+    Examples
+    --------
+    >>> seg = np.stack([np.zeros((1, 8, 8), int), np.ones((1, 8, 8), int)])
+    >>> mixed = CutMixTransform((0.5, 0.5))(data=10.0 * seg, seg=seg)
+    >>> int(mixed["seg"][0].sum()), float(mixed["data"][0].sum())
+    (16, 160.0)
     """
 
     size: ShareRange = (0.2, 0.4)
@@ -66,10 +81,24 @@ class CutMixTransform(RandomTransform[Paste]):
 
 @dataclass(repr=False)
 class MixupTransform(RandomTransform[float]):
-    """Halve the batch: each pair of neighbours becomes λ · first + (1 − λ) · second.
+    """Halve the batch: each pair of neighbours becomes λ · first + (1 − λ) · second (mixup).
 
-    λ comes from Beta(`alpha`, `alpha`), labels become fractions, and an odd sample stays as it is.
-    Of the keys in `per_sample_keys`, a pair keeps the first's entry.
+    Labels are blended too, and become floats, so they must be binary or one-hot. A last sample
+    without a neighbour stays as it is.
+
+    Parameters
+    ----------
+    alpha
+        λ is sampled from Beta(alpha, alpha). Small values keep it near 0 or 1.
+    per_sample_keys
+        Keys with an entry for each sample, of which a pair keeps the first's.
+
+    Examples
+    --------
+    >>> seg = np.stack([np.zeros((1, 2, 2), int), np.ones((1, 2, 2), int)])
+    >>> mixed = MixupTransform()(data=10.0 * seg, seg=seg, pid=["a", "b"])
+    >>> mixed["pid"], np.allclose(mixed["data"], 10 * mixed["seg"])
+    (['a'], True)
     """
 
     alpha: Positive = 0.2

@@ -30,11 +30,27 @@ class Misalignment(NamedTuple):
 
 @dataclass(repr=False)
 class MisalignmentTransform(RandomTransform[Misalignment]):
-    """Move an inner slice of a volume, alone or with all later ones.
+    """Misalign serial sections: move an inner slice, alone or with all later ones.
 
-    With probability `rotate_ratio` it rotates; otherwise it shifts by under `displacement` pixels
-    along each axis. In a plane, the rows below a random one move, and shifts are along x only.
-    Exposed pixels are zero.
+    Labels move too, and exposed pixels are zero. In a 2D image, the rows from a random one on move,
+    and shifts are along x only.
+
+    Parameters
+    ----------
+    displacement
+        In pixels. A shift along each axis is shorter than this, and a rotation moves the corners of
+        a square slice by about this much at most.
+    rotate_ratio
+        The probability of a rotation. Otherwise the slices shift.
+
+    Examples
+    --------
+    >>> line = np.zeros((1, 1, 32, 32), np.uint8)
+    >>> line[..., 16] = 1
+    >>> moved = MisalignmentTransform(4, rotate_ratio=0)(data=1.0 * line, seg=line)
+    >>> columns = moved["seg"][0, 0].argmax(axis=1)
+    >>> int(columns[0]), 1 <= abs(int(columns[-1]) - 16) <= 3
+    (16, True)
     """
 
     displacement: Count = 16
@@ -46,9 +62,9 @@ class MisalignmentTransform(RandomTransform[Misalignment]):
     axis_order = SLICES_FIRST
 
     def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Misalignment | None]:
-        shapes = self.shapes(draft)
         return [
-            self._draw(rng, shape) if rng.random() < self.p_per_sample else None for shape in shapes
+            self._random_move(rng, shape) if rng.random() < self.p_per_sample else None
+            for shape in self.shapes(draft)
         ]
 
     def apply(self, draft: Draft, drawn: Sequence[Misalignment | None]) -> None:
@@ -70,7 +86,7 @@ class MisalignmentTransform(RandomTransform[Misalignment]):
             for key, moved in moving.resolve().items():
                 parts[key][...] = moved
 
-    def _draw(self, rng: np.random.Generator, shape: Shape) -> Misalignment:
+    def _random_move(self, rng: np.random.Generator, shape: Shape) -> Misalignment:
         most, height = self.displacement, shape[-2]
         if shape[0] < 3 or height * 1.42 <= most * 2.42:
             raise ValueError(f"shape {shape} is too small for displacement={most}")
