@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from patchmill.engine.anchor import Anchor, Anchors
 from patchmill.engine.kinds import ARRAY_KINDS, kinds_of, require
-from patchmill.engine.objects import move_objects
+from patchmill.engine.objects import move_objects, move_scales
 from patchmill.engine.pending import PendingGeometry
 from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans
@@ -123,7 +123,17 @@ class Draft:
                 for key, array in pending.render(self.allocate).items():
                     self.put(key, array)
                 move_objects(self.batch, pending.kinds, pending.plans)
+                move_scales(self.batch, pending)
+            for action in pending.waiting:
+                action()
         return self.batch
+
+    def after_geometry(self, action: Callable[[], None]) -> None:
+        """Call a function once the pending geometry is carried out, so that fusion can go on."""
+        if self._pending is None:
+            action()
+        else:
+            self._pending.waiting.append(action)
 
     def shapes(self, key: str) -> list[Shape]:
         """The spatial shape of each sample, after all geometry so far."""

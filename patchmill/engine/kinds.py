@@ -32,13 +32,17 @@ def require(batch: Batch, key: str) -> Any:
     return batch[key]
 
 
+def moves_all(batch: Batch, data_key: str) -> bool:
+    """Declared keys belong to "data", so a step aimed at a second image leaves them alone."""
+    return data_key == "data" or "data" not in batch
+
+
 def kinds_of(batch: Batch, data_key: str = "data", label_key: str | None = "seg") -> dict[str, str]:
     """The kinds of the keys that go with `data_key`, which comes first."""
     kinds = {data_key: "image"}
     if label_key is not None:
         kinds[label_key] = "label"
-    # Declared keys belong to "data", so a step aimed at a second image leaves them alone.
-    if data_key == "data" or "data" not in batch:
+    if moves_all(batch, data_key):
         declared = batch.get("kinds") or {}
         for key, kind in declared.items():
             if kind not in ARRAY_KINDS + OBJECT_KINDS and not str(kind).startswith(ITEM_OF):

@@ -1,7 +1,7 @@
 """Geometry that a batch has been given, but that has not touched its voxels yet."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class PendingGeometry:
     plans: Plans
     anchors: Anchors | None = None
     """What the samples must keep in view."""
+    waiting: list[Callable[[], None]] = field(default_factory=list)
+    """What to call once the plans are carried out."""
 
     def fuse(self, steps: Plans) -> bool:
         """Chain a step to each plan. If any takes a second pass, change none and return False."""

@@ -228,7 +228,7 @@ class Plan:
             matrix[axis, -1] = (old / new - 1) / 2
         return cls(matrix, size, False, resampling, stays_inside=True)
 
-    def at_resolution(self, factors: Sequence[int]) -> "Plan":
+    def at_resolution(self, factors: Sequence[float]) -> "Plan":
         """The same plan for an input with `factors` times as many voxels along each axis."""
         # Exchanged axes take their factors along.
         own = np.abs(self.matrix[:-1, :-1]).T @ factors if self.exact else np.array(factors)

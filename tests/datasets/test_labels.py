@@ -85,12 +85,28 @@ def test_targets_hold_classes_in_any_order_of_steps(cf, order, by_class):
 @pytest.mark.parametrize("position", [0, 1, 2])
 def test_partners_change_places_wherever_the_mirror_stands(cf, position):
     steps = [t.ConvertIdsToClasses(), cf.box_step()]
-    steps.insert(position, t.MirrorTransform((1,), p_per_axis=1, swap_labels=[(1, 2)], swap_axis=1))
+    steps.insert(position, t.MirrorTransform((1,), p_per_axis=1))
     batch = first_batch(cf, steps)
     assert is_mirrored(batch["data"][0].round())
     assert not is_mirrored(batch["seg"][0])
     boxes, classes = batch["bb_target"][0], batch["class_targets"][0]
     assert boxes[classes == 1][0, 1] < boxes[classes == 2][0, 1]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_balance_counts_partners_as_they_are_delivered(order):
+    right_only = np.where(MASK == 1, MASK, 0)
+    cf = arrays.Config(patch_size=MASK.shape, p_fg=1, create_bounding_box_targets=True)
+    dataset = arrays.Dataset(cf, [MASK * 1.0], [right_only], "zyx", class_names=NAMES)
+    mirror = t.MirrorTransform((2,), p_per_axis=1, swap_labels=[(1, 2)], swap_axis=2)
+    steps = [mirror, t.DownsampleSegForDSTransform((0.5,)), cf.box_step()]
+    with pytest.warns(UserWarning, match="balancing the rest"):
+        generator = arrays.BatchGenerator(cf, dataset)
+    batch = next(SingleThreadedAugmenter(generator, t.Compose([steps[n] for n in order])))
+    assert batch["roi_counts"].tolist() == [0, 8, 0]
+    assert batch["forced_bin"].tolist() == [1] * 8
+    assert np.concatenate(batch["class_targets"]).tolist() == [2] * 8
+    assert np.unique(batch["seg"]).tolist() == np.unique(batch["seg_scales"][0]).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("recipe", [t.recipes.nnunet, t.recipes.nndetection, t.recipes.regrcnn])

@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from patchmill.transforms import CenterCropTransform, Compose, MirrorTransform, PadTransform
+from patchmill.transforms import (
+    AffineTransform,
+    CenterCropTransform,
+    Compose,
+    MirrorTransform,
+    PadTransform,
+    SpatialTransform,
+)
 from patchmill.transforms import ConvertSegToBoundingBoxCoordinates as ToBoxes
 from patchmill.utils.boxes import corners
 
@@ -102,3 +109,29 @@ def test_a_reflected_instance_gets_a_box_for_each_appearance():
     assert result["bb_target"][0].tolist() == [[2, 3, 5, 5], [2, 8, 5, 10]]
     assert result["roi_ids"][0].tolist() == [300, 300]
     assert (result["seg"] == batch["seg"]).all()
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_disc_keeps_its_box_when_it_is_rotated(dtype):
+    boxes = [np.array([[10, 10, 30, 30]], dtype)]
+    result = AffineTransform(rotation=(45, 45))(data=np.ones((1, 1, 40, 40)), bb_target=boxes)
+    np.testing.assert_allclose(result["bb_target"][0], boxes[0])
+
+
+@pytest.mark.parametrize("alpha", [0, 150])
+@pytest.mark.parametrize("radii", [(14, 6), (12, 5, 8)])
+def test_a_carried_box_is_that_of_the_warped_ellipsoid(radii, alpha):
+    dim = len(radii)
+    offsets = np.moveaxis(np.indices((48,) * dim), 0, -1) - 23.5
+    seg = np.tile(((offsets / radii) ** 2).sum(axis=-1) <= 1, (6, 1, *[1] * dim)).astype(np.uint8)
+    batch = ToBoxes(dim)(data=seg, seg=seg, spacing=(1, 1.2, 1.3)[:dim])
+    warp = SpatialTransform(None, alpha=(0, alpha), random_crop=False, order_data=1)
+    carried = warp.run(batch, 0)
+    np.testing.assert_allclose(carried["bb_target"], ToBoxes(dim)(**carried)["bb_target"], atol=1)
+
+
+def test_a_box_of_one_voxel_survives_shrinking():
+    boxes = [np.array([[at, at, at + 1, at + 1] for at in range(20)])]
+    result = AffineTransform(zoom=(0.4, 0.4))(data=np.ones((1, 1, 20, 20)), bb_target=boxes)
+    lower, upper = corners(result["bb_target"][0])
+    assert (upper - lower).tolist() == [[1, 1]] * 20

@@ -96,16 +96,6 @@ def test_points_drop_out_with_their_items_but_landmarks_stay():
     assert result["landmarks"].tolist() == [[[-2, -3], [2, 2]]]
 
 
-def test_a_box_without_a_mask_encloses_its_turned_corners():
-    turn = t.SpatialTransform(
-        None, do_elastic_deform=False, do_scale=False, random_crop=False, angle_x=(np.pi / 4,) * 2
-    )
-    (box,) = turn(data=np.ones((1, 1, 40, 40)), bb_target=[np.array([[15.0, 15, 25, 25]])])[
-        "bb_target"
-    ][0]
-    np.testing.assert_allclose(box, 20 + 50**0.5 * np.array([-1, -1, 1, 1]))
-
-
 @pytest.mark.parametrize("with_classes", [False, True])
 def test_mirroring_swaps_left_and_right(with_classes):
     seg = np.broadcast_to(np.array([1, 3, 2], "u1"), (30, 1, 2, 3))

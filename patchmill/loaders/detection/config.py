@@ -116,7 +116,7 @@ class DetectionConfig(PatchConfig):
             )
         axes = settings.pop("mirror_axes", (0, 1, 2))
         side_axis = settings.pop("swap_axis", _RIGHT_TO_LEFT)
-        mirror = MirrorTransform(axes)
+        mirror = MirrorTransform(axes, swap_labels=())
         if (pairs := settings.pop("swap_labels", ())) and side_axis in axes:
             mirror = MirrorTransform(axes, swap_labels=pairs, swap_axis=side_axis)
         is_asked_for = bool(self.da_kwargs.keys() & {*_MIRROR_SETTINGS})

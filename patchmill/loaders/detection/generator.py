@@ -63,6 +63,8 @@ class BatchGenerator(PatchLoader):
             forced_bins.append(-1 if pick.row is None else pick.bins[pick.row])
         draft.batch |= {
             "seg_holds": "ids" if picks[0].case.mask_kind == "instance" else "classes",
+            "balance_target": self.cf.balance_target,
+            "balance_values": tuple(self.balance_values.tolist()),
             "roi_bins": bins,
             "forced_roi": np.array(forced_ids),
             "forced_bin": np.array(forced_bins),

@@ -9,10 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kinds import kinds_of, require
+from patchmill.engine.kinds import moves_all
 from patchmill.engine.plan import Plan
+from patchmill.transforms.base import Parameters
 from patchmill.transforms.spatial.base import GeometricTransform, InPlane
-from patchmill.transforms.targets.classes import replace_labels
+from patchmill.transforms.targets.sides import NO_SIDE, exchange_partners, side_axes
+from patchmill.utils.label_scheme import Pairs
 from patchmill.utils.seeds import below
 from patchmill.utils.settings import Axes, Axis, Count, Plain, Plane, Probability
 from patchmill.utils.types import Array, Batch, Shape
@@ -29,27 +31,85 @@ class Reorientation(NamedTuple):
 _reorient = functools.lru_cache(256)(Plan.reorient)
 
 
-class _Reorienting(GeometricTransform[Reorientation]):
+@dataclass(repr=False)
+class _Reordering(GeometricTransform[Parameters]):
+    """A step that exchanges partners where it reverses the axis between left and right.
+
+    Left so stays at its end of that axis, wherever the axis goes, and equal pictures get equal
+    labels whichever of these steps made them.
+    """
+
+    _: KW_ONLY
+    swap_labels: tuple[tuple[Count, Count], ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        labels = [label for pair in self.swap_labels or () for label in pair]
+        if len(set(labels)) < len(labels):
+            name = type(self).__name__
+            raise ValueError(f"{name}: swap_labels={self.swap_labels} repeats a label")
+
+    def partners_in(self, batch: Batch) -> Pairs:
+        """The pairs of classes that this step exchanges in a batch."""
+        if self.swap_labels is not None:
+            return self.swap_labels
+        if "partners" not in batch or not moves_all(batch, self.data_key):
+            return ()
+        return tuple((left, right) for left, right in batch["partners"])
+
+
+class _Reorienting(_Reordering[Reorientation]):
     changes_spacing = True
 
     def plan(self, parameters: Reorientation, shape: Shape, spacing: Array | None) -> Plan:
         return _reorient(shape, parameters.axes, parameters.flips)
 
+    def apply(self, draft: Draft, drawn: Sequence[Reorientation | None]) -> None:
+        super().apply(draft, drawn)
+        if not (pairs := self.partners_in(draft.batch)):
+            return
+        order = self.transposition.order or (0, 1, 2)
+        axes, is_reversed = side_axes(draft.batch, len(drawn)), [False] * len(drawn)
+        for sample, reorientation in enumerate(drawn):
+            if reorientation is not None and axes[sample] != NO_SIDE:
+                own = order.index(axes[sample])
+                is_reversed[sample] = own in reorientation.flips
+                axes[sample] = order[reorientation.axes.index(own)]
+        draft.batch["side_axes"] = np.array(axes)
+        exchange_partners(draft, pairs, is_reversed, self.label_key)
+
 
 @dataclass(repr=False)
-class MirrorTransform(GeometricTransform[Shape]):
+class MirrorTransform(_Reordering[Shape]):
     """Flip a sample along each of the spatial `axes` with probability 0.5. Planes ignore axis 2.
+
+    When the axis between left and right flips, the batch's `partners` change places.
 
     Parameters
     ----------
+    axes
+        The spatial axes that may flip.
+    data_key, label_key
+        The keys of the image and of its labels.
+    p_per_sample
+        The probability that a sample may flip at all.
     p_per_axis
         The probability of each flip.
     swap_labels
-        Pairs of positive labels that change places when `swap_axis` flips, such as left and right
-        kidney. In a store, axis 1 runs from right to left.
+        Pairs of positive labels that change places, such as left and right kidney. By default the
+        batch's `partners`, and with `()` none.
+    swap_axis
+        The axis between left and right. By default where the batch's `orientation` has L or R.
     swap_keys
-        Where to swap: label maps or ROI items. By default wherever a generator's batch has classes.
-        In other batches it is `class_targets` if they are there, and else `label_key`.
+        Where to swap: label maps or ROI items. By default wherever the batch has classes. If it
+        does not say what `seg` holds, that is `class_targets` if they are there, else `label_key`.
+
+    Examples
+    --------
+    >>> seg = np.array([[[[1, 0, 2, 2]]]])
+    >>> batch = {"data": seg, "seg": seg, "orientation": "PL", "partners": [(1, 2)]}
+    >>> MirrorTransform(axes=(1,), p_per_axis=1)(**batch)["seg"].tolist()
+    [[[[1, 1, 0, 2]]]]
     """
 
     axes: Axes = (0, 1, 2)
@@ -58,16 +118,13 @@ class MirrorTransform(GeometricTransform[Shape]):
     p_per_sample: Probability = 1
     _: KW_ONLY
     p_per_axis: Probability = 0.5
-    swap_labels: tuple[tuple[Count, Count], ...] = ()
     swap_axis: Axis | None = None
     swap_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.swap_labels and self.swap_axis not in self.axes:
+        if self.swap_labels and self.swap_axis not in (*self.axes, None):
             raise ValueError(f"MirrorTransform: swap_labels needs a swap_axis from {self.axes}")
-        if len({label for pair in self.swap_labels for label in pair}) < 2 * len(self.swap_labels):
-            raise ValueError(f"MirrorTransform: swap_labels={self.swap_labels} repeats a label")
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
         if rng.random() >= self.p_per_sample:
@@ -83,32 +140,12 @@ class MirrorTransform(GeometricTransform[Shape]):
 
     def apply(self, draft: Draft, drawn: Sequence[Shape | None]) -> None:
         super().apply(draft, drawn)
-        if self.swap_labels:
-            for key in self.swap_keys or self._keys_with_classes(draft.batch):
-                self._swap(draft, key, [self.swap_axis in (flips or ()) for flips in drawn])
-
-    def _keys_with_classes(self, batch: Batch) -> list[str]:
-        if batch.get("seg_holds") != "classes":
-            return ["class_targets" if "class_targets" in batch else str(self.label_key)]
-        # Without boxes or ids, the items are looked up by the classes in `seg`.
-        has_objects = "bb_target" in batch or "seg_ids" in batch
-        return ["seg", "class_targets"] if has_objects else ["seg"]
-
-    def _swap(self, draft: Draft, key: str, is_flipped: list[bool]) -> None:
-        backwards = [(right, left) for left, right in self.swap_labels]
-        partners = dict(sorted([*self.swap_labels, *backwards]))
-        if kinds_of(draft.batch, self.data_key, self.label_key).get(key) == "label":
-            old, new = np.array([*partners]), np.array([*partners.values()])
-            replacements = np.concatenate([new if flipped else old for flipped in is_flipped])
-            replace_labels(draft, key, [old] * len(is_flipped), replacements)
+        if not (pairs := self.partners_in(draft.batch)):
             return
-        swapped = []
-        for values, flipped in zip(require(draft.batch, key), is_flipped, strict=True):
-            labels = np.asarray(values).tolist()
-            if flipped:
-                labels = [partners.get(label, label) for label in labels]
-            swapped.append(np.array(labels, int))
-        draft.batch[key] = swapped
+        count = len(drawn)
+        axes = side_axes(draft.batch, count) if self.swap_axis is None else [self.swap_axis] * count
+        is_reversed = [axis in (flips or ()) for axis, flips in zip(axes, drawn, strict=True)]
+        exchange_partners(draft, pairs, is_reversed, self.label_key, self.swap_keys)
 
 
 @dataclass(repr=False)
@@ -116,6 +153,25 @@ class Rot90Transform(_Reorienting):
     """Rotate a sample by 90° times one of `num_rot`, in the plane of two of the `axes`.
 
     Where those two differ in length, only the even numbers among `num_rot` are drawn.
+
+    Parameters
+    ----------
+    num_rot
+        The numbers of quarter rotations to choose from.
+    axes
+        The spatial axes to choose the plane from.
+    data_key, label_key
+        The keys of the image and of its labels.
+    p_per_sample
+        The probability that a sample rotates.
+    swap_labels
+        As in `MirrorTransform`: they change places if the axis between left and right reverses.
+
+    Examples
+    --------
+    >>> step = Rot90Transform(num_rot=(1,), p_per_sample=1)
+    >>> step(data=np.array([[[[1, 2], [3, 4]]]]))["data"].tolist()
+    [[[[2, 4], [1, 3]]]]
     """
 
     num_rot: Annotated[tuple[int, ...], Field(min_length=1), Plain] = (1, 2, 3)
@@ -148,6 +204,16 @@ class ReorientTransform(InPlane[Reorientation], _Reorienting):
         The probability of each of the three.
     plane
         Two axes. By default y and x, where the batch's `axes` put them.
+    data_key, label_key
+        The keys of the image and of its labels.
+    swap_labels
+        As in `MirrorTransform`: they change places if the axis between left and right reverses.
+
+    Examples
+    --------
+    >>> step = ReorientTransform(p_flip=0, p_rotation=1)
+    >>> step(data=np.array([[[[1, 2, 3]]]]))["data"].tolist()
+    [[[[3, 2, 1]]]]
     """
 
     p_flip: Probability = 0.5
@@ -182,7 +248,25 @@ def _rotation(quarters: int, first: int, second: int, dim: int) -> Reorientation
 
 @dataclass(repr=False)
 class TransposeAxesTransform(_Reorienting):
-    """Shuffle some of a sample's spatial axes, which must be of equal length."""
+    """Shuffle some of a sample's spatial axes, which must be of equal length.
+
+    Parameters
+    ----------
+    transpose_any_of_these
+        The spatial axes that may change places.
+    data_key, label_key
+        The keys of the image and of its labels.
+    p_per_sample
+        The probability that a sample's axes are shuffled.
+    swap_labels
+        As in `MirrorTransform`. No axis reverses here, but later steps learn where left has gone.
+
+    Examples
+    --------
+    >>> data = np.arange(4).reshape(1, 1, 2, 2).repeat(20, axis=0)
+    >>> np.unique(TransposeAxesTransform().run({"data": data}, seed=0)["data"], axis=0).tolist()
+    [[[[0, 1], [2, 3]]], [[[0, 2], [1, 3]]]]
+    """
 
     transpose_any_of_these: Annotated[Axes, Field(min_length=2)] = (0, 1, 2)
     data_key: str = "data"

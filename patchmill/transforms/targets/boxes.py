@@ -132,7 +132,8 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         elif not self.get_rois_from_seg:
             classes = as_labels(np.concatenate(items["class_targets"]), "'class_targets'")
             replace_labels(draft, "seg", values, classes)
-        if "seg_holds" in (batch := draft.batch):
+        batch = draft.batch
+        if "seg_holds" in batch or "partners" in batch:
             batch["seg_holds"] = "classes" if self.class_specific_seg else "foreground"
             if not self.class_specific_seg and "seg_scales" in batch:
                 batch["seg_scales"] = [np.minimum(level, 1) for level in batch["seg_scales"]]
