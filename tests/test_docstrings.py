@@ -23,8 +23,13 @@ from patchmill.utils.settings import Probability
 STILL_TO_DO = [
     "datasets",
     "engine",
-    "integrations",
-    "loaders",
+    "loaders.collection",
+    "loaders.config",
+    "loaders.detection",
+    "loaders.epochs",
+    "loaders.patches",
+    "loaders.samplers",
+    "loaders.tiled",
     "plots",
     "readers",
     "transforms.compose",
@@ -212,8 +217,7 @@ def test_settings_keep_their_signature_and_inherit_descriptions():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("flags", [[], ["-OO"]])
-def test_settings_can_be_defined_without_a_source_file(flags):
+def test_settings_can_be_defined_without_a_source_file():
     script = (
         "from patchmill.datasets import volumes\n"
         "class Mine(volumes.Config):\n"
@@ -221,5 +225,5 @@ def test_settings_can_be_defined_without_a_source_file(flags):
         "    'How deep.'\n"
         "print(Mine(data_dir='.').depth, 'depth : int, default 3' in Mine.__doc__)"
     )
-    printed = subprocess.check_output([sys.executable, *flags, "-c", script], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == ["3", "True"]

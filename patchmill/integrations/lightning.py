@@ -15,19 +15,35 @@ from patchmill.utils.errors import InputError
 if TYPE_CHECKING:
     from patchmill.loaders import MultiThreadedAugmenter
 
+__all__ = ["DataModule"]
+
 _CHECKPOINT_KEY = "patchmill_streams"
 _USUAL_EPOCH = 250
 
 
 class DataModule(LightningDataModule):
-    """A fold's `train` and `val_sampling` as tensors, divided among the ranks.
+    """A Lightning data module with a fold's `train` and `val_sampling` as tensors.
+
+    It divides both among the ranks, and stops its workers when the run ends or fails.
 
     Parameters
     ----------
-    get_generators, arguments
-        A data set's `get_train_generators` and its settings. Each rank makes that call.
+    get_generators
+        A data set's `get_train_generators`. Each rank calls it.
+    *arguments
+        What to call it with, which is usually the data set's `Config`.
     batches_per_epoch
-        For each rank, if the training stream is endless. By default 250.
+        The length of each rank's epoch, if the training stream is endless. None stands for 250.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import toy
+    >>> _ = toy.prepare("store", n_train=5, n_test=0, shape=(64, 64, 8))
+    >>> cf = toy.Config(data_dir="store", patch_size=(32, 32), n_workers=0)
+    >>> data = DataModule(toy.get_train_generators, cf, batches_per_epoch=100)
+    >>> data.setup("fit")  # as Trainer.fit(model, data) does
+    >>> len(data.train_dataloader())
+    100
     """
 
     def __init__(
@@ -92,7 +108,7 @@ class DataModule(LightningDataModule):
 
 
 class ResumeStreams(Callback):
-    """Saves the training augmenters' states in each checkpoint, and goes on from them.
+    """A callback that saves the training augmenters' states in checkpoints, and resumes them.
 
     Lightning itself restores a loader only in the middle of an epoch, and none in a `DataLoader`.
     """

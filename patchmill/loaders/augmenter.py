@@ -41,23 +41,37 @@ class MultiThreadedAugmenter:
     pin_memory
         Put tensors into page-locked memory, if there is a GPU.
     timeout, wait_time
-        batchgenerators' polling intervals. They have no effect, since nothing polls.
+        batchgenerators' polling intervals, in seconds. They have no effect, since nothing polls.
     seed
-        Decides all randomness. By default the loader's own, or else a random one.
+        Decides all randomness. None stands for the loader's own, or else a random one.
     batches_per_epoch
-        Cut an endless stream into passes of this length.
+        Cut an endless stream into passes of this many batches. Each goes on where the last one
+        ended.
     tensors
         Deliver numeric arrays as torch tensors that share their memory.
     device
         Deliver tensors on this torch device, copied there one batch ahead.
     cluster
-        The address of a Ray cluster, or "auto", on which `num_processes` workers run.
+        The address of a running Ray cluster, or "auto", on which `num_processes` workers run.
     shard
-        `(rank, world_size)`. By default as `torch.distributed` or the launcher says.
+        `(rank, world_size)`. With None, `torch.distributed` or the launcher says.
     start_method
-        By default the one that `multiprocessing` is set to.
+        "fork", "spawn" or "forkserver". None stands for the one that `multiprocessing` is set to.
     stall_timeout
-        Seconds to wait for one batch before a worker counts as stuck. None waits for ever.
+        Seconds to wait for one batch before a worker counts as stuck. Compiling kernels counts
+        toward them, and time in suspension does not. None waits for ever.
+
+    Examples
+    --------
+    >>> from patchmill.loaders import IndexedLoader
+    >>> class Numbers(IndexedLoader):
+    ...     def fill(self, draft, ticket):
+    ...         draft.batch["number"] = ticket.number
+    >>> with MultiThreadedAugmenter(Numbers(1), None, 2, batches_per_epoch=3) as batches:
+    ...     for epoch in range(2):
+    ...         print([batch["number"] for batch in batches])
+    [0, 1, 2]
+    [3, 4, 5]
     """
 
     def __init__(
@@ -212,7 +226,13 @@ class MultiThreadedAugmenter:
             self._identity = Identity(job) if isinstance(job, IndexedJob) else None
 
     def batch(self, position: int) -> Batch:
-        """Make any batch of the stream again, as arrays and in this process, for debugging."""
+        """Make any batch of the stream again, as arrays and in this process, for debugging.
+
+        Parameters
+        ----------
+        position
+            The number of the batch, counted from 0 across passes.
+        """
         job = self._indexed_job("rebuild a batch")
         if position < 0:
             raise IndexError(f"batches are counted from 0, so there is no batch {position}")
@@ -225,7 +245,14 @@ class MultiThreadedAugmenter:
         return self._identity.state_at(self.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved state. One from other data, settings or transforms is refused."""
+        """Go on from a saved state.
+
+        Parameters
+        ----------
+        state
+            What `state_dict` returned, with any number of workers. One from other data, settings or
+            transforms is refused.
+        """
         if self._identity is None and not state:
             # Frameworks hand back the empty state of a loader that has none.
             return
@@ -289,16 +316,50 @@ class MultiThreadedAugmenter:
 
 
 class SingleThreadedAugmenter(MultiThreadedAugmenter):
-    """The same batches as `MultiThreadedAugmenter` gives, made in the caller."""
+    """Make the same batches as `MultiThreadedAugmenter` in the calling process.
+
+    Parameters
+    ----------
+    data_loader
+        An `IndexedLoader`, one of batchgenerators' loaders, or any iterable of batches.
+    transform
+        A transform, a function `f(**batch) -> batch`, or None.
+    **options
+        Keyword arguments of `MultiThreadedAugmenter`, such as `seed` or `tensors`.
+
+    Examples
+    --------
+    >>> def double(**batch):
+    ...     return batch | {"value": 2 * batch["value"]}
+    >>> list(SingleThreadedAugmenter([{"value": 1}, {"value": 2}], double))
+    [{'value': 2}, {'value': 4}]
+    """
 
     def __init__(self, data_loader: Any, transform: Any, **options: Any) -> None:
         super().__init__(data_loader, transform, 0, **options)
 
 
 class NonDetMultiThreadedAugmenter(MultiThreadedAugmenter):
-    """Takes the arguments of batchgenerators' class, but delivers in order.
+    """`MultiThreadedAugmenter` with the arguments of batchgenerators' unordered class.
 
-    `num_cached` batches are made in advance, besides one for each worker.
+    Despite its name, it delivers in order and reproducibly.
+
+    Parameters
+    ----------
+    data_loader, transform, num_processes, seeds, pin_memory, wait_time
+        As for `MultiThreadedAugmenter`.
+    num_cached
+        How many batches are made in advance, besides one for each worker. It is rounded up to a
+        multiple of the number of workers.
+    **options
+        Further keyword arguments of `MultiThreadedAugmenter`.
+
+    Examples
+    --------
+    >>> loader = [{"number": number} for number in range(4)]
+    >>> with NonDetMultiThreadedAugmenter(loader, dict, num_processes=2) as batches:
+    ...     [batch["number"] for batch in batches]
+    [0, 1, 2, 3]
     """
 
     initialized = MultiThreadedAugmenter.was_initialized

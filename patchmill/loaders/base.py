@@ -19,15 +19,27 @@ TRAINING, VALIDATION, PATIENTS = range(3)
 
 
 class Ticket(NamedTuple):
-    """Which batch to make, with all the randomness that it may use."""
+    """Which batch a loader is to make, with all the randomness that it may use.
+
+    Parameters
+    ----------
+    number
+        The batch's number within its pass, counted from 0 over all ranks.
+    pass_seed
+        A seed that is the same for all batches of a pass, for shuffling.
+
+    Examples
+    --------
+    >>> first, second = Ticket(0, Seed(7)), Ticket(1, Seed(7))
+    >>> first.rng().random() == first.rng().random() != second.rng().random()
+    True
+    """
 
     number: int
-    """Within its pass, counted over all ranks."""
     pass_seed: Seed
-    """The same for all batches of a pass, for shuffling."""
 
     def rng(self) -> np.random.Generator:
-        """The batch's own generator."""
+        """The batch's own random generator, at its start."""
         return self.pass_seed.child(self.number, 0).rng()
 
 
@@ -38,15 +50,25 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
 
     Parameters
     ----------
+    batch_size
+        The number of samples that `fill` is to put into a batch.
     seed
-        Used unless an augmenter gives its own.
+        Decides all randomness, unless an augmenter gives its own.
     stream
         Numbers that keep this loader's randomness apart from others' with the same seed.
     length
         The number of batches in a pass over all ranks, or None if there is no end.
     repeatable
-        Whether all passes are alike and complete, as for validation. Otherwise each is drawn
+        Whether all passes are alike and complete, as for validation. Otherwise each is sampled
         anew, and cut so that all ranks get the same number of batches.
+
+    Examples
+    --------
+    >>> class Noise(IndexedLoader):
+    ...     def fill(self, draft, ticket):
+    ...         draft.batch["data"] = ticket.rng().random((self.batch_size, 1, 8, 8))
+    >>> [batch["data"].shape for batch in Noise(batch_size=4, length=2)]
+    [(4, 1, 8, 8), (4, 1, 8, 8)]
     """
 
     wraps_around = False
@@ -61,7 +83,8 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         repeatable: bool = False,
     ) -> None:
         super().__init__(None, batch_size)
-        self.seed, self.stream, self.length, self.repeatable = seed, stream, length, repeatable
+        self.seed, self.stream = seed, stream
+        self.length, self.repeatable = length, repeatable
         self._cursor = Cursor()
 
     @abstractmethod

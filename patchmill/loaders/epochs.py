@@ -23,19 +23,34 @@ from patchmill.utils.settings import Count, Probability
 
 
 class EpochConfig(PatchConfig):
-    """How epochs of patches are sampled. `docs/sampling.md` explains each setting."""
+    """The settings of data sets that are sampled in epochs. A new 2D data set derives from it.
+
+    Examples
+    --------
+    >>> cf = EpochConfig(data_dir="pictures", patch_size=(64, 64), extra_data_factor=4)
+    >>> cf.dim, cf.extra_data_factor
+    (2, 4)
+    """
 
     dim: Literal[2, 3] = 2
     normalisation: NormalisationName | None = "div"
 
     random_patch: bool = False
+    """Whether a sample is a random patch of an image. Otherwise each tile of one is a sample."""
     probability_map: bool = False
+    """Place random patches by `w_foreground` and `w_background`, and not uniformly."""
     discard_border_objects: bool = False
+    """In the probability map, count objects that touch the border in y or x as background."""
     w_foreground: Probability = 0.94
+    """In the probability map, the weight that all foreground pixels of an image share."""
     w_background: Probability = 0.06
+    """In the probability map, the weight that all background pixels of an image share."""
     balance_classes: bool = True
+    """Give classes equal parts of the foreground's weight, or in classification of the epoch."""
     extra_data_factor: Count = 1
+    """How often an epoch repeats each sample."""
     accumulation: Count = 1
+    """An epoch is a multiple of this many batches, for gradient accumulation, and never empty."""
 
     @property
     def has_one_patch_per_case(self) -> bool:
@@ -50,7 +65,26 @@ class EpochConfig(PatchConfig):
 
 
 class EpochGenerator(PatchLoader):
-    """Training epochs, each in a new order. All ranks get the same number of batches."""
+    """Training epochs, each in a new order. All ranks get the same number of batches.
+
+    Parameters
+    ----------
+    cf
+        The settings, which say what a sample is and how many make an epoch.
+    dataset
+        The cases to sample from.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.engine import Volume
+    >>> class Pictures(Collection):
+    ...     def read(self):
+    ...         yield Case("a", {"data": Volume(np.eye(64)[None])}, axes="yx")
+    >>> cf = EpochConfig(data_dir=".", patch_size=(32, 32), batch_size=2)
+    >>> next(EpochGenerator(cf, Pictures(cf)))["data"].shape
+    (2, 1, 32, 32)
+    """
 
     cf: EpochConfig
     sampler: StratifiedSampler
@@ -64,7 +98,11 @@ class EpochGenerator(PatchLoader):
         for sample in samples:
             label = dataset.raw(sample.pids[0]).attributes.get("label")
             strata[label if cf.balance_classes else None].append(sample)
-        maps = {pid: _map(cf, dataset[pid]) for pid in dataset} if cf.probability_map else {}
+        maps = (
+            {pid: _foreground_map(cf, dataset[pid]) for pid in dataset}
+            if cf.probability_map
+            else {}
+        )
         kind = EnlargedCrops if cf.has_one_patch_per_case else Crops
         crops = kind(cf.patch_size, dataset.padding, maps)
         sampler = StratifiedSampler(
@@ -74,7 +112,26 @@ class EpochGenerator(PatchLoader):
 
 
 class OrderedGenerator(PatchLoader):
-    """Each tile of each case once over all ranks, in order."""
+    """Each tile of each case once over all ranks, in order, as for validation.
+
+    Parameters
+    ----------
+    cf
+        The settings, which give the size of tiles and batches. The last batch may be short.
+    dataset
+        The cases to go through.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.engine import Volume
+    >>> class Pictures(Collection):
+    ...     def read(self):
+    ...         yield Case("a", {"data": Volume(np.eye(64)[None])}, axes="yx")
+    >>> cf = EpochConfig(data_dir=".", patch_size=(32, 32), batch_size=3)
+    >>> [batch["pid"] for batch in OrderedGenerator(cf, Pictures(cf))]
+    [['a', 'a', 'a'], ['a']]
+    """
 
     def __init__(self, cf: EpochConfig, dataset: Collection) -> None:
         dataset = dataset.under(cf)
@@ -88,7 +145,7 @@ class OrderedGenerator(PatchLoader):
         super().__init__(dataset, sampler)
 
 
-def _map(cf: EpochConfig, case: Case) -> ProbabilityMap:
+def _foreground_map(cf: EpochConfig, case: Case) -> ProbabilityMap:
     if "seg" not in case.volumes:
         raise InputError(f"probability_map needs masks, but {case.id} has none")
     by_class = cf.balance_classes and case.mask_kind == "semantic"

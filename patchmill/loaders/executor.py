@@ -15,7 +15,21 @@ _LONGEST_WAIT = 1.0
 
 
 class WorkerError(RuntimeError):
-    """A worker died or got stuck, and its batch could not be made good."""
+    """A worker died or got stuck, and its batch could not be made again.
+
+    An exception in a step is not one of these: it reaches you with its own type.
+
+    Examples
+    --------
+    >>> import os
+    >>> from patchmill.loaders import MultiThreadedAugmenter
+    >>> def crash(**batch):
+    ...     os._exit(1)
+    >>> with MultiThreadedAugmenter([{}], crash, 1) as batches:  # doctest: +ELLIPSIS
+    ...     next(batches)
+    Traceback (most recent call last):
+    patchmill.loaders.executor.WorkerError: ...
+    """
 
     @classmethod
     def stuck(cls, position: int, timeout: float | None) -> "WorkerError":

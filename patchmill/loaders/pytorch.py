@@ -24,7 +24,21 @@ _ENDLESS_PASS = 2**32
 
 
 def as_tensors(batch: Any) -> Any:
-    """Turn a batch's numeric arrays, also those in lists, into tensors that share their memory."""
+    """Convert a batch's numeric arrays, also those in lists, to tensors that share their memory.
+
+    An array that torch cannot share, such as a read-only one, is copied.
+
+    Parameters
+    ----------
+    batch
+        A dict, list or tuple of any depth. Keys for bookkeeping, such as `roi_counts` and
+        `patch_crop_coords`, stay arrays.
+
+    Examples
+    --------
+    >>> as_tensors({"class_targets": [np.array([1, 2])], "pid": ["a"]})
+    {'class_targets': [tensor([1, 2])], 'pid': ['a']}
+    """
     return _map_leaves(_as_tensor, batch)
 
 
@@ -106,10 +120,23 @@ class TensorExecutor(Executor):
 
 
 class TorchDataset(IterableDataset[Batch]):
-    """An augmenter's stream for `DataLoader(TorchDataset(augmenter), batch_size=None)`.
+    """An augmenter's stream as a torch `IterableDataset`, for frameworks that want a `DataLoader`.
 
     If the DataLoader has workers, they make the batches in place of the augmenter's. The stream is
     the same, but the augmenter's `state_dict` and `stats` do not follow it.
+
+    Parameters
+    ----------
+    augmenter
+        Its batches are whole already, so give the DataLoader `batch_size=None`.
+
+    Examples
+    --------
+    >>> from torch.utils.data import DataLoader
+    >>> from patchmill.loaders import SingleThreadedAugmenter
+    >>> batches = SingleThreadedAugmenter([{"data": np.ones((4, 1, 8, 8))}], None)
+    >>> [batch["data"].shape for batch in DataLoader(TorchDataset(batches), batch_size=None)]
+    [torch.Size([4, 1, 8, 8])]
     """
 
     def __init__(self, augmenter: "MultiThreadedAugmenter") -> None:

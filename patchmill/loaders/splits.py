@@ -27,7 +27,24 @@ class Split(NamedTuple):
 
 
 def split(dataset: Collection) -> Split:
-    """The configured fold. Its parts are read from `splits_file`, or kept in `exp_dir`."""
+    """The ids of the cases that train, validate and test in the configured fold.
+
+    The parts are read from `splits_file`, or made from the seed and kept in `exp_dir`.
+
+    Parameters
+    ----------
+    dataset
+        All cases. Its settings give the fold.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import toy
+    >>> _ = toy.prepare("store", n_train=10, n_test=0, shape=(64, 64, 8), n_workers=1)
+    >>> cf = toy.Config(data_dir="store", n_cv_splits=5, held_out_test_set=False)
+    >>> subsets = split(toy.Dataset(cf))
+    >>> len(subsets.train), len(subsets.val), len(subsets.test)
+    (6, 2, 2)
+    """
     cf = dataset.cf
     assert isinstance(cf, SplitConfig)
     if cf.val_data_dir is not None:
