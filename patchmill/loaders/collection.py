@@ -111,6 +111,16 @@ class Collection(Mapping[str, Case]):
         """The scalings of these cases, pooled."""
         return self._fit([self.raw(pid) for pid in self.pids])
 
+    def scalings_of(self, pid: str) -> Scalings:
+        """How a case's `data` and `target` are normalised. Empty if they are not."""
+        if self.cf.normalisation_rule() is None:
+            return {}
+        if self.cf.pools_statistics():
+            return self.statistics
+        if pid not in self._own_scalings:
+            self._own_scalings[pid] = self._fit([self.raw(pid)])
+        return self._own_scalings[pid]
+
     def shape_of(self, pid: str) -> Shape:
         """The spatial shape of a case."""
         return self.raw(pid).shape
@@ -220,16 +230,11 @@ class Collection(Mapping[str, Case]):
         rule = self.cf.normalisation_rule()
         if rule is None:
             return _as_float(case)
-        if self.cf.pools_statistics():
-            scalings = self.statistics
-        elif case.id in self._own_scalings:
-            scalings = self._own_scalings[case.id]
-        else:
-            scalings = self._own_scalings[case.id] = self._fit([case])
+        scalings = self.scalings_of(case.id)
         volumes, attributes = dict(case.volumes), dict(case.attributes)
         for key in [key for key in scalings if key in volumes]:
             volumes[key] = rule.apply(volumes[key], scalings[key])
-            attributes[_NORMALISED[key]] = scalings[key]
+            attributes[_NORMALISED[key]] = scalings[key].columns(self.cf.dim)
         return dataclasses.replace(case, volumes=volumes, attributes=attributes)
 
 

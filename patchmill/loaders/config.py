@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,7 +16,7 @@ from patchmill.transforms.compose import Step
 from patchmill.utils.config import Settings, refuse_any
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.machine import usable_cpus
-from patchmill.utils.normalisation import Normalisation, Scaling
+from patchmill.utils.normalisation import Method, Normalisation, Rule, Scaling
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Count, Natural, Ordered, Positive, Range, Size
 from patchmill.utils.types import Shape
@@ -23,7 +24,9 @@ from patchmill.utils.types import Shape
 Switch = bool | dict[str, Any]
 """Off, on, or on with these arguments."""
 Cap = Count | Literal["all"]
-NormalisationName = Literal["none", "div", "zscore", "custom", "window", "percentile"]
+RuleName = Method | Literal["custom"]
+NormalisationName = RuleName | Annotated[tuple[RuleName | Range, ...], Field(min_length=1)]
+"""One rule for all channels, or for each channel a rule or a window."""
 _Percent = Annotated[float, Field(ge=0, le=100)]
 
 
@@ -72,16 +75,26 @@ class SizeCheck(Transform):
 
 
 class LoaderConfig(Settings):
-    """Where the data are, and how batches are made. `docs/configuration.md` lists all settings."""
+    """Where the data are, and how batches are made."""
 
     data_dir: Path
+    """The store, folder or file that holds the data."""
     dim: Literal[2, 3] = 3
+    """The number of spatial axes of a patch, which is the length of `patch_size` if that is given.
+    From 3D scans, 2 takes slices."""
     batch_size: Count = 8
+    """The number of samples in a batch."""
     do_aug: bool = True
+    """Whether training batches are augmented."""
     augmentation: Annotated[Any, BeforeValidator(_load_steps)] = None
+    """A `Compose`, a transform or a pipeline file in place of the data set's own augmentation."""
     seed: Natural = 0
+    """Decides folds, sampling and augmentation."""
     n_workers: Natural = Field(default_factory=usable_cpus)
+    """The number of worker processes, by default one for each CPU that this process may use.
+    With 0, the caller makes the batches."""
     pin_memory: bool = False
+    """Deliver tensors in pinned memory."""
 
     not_in_identity: ClassVar[set[str]] = {"data_dir", "n_workers", "pin_memory", "augmentation"}
     """The settings that may change between saving and resuming, or are checked otherwise."""
@@ -145,21 +158,37 @@ class SplitConfig(LoaderConfig):
     """How cases are divided into training, validation and testing."""
 
     n_cv_splits: Annotated[int, Field(ge=2)] = 5
+    """The number of parts in cross-validation. Given without `fold`, it takes fold 0."""
     val_data_dir: Path | None = None
+    """Other data to validate on, in place of a fold."""
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The share of the groups that validates if there is no fold."""
     fold: Natural | None = Field(default_factory=_first_fold)
+    """The fold of cross-validation, counted from 0. By default the first, unless `val_data_dir`
+    or `val_fraction` is given."""
     test_part: bool = False
+    """Hold out one part for testing, and validate on the part before it."""
     held_out_test_set: bool = False
+    """Test on `test_data_dir`, so that the fold's test part trains too."""
     test_data_dir: Path | None = None
+    """Other data to test on. They need no labels."""
     exp_dir: Path | None = None
+    """The folder that keeps the folds and the preprocessing, where testing finds them."""
     splits_file: Path | None = None
+    """Folds to use: a `splits.json` of patchmill's, or nnU-Net's `splits_final.json`."""
     group_pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    """A regular expression that finds a case's person or movie in its id. No split divides one."""
     group_table: Path | None = None
+    """A CSV or Excel file that gives each case's person or movie."""
 
     val_mode: Literal["val_sampling", "val_patient"] = "val_sampling"
+    """The validation stream whose length `n_val` gives."""
     num_val_batches: Cap = "all"
+    """The most batches in a pass of `val_sampling`."""
     max_val_patients: Cap = "all"
+    """The most cases in `val_patient`."""
     max_test_patients: Cap = "all"
+    """The most cases in `test`."""
 
     # What a split decides shows in the fingerprint of the cases.
     not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {
@@ -180,8 +209,10 @@ class SplitConfig(LoaderConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _take_first_fold_of_file(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {"fold": 0} | values if values.get("splits_file") else values
+    def _take_first_fold(cls, values: dict[str, Any]) -> dict[str, Any]:
+        validates_otherwise = values.get("val_data_dir") or values.get("val_fraction")
+        asks_for_folds = "n_cv_splits" in values and not validates_otherwise
+        return {"fold": 0} | values if asks_for_folds or values.get("splits_file") else values
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
@@ -210,14 +241,23 @@ class PatchConfig(SplitConfig):
     """The settings of data sets whose samples are patches of normalised images."""
 
     patch_size: Size
+    """The size of a patch in voxels along each spatial axis, or one side for all `dim` axes."""
     min_overlap: Natural = 30
+    """The least overlap of tiles, in voxels. At most half a patch is used."""
 
     normalisation: NormalisationName | None = None
+    """The rule by which images are normalised, or a list with a rule or a window for each channel.
+    None leaves them as they are stored."""
     application_mode: Literal["image", "dataset"] = "image"
-    mean: FiniteFloat | None = None
-    std: Positive | None = None
+    """Whether statistics are each case's own, or those of the fold's training cases."""
+    mean: FiniteFloat | tuple[FiniteFloat, ...] | None = None
+    """What `zscore` subtracts in place of the measured mean: one value, or one per channel."""
+    std: Positive | tuple[Positive, ...] | None = None
+    """What `zscore` divides by in place of the measured standard deviation, given as `mean` is."""
     window: Range | None = None
+    """The two values that the rule `window` maps to 0 and 1."""
     percentiles: Annotated[tuple[_Percent, _Percent], Ordered] | None = None
+    """The two percentiles that the rule `percentile` maps to 0 and 1."""
 
     def augmented_sizes(self) -> tuple[Shape, ...]:
         return (self.patch_size,)
@@ -225,32 +265,62 @@ class PatchConfig(SplitConfig):
     def normalisation_rule(self) -> Normalisation | None:
         if self.normalisation is None:
             return None
-        method = "zscore" if self.normalisation == "custom" else self.normalisation
-        given = None if self.mean is None or self.std is None else Scaling(self.mean, self.std)
-        return Normalisation(method, self.window or self.percentiles, given)
+        entries = self._normalisation_entries()
+        means, deviations = _as_tuple(self.mean), _as_tuple(self.std)
+        count = max(map(len, (entries, means, deviations)))
+        each = (values * (count // len(values)) for values in (entries, means, deviations))
+        return Normalisation(tuple(map(self._rule, *each)))
 
     def pools_statistics(self) -> bool:
         rule = self.normalisation_rule()
         return rule is not None and rule.is_measured and self.application_mode == "dataset"
 
+    def _normalisation_entries(self) -> tuple[Any, ...]:
+        entries = _as_tuple(self.normalisation)
+        return tuple("zscore" if entry == "custom" else entry for entry in entries)
+
+    def _rule(self, entry: Method | Range, mean: float | None, std: float | None) -> Rule:
+        if not isinstance(entry, str):
+            return Rule("window", entry)
+        if entry == "zscore" and mean is not None and std is not None:
+            return Rule(entry, given=Scaling(mean, std))
+        return Rule(entry, {"window": self.window, "percentile": self.percentiles}.get(entry))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _repeat_side(cls, values: dict[str, Any]) -> dict[str, Any]:
+        side, dim = values.get("patch_size"), values.get("dim", cls.model_fields["dim"].default)
+        if isinstance(side, Integral) and dim in (2, 3):
+            return values | {"patch_size": (side,) * dim}
+        return values
+
     @model_validator(mode="after")
     def _check_patches(self) -> Self:
         check_length(self, "patch_size")
-        is_zscore = self.normalisation in ("zscore", "custom")
+        entries = self._normalisation_entries()
+        lengths = {len(entries), len(_as_tuple(self.mean)), len(_as_tuple(self.std))}
         refuse_any(
             {
                 "normalisation='percentile' and percentiles go together": (
-                    (self.normalisation == "percentile") != bool(self.percentiles)
+                    ("percentile" in entries) != bool(self.percentiles)
                 ),
                 "normalisation='window' and window go together": (
-                    (self.normalisation == "window") != bool(self.window)
+                    ("window" in entries) != bool(self.window)
                 ),
                 "mean and std go together, with normalisation='zscore'": (
-                    (self.mean is None) != (self.std is None) or (self.std and not is_zscore)
+                    (self.mean is None) != (self.std is None)
+                    or (self.std and "zscore" not in entries)
+                ),
+                "normalisation, mean and std each need one entry, or one for each channel": (
+                    0 in lengths or len(lengths - {1}) > 1
                 ),
             }
         )
         return self
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
 
 
 def check_length(cf: LoaderConfig, *names: str) -> None:

@@ -33,7 +33,7 @@ class EpochConfig(PatchConfig):
     """
 
     dim: Literal[2, 3] = 2
-    normalisation: NormalisationName | None = "div"
+    normalisation: NormalisationName | None = "robust"
 
     random_patch: bool = False
     """Whether a sample is a random patch of an image. Otherwise each tile of one is a sample."""

@@ -47,9 +47,9 @@ def _fold(cf: SplitConfig) -> str:
 
 
 def _rule(cf: SplitConfig) -> list[Any]:
-    rule = cf.normalisation_rule()
-    assert rule is not None
-    return [rule.method, *(rule.bounds or ())]
+    normalisation = cf.normalisation_rule()
+    assert normalisation is not None
+    return [[rule.method, *(rule.bounds or ())] for rule in normalisation.rules]
 
 
 def _read_folds(path: Path) -> dict[str, Any]:

@@ -1,32 +1,49 @@
-"""Normalisation, measured block by block so that no image has to fit into memory."""
+"""Normalisation by channel, measured block by block so that no image has to fit into memory."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from patchmill.utils.distributions import Moments, Sketch, thinned
 from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
 
-Method = Literal["none", "div", "zscore", "window", "percentile"]
-Moments = tuple[int, float, float]
-"""The number of some values, their mean and their variance."""
+Method = Literal["none", "div", "zscore", "window", "percentile", "robust", "auto"]
 
-# Percentiles come from this many evenly ranked values of each block.
-_SKETCH = 2**13
+ROBUST_PERCENTILES = (1.0, 99.8)
+
+_RANKS, _LEAST_RANKS, _RANKS_IN_ALL = 2**13, 2**10, 2**23
+_BLOCKS_FOR_PERCENTILES = 16
+# The percentiles of noise alone lie about five of its steps between neighbours apart.
+_STEPS_OF_NOISE = 12
+# Cameras of 12 bits fill no more of a 16-bit file's range.
+_LEAST_FILLING = 1 / 16
 
 
 class Scaling(NamedTuple):
-    """`(x − offset) / spread`, or zeros without spread. `y · spread + offset` undoes it."""
+    """`(x − offset) / spread`, or zeros without spread. Each is one value, or one per channel."""
 
-    offset: float = 0.0
-    spread: float = 1.0
+    offset: float | Sequence[float] = 0.0
+    spread: float | Sequence[float] = 1.0
+
+    def columns(self, dim: int) -> Array:
+        """Offset and spread, shaped to broadcast over a sample `(c, *spatial)` with `dim` axes."""
+        both = np.array(self, float)
+        return both if both.ndim == 1 else both.reshape(2, -1, *[1] * dim)
+
+    def restore(self, values: Array) -> Array:
+        """Normalised values `(c, *spatial)` in their file's units, as float32."""
+        offset, spread = self.columns(values.ndim - 1).astype(np.float32)
+        restored: Array = values * spread + offset
+        return restored
 
 
-class Normalisation(NamedTuple):
-    """A rule for bringing values into a network's range."""
+class Rule(NamedTuple):
+    """How one channel is brought into a network's range."""
 
     method: Method
     bounds: tuple[float, float] | None = None
@@ -36,35 +53,84 @@ class Normalisation(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        """Whether the scaling depends on the values."""
-        return self.method in ("zscore", "percentile") and self.given is None
+        """Whether the scaling may depend on the values."""
+        return self.method in ("zscore", "percentile", "robust", "auto") and self.given is None
 
     def fit(self, volumes: Sequence[Volume]) -> Scaling:
-        """The scaling for some volumes together."""
+        """One scaling for all channels of some volumes."""
+        dtype = volumes[0].dtype
+        if self.method == "div" or (self.method == "auto" and dtype == np.uint8):
+            return Scaling(0.0, full_scale(dtype))
+        if self.method == "window" and self.bounds:
+            return _from_ends(*self.bounds)
         if not self.is_measured:
-            return self.fixed(volumes[0].dtype)
-        parts = (volume.to_array(region) for volume in volumes for region in volume.blocks())
-        found = _percentiles(parts, self.bounds) if self.bounds else pooled(map(moments_of, parts))
-        if not np.isfinite(found).all():
-            raise InputError("it holds NaN or infinite values")
-        return found
+            return self.given or Scaling()
+        if self.method == "zscore":
+            moments = Moments.pooled(map(Moments.of, _blocks(volumes)))
+            return Scaling(moments.mean, moments.deviation)
+        low, high = _percentiles(volumes, self.bounds or ROBUST_PERCENTILES)
+        if self.method == "auto" and _LEAST_FILLING < high / full_scale(dtype) <= 1:
+            return Scaling(0.0, full_scale(dtype))
+        if self.bounds is None and high - low <= _STEPS_OF_NOISE * _noise_step(volumes):
+            darkest, brightest = _extremes_of_spots(volumes)
+            low, high = min(low, darkest), max(high, brightest)
+        if low == high:
+            ends = np.array([(block.min(), block.max()) for block in _some_blocks(volumes)], float)
+            low, high = ends.min(), ends.max()
+        return _from_ends(low, high)
+
+
+class Normalisation(NamedTuple):
+    """One rule for all channels, or a rule for each."""
+
+    rules: tuple[Rule, ...]
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the scaling may depend on the values."""
+        return any(rule.is_measured for rule in self.rules)
+
+    def fit(self, volumes: Sequence[Volume]) -> Scaling:
+        """The scaling of some volumes together: one for each channel, where they can differ."""
+        count, first = volumes[0].channel_count, self.rules[0]
+        rules = self._for_channels(count)
+        if count == 1 or (len(self.rules) == 1 and not first.is_measured):
+            return first.fit(volumes)
+        # Stretching each channel of a colour picture would change its hues.
+        is_colour = count == 3 and volumes[0].dtype == np.uint8
+        if is_colour and all(rule.method == "robust" for rule in rules):
+            scalings = [first.fit(volumes)] * count
+        else:
+            scalings = [
+                rule.fit([volume.select([channel]) for volume in volumes])
+                for channel, rule in enumerate(rules)
+            ]
+        offsets, spreads = np.transpose(scalings).tolist()
+        return Scaling(offsets, spreads)
 
     def apply(self, volume: Volume, scaling: Scaling) -> Volume:
         """The volume, normalised as it is read."""
-        offset, spread = scaling
-        if self.bounds is not None:
-            volume = Converted(volume, partial(_clipped, offset, offset + spread), np.float32)
-        gain = 1 / spread if spread else 0
-        return volume.rescaled(gain, -offset * gain)
+        count = volume.channel_count
+        if np.size(scaling.offset) not in (1, count):
+            raise InputError(
+                f"it has {count} channels, but the training data had {np.size(scaling.offset)}"
+            )
+        offsets, spreads = (np.broadcast_to(values, count) for values in scaling)
+        is_clipped = np.array([rule.bounds is not None for rule in self._for_channels(count)])
+        if is_clipped.any():
+            ends = np.where(is_clipped, [offsets, offsets + spreads], [[-np.inf], [np.inf]])
+            ends = ends.astype(np.float32).reshape(2, count, *[1] * len(volume.shape))
+            volume = Converted(volume, partial(_clipped, *ends), np.float32)
+        gains = np.divide(1, spreads, out=np.zeros(count), where=spreads != 0)
+        return volume.rescaled(gains, -offsets * gains)
 
-    def fixed(self, dtype: np.dtype) -> Scaling:
-        """The scaling of a rule that measures nothing."""
-        if self.method == "div":
-            return Scaling(0.0, full_scale(dtype))
-        if self.bounds is not None:
-            low, high = self.bounds
-            return Scaling(low, high - low)
-        return self.given or Scaling()
+    def _for_channels(self, count: int) -> tuple[Rule, ...]:
+        if len(self.rules) not in (1, count):
+            raise InputError(
+                f"it has {count} channels, but the normalisation is given for {len(self.rules)}: "
+                "give one entry for all, or one for each"
+            )
+        return self.rules * (count // len(self.rules))
 
 
 def full_scale(dtype: np.dtype) -> float:
@@ -72,30 +138,57 @@ def full_scale(dtype: np.dtype) -> float:
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
 
 
-def _clipped(low: float, high: float, values: Array) -> Array:
+def _from_ends(low: float, high: float) -> Scaling:
+    return Scaling(float(low), float(high - low))
+
+
+def _clipped(low: Array, high: Array, values: Array) -> Array:
     return values.astype(np.float32).clip(low, high)
 
 
-def moments_of(values: Array) -> Moments:
-    """What `pooled` needs to know about one part of an image."""
-    return values.size, float(values.mean(dtype=float)), float(values.var(dtype=float))
+def _blocks(volumes: Sequence[Volume], most: int | None = None) -> Iterator[Array]:
+    """The values of each volume in parts, or at most so many, evenly spread."""
+    for volume in volumes:
+        regions = list(volume.blocks())
+        for region in regions[:: math.ceil(len(regions) / (most or len(regions)))]:
+            block = volume.to_array(region)
+            if block.dtype.kind == "f" and not np.isfinite(block).all():
+                raise InputError("it holds NaN or infinite values")
+            yield block.view(np.uint8) if block.dtype == bool else block
 
 
-def pooled(moments: Iterable[Moments]) -> Scaling:
-    """The mean and the standard deviation of some parts together."""
-    counts, means, variances = np.transpose(list(moments))
-    mean = np.average(means, weights=counts)
-    variance = np.average(variances + (means - mean) ** 2, weights=counts)
-    return Scaling(float(mean), float(variance**0.5))
+def _some_blocks(volumes: Sequence[Volume]) -> Iterator[Array]:
+    return _blocks(volumes, _BLOCKS_FOR_PERCENTILES)
 
 
-def _percentiles(parts: Iterable[Array], percentiles: tuple[float, float]) -> Scaling:
-    values, weights = [], []
-    for part in parts:
-        ranks = np.linspace(0, part.size - 1, min(part.size, _SKETCH)).round().astype(int)
-        values.append(np.sort(part, axis=None)[ranks].astype(np.float32))
-        weights.append(np.full(len(ranks), part.size / len(ranks), np.float32))
-    low, high = np.percentile(
-        np.concatenate(values), percentiles, weights=np.concatenate(weights), method="inverted_cdf"
-    )
-    return Scaling(float(low), float(high) - float(low))
+def _percentiles(volumes: Sequence[Volume], percents: tuple[float, float]) -> list[float]:
+    ranks = min(max(_RANKS_IN_ALL // len(volumes), _LEAST_RANKS), _RANKS)
+    sketches = (Sketch.of(block, ranks) for block in _some_blocks(volumes))
+    return Sketch.pooled(sketches).percentiles(percents)
+
+
+def _noise_step(volumes: Sequence[Volume]) -> float:
+    """The mean difference between neighbours in a row."""
+    steps = []
+    for block in _blocks(volumes, 1):
+        if block.shape[-1] > 1:
+            rows = block.reshape(-1, block.shape[-1])
+            some_rows = rows[thinned(np.arange(len(rows)), 64)].astype(float)
+            steps.append(np.abs(np.diff(some_rows)).mean())
+    return float(np.mean(steps or 0))
+
+
+def _extremes_of_spots(volumes: Sequence[Volume]) -> tuple[float, float]:
+    """The darkest and the brightest that 2 × 2 pixels are, so dead and hot pixels do not count."""
+    darkest, brightest = np.inf, -np.inf
+    for block in _some_blocks(volumes):
+        if min(block.shape[-2:]) > 1:
+            darkest = min(darkest, float(_in_squares(np.maximum, block).min()))
+            brightest = max(brightest, float(_in_squares(np.minimum, block).max()))
+    return darkest, brightest
+
+
+def _in_squares(choose: np.ufunc, values: Array) -> Array:
+    in_rows = choose(values[..., 1:], values[..., :-1])
+    chosen: Array = choose(in_rows[..., 1:, :], in_rows[..., :-1, :])
+    return chosen

@@ -119,13 +119,18 @@ class Volume:
             checksum = zlib.crc32(np.ascontiguousarray(self.read(region)).data, checksum)
         return checksum
 
-    def rescaled(self, scale: float, offset: float = 0) -> "Volume":
-        """The volume with real values `scale` times as large, plus `offset`. No voxel is read."""
-        rescaling = (
-            np.array([[1, 0]] * self.channel_count) if self.rescaling is None else self.rescaling
-        )
+    def rescaled(self, scale: float | Array, offset: float | Array = 0) -> "Volume":
+        """The volume with real values `scale` times as large, plus `offset`. No voxel is read.
+
+        Each is one value, or one per channel.
+        """
+        rescaling = self.rescaling
+        if rescaling is None:
+            rescaling = np.array([[1, 0]] * self.channel_count)
         changed = copy.copy(self)
-        changed.rescaling = (rescaling * scale + [0, offset]).astype(np.float32)
+        old_scale, old_offset = rescaling.T
+        columns = [old_scale * scale, old_offset * scale + offset]
+        changed.rescaling = np.stack(columns, axis=1).astype(np.float32)
         changed.dtype = np.dtype(np.float32)
         return changed
 

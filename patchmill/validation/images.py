@@ -26,7 +26,7 @@ def restored_image(prediction: PatientPrediction, patients: TiledIterator) -> Ar
     scaling = _scaling(patients, pid)
     if scaling is None:
         return values
-    values = values * np.float32(scaling.spread) + np.float32(scaling.offset)
+    values = scaling.restore(values)
     dtype = case.volumes.get("target", case.volumes["data"]).dtype
     if dtype.kind not in "iu":
         return values
@@ -66,7 +66,5 @@ def image_scores(image: Array, target: Array, pid: str) -> dict[str, float]:
 
 def _scaling(patients: TiledIterator, pid: str) -> Scaling | None:
     """How the target was normalised. Without one, the training's targets or the image tell."""
-    dataset, attributes = patients.dataset, patients.dataset[pid].attributes
-    if patients.cf.pools_statistics() and "target" in dataset.statistics:
-        return dataset.statistics["target"]
-    return attributes.get("target_normalisation") or attributes.get("normalisation")
+    scalings = patients.dataset.scalings_of(pid)
+    return scalings.get("target") or scalings.get("data")

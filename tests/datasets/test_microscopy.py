@@ -48,7 +48,7 @@ def save(path, array, axes=None):
 
 
 def stream_of(root, workers=0, start_method=None, **settings):
-    cf = microscopy.Config(data_dir=root, **settings)
+    cf = microscopy.Config(data_dir=root, **{"normalisation": "div"} | settings)
     generator = microscopy.BatchGenerator(cf, microscopy.Dataset(cf))
     return MultiThreadedAugmenter(
         generator, cf.pipeline(cf.do_aug), workers, start_method=start_method
@@ -139,7 +139,7 @@ def test_every_format_axis_order_and_way_of_reading_agrees(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "formula"),
     [
-        ({}, lambda x: x / 65535),
+        ({"normalisation": "div"}, lambda x: x / 65535),
         ({"normalisation": "custom"}, lambda x: (x - x.mean()) / x.std()),
         ({"normalisation": "custom", "mean": 3, "std": 2}, lambda x: (x - 3.0) / 2),
         (
@@ -151,7 +151,7 @@ def test_every_format_axis_order_and_way_of_reading_agrees(tmp_path):
 def test_normalisations_and_their_inversion(tmp_path, settings, formula):
     image = RNG.integers(0, 200, (120, 110), "u2")
     save(tmp_path / "a.tif", image)
-    save(tmp_path / "flat.tif", np.full_like(image, 3 * bool(settings)))
+    save(tmp_path / "flat.tif", np.full_like(image, 3 * ("div" not in settings.values())))
     batch = next(
         stream_of(
             tmp_path,
@@ -275,6 +275,7 @@ def test_several_raws_and_self_supervision(tmp_path):
     cf = microscopy.Config(
         data_dir=tmp_path,
         workflow="several_raws",
+        normalisation="div",
         patch_size=(8, 8),
         batch_size=32,
         val_data_dir=tmp_path,

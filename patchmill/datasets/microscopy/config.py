@@ -67,6 +67,12 @@ class Config(Switches):
     def has_one_patch_per_case(self) -> bool:
         return self.workflow in SINGLE_IMAGES
 
+    def pools_statistics(self) -> bool:
+        """A new image has no target to measure, so by default the training's give the units."""
+        has_mode = "application_mode" in self.model_fields_set
+        is_default = self.normalisation == "robust" and not has_mode
+        return (is_default and self.workflow in WITH_TARGETS) or super().pools_statistics()
+
     def pipeline(self, augment: bool) -> t.Compose:
         """The augmentation, and then blind spots or boxes as the workflow needs."""
         steps = self.augmentation_steps(augment)

@@ -36,7 +36,7 @@ class Config(_Augmentation):
     dim: Literal[2] = 2
     batch_size: s.Count = 32
     patch_size: s.Size = (128, 128)
-    normalisation: NormalisationName | None = "div"
+    normalisation: NormalisationName | None = "auto"
     images_dir: str = "images"
     masks_dir: str = "masks"
     with_depth: bool = False

@@ -13,10 +13,11 @@ from patchmill.engine.regrid import grid_plan, resample_labels, resample_planes
 from patchmill.readers.medical.grids import upright
 from patchmill.readers.medical.images import Image
 from patchmill.utils.config import Settings
+from patchmill.utils.distributions import Moments
 from patchmill.utils.errors import shortlist
 from patchmill.utils.grid import Grid
 from patchmill.utils.label_scheme import IGNORE
-from patchmill.utils.normalisation import Normalisation, moments_of, pooled
+from patchmill.utils.normalisation import Rule
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.quantisation import choose_levels, require_finite
 from patchmill.utils.store.scan import OriginalMask, Scan, Truth
@@ -113,7 +114,7 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
 
     stored = np.empty((len(channels), *target.size[::-1]), np.int16 if levels else np.float32)
     bounds = settings.window if settings.normalisation == "window" else None
-    rule = Normalisation(settings.normalisation, bounds)
+    rule = Rule(settings.normalisation, bounds)
     order, rescaling = _ORDERS[settings.interpolation], []
     for number, channel in enumerate(channels):
         moments = []
@@ -123,11 +124,13 @@ def _resample_channels(channels: Sequence[Image], target: Grid, settings: Prepro
             # This applies the window, and cuts back the overshoot of splines.
             plane.clip(*ranges[number], out=plane)
             if (measured := plane[is_measured]).size:
-                moments.append(moments_of(measured))
+                moments.append(Moments.of(measured))
                 require_finite(moments[-1])
             out[...] = levels[number].quantise(plane) if levels else plane
-        scaling = pooled(moments) if rule.is_measured and moments else rule.fixed(stored.dtype)
-        centre, spread = scaling.offset, scaling.spread or 1.0
+        centre, spread = (bounds[0], bounds[1] - bounds[0]) if bounds else (0.0, 1.0)
+        if rule.is_measured and moments:
+            centre, spread = Moments.pooled(moments).mean, Moments.pooled(moments).deviation
+        spread = spread or 1.0
         step, origin = levels[number] if levels else (1.0, 0.0)
         rescaling.append((step / spread, (origin - centre) / spread))
     return Volume(stored.transpose(0, 2, 3, 1), np.array(rescaling, np.float32))
