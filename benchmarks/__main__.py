@@ -20,6 +20,7 @@ WORKLOADS = {
     "geometry": ["w1", "w2", "w3", "w4", "w5", "w6"],
     "intensity": ["w7", "w8"],
     "mri": ["mri"],
+    "targets": ["targets"],
     "transport": ["w9", "ray"],
     "validation": ["w12", "clustering"],
     "scoring": ["w17", "matching"],

@@ -49,6 +49,7 @@ ALBUMENTATIONS = {
     t.ThinPlateSplineTransform: alb.ThinPlateSpline(p=1),
 }
 LEFT_OUT = t.Compose | t.OneOf | t.BurstTargetsTransform | t.DemosaicTransform
+LEFT_OUT |= t.HeatMapTransform
 
 
 def make_batch(shape, dtype, step):

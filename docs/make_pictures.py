@@ -51,6 +51,9 @@ CLEARER = [
     t.GradationTransform(0.6),
     t.MisalignmentTransform(16),
     t.JpegTransform(1),
+    t.BorderWeightTransform(sigma=12),
+    t.HeatMapTransform(5),
+    t.ConvertClassesToRegions({"both": (1, 2), "disc": (1,), "triangle": (2,)}),
     t.QuantiseTransform(2),
     t.MissingSectionsTransform((3, 4)),
     t.Noise2VoidTransform(5, "normal_additive"),
@@ -60,7 +63,11 @@ CLEARER = [
 # The key that shows a transform's result, and the step that gives it something to work on.
 RESULT_KEYS = {
     t.BinaryTargetsTransform: "target",
+    t.BorderWeightTransform: "weight",
+    t.ConvertClassesToRegions: "region_masks",
     t.ConvertIdsToClasses: "seg",
+    t.HeatMapTransform: "heat_maps",
+    t.InstanceTargetsTransform: "instance_targets",
     t.IgnoreTinyMasksTransform: "weight",
     t.LossWeightTransform: "weight",
     t.ReduceFrameRateTransform: "slow",
@@ -114,6 +121,8 @@ def before_and_after(transform: t.Transform) -> Image.Image:
         }
     if kind is t.ConvertIdsToClasses:
         before |= {"seg_holds": "ids", "class_targets": [[2, 1]] * 2}
+    if kind is t.HeatMapTransform:
+        before["points"] = [np.array([[30, 34], [69, 68]])] * 2
     if isinstance(transform, SECTIONS["Camera"]):
         before.pop("seg", None)
     if kind in BEFORE:

@@ -96,7 +96,9 @@ from patchmill.transforms.targets.binary import (
     LossWeightTransform,
 )
 from patchmill.transforms.targets.boxes import ConvertSegToBoundingBoxCoordinates
-from patchmill.transforms.targets.classes import ConvertIdsToClasses
+from patchmill.transforms.targets.classes import ConvertClassesToRegions, ConvertIdsToClasses
+from patchmill.transforms.targets.heat_maps import HeatMapTransform
+from patchmill.transforms.targets.instances import BorderWeightTransform, InstanceTargetsTransform
 from patchmill.transforms.targets.noise2void import Noise2VoidTransform
 from patchmill.transforms.targets.temporal import ReduceFrameRateTransform
 
@@ -106,6 +108,7 @@ __all__ = [
     "BiasFieldTransform",
     "BilateralDenoiseTransform",
     "BinaryTargetsTransform",
+    "BorderWeightTransform",
     "BrightnessMultiplicativeTransform",
     "BrightnessTransform",
     "BurstTargetsTransform",
@@ -116,6 +119,7 @@ __all__ = [
     "ClippedNoiseTransform",
     "Compose",
     "ContrastAugmentationTransform",
+    "ConvertClassesToRegions",
     "ConvertIdsToClasses",
     "ConvertSegToBoundingBoxCoordinates",
     "CutBlurTransform",
@@ -134,7 +138,9 @@ __all__ = [
     "GradationTransform",
     "GrayscaleTransform",
     "GridMaskTransform",
+    "HeatMapTransform",
     "IgnoreTinyMasksTransform",
+    "InstanceTargetsTransform",
     "IntensityTransform",
     "JpegTransform",
     "LossWeightTransform",

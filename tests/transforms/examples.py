@@ -74,6 +74,8 @@ def _examples(dim):
     yield t.ReorientTransform(0.8, 0.8, 0.5)
     yield t.TransposeAxesTransform((0, 1))
     yield from (t.DownsampleSegForDSTransform(), t.ConvertIdsToClasses())
+    yield from (t.InstanceTargetsTransform(), t.BorderWeightTransform(), t.HeatMapTransform())
+    yield t.ConvertClassesToRegions({"both": (1, 2), "second": (2,)})
     yield t.OneOf([t.MirrorTransform(), t.GaussianNoiseTransform()])
     yield t.BrightnessTransform(0, 0.2)
     yield from (
@@ -118,4 +120,9 @@ def example_batch(transform, dim):
     batch = {"data": data, "seg": seg, "class_targets": [np.array([2])] * 3}
     if isinstance(transform, t.ConvertIdsToClasses):
         batch["seg_holds"] = "ids"
+    if isinstance(transform, t.BorderWeightTransform):
+        batch["seg"] = seg.astype(np.int8)
+        batch["seg"][..., 0, 0] = -1
+    if isinstance(transform, t.HeatMapTransform):
+        batch["points"] = [np.array([[20, 20, 12][:dim]])] * 3
     return batch | {"weight": np.ones(seg.shape, np.float32), "kinds": {"weight": "weight"}}

@@ -18,7 +18,11 @@ from tests.support import assert_same
 from tests.transforms.examples import EXAMPLES, example_batch
 
 TARGET_MAKERS = (
+    t.BorderWeightTransform,
+    t.ConvertClassesToRegions,
     t.ConvertIdsToClasses,
+    t.HeatMapTransform,
+    t.InstanceTargetsTransform,
     t.BinaryTargetsTransform,
     t.ConvertSegToBoundingBoxCoordinates,
     t.DownsampleSegForDSTransform,

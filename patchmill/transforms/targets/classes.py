@@ -12,8 +12,10 @@ import numpy as np
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.batches import relabel_rows
 from patchmill.transforms.base import Transform
+from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.labels import as_labels
 from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import Count
 from patchmill.utils.types import Array, Batch
 
 
@@ -22,6 +24,12 @@ class ConvertIdsToClasses(Transform):
     """Where a generator's `seg` holds ids, rewrite it to classes. Other batches pass through.
 
     The ids stay in `seg_ids`, until a later `ConvertSegToBoundingBoxCoordinates` takes them.
+
+    Examples
+    --------
+    >>> batch = {"seg": np.array([[[[0, 1, 2]]]]), "seg_holds": "ids", "class_targets": [[5, 3]]}
+    >>> ConvertIdsToClasses()(**batch)["seg"].tolist()
+    [[[[0, 5, 3]]]]
     """
 
     def process(self, draft: Draft, seed: Seed) -> None:
@@ -31,6 +39,40 @@ class ConvertIdsToClasses(Transform):
             draft.put("seg", seg_as_classes(draft))
             batch |= {"seg_ids": ids, "seg_holds": "classes"}
             batch["kinds"] = batch.get("kinds", {}) | {"seg_ids": "label"}
+
+
+@dataclass(repr=False)
+class ConvertClassesToRegions(Transform):
+    """Add `region_masks`, int8 `(b, regions, *spatial)`, for a network with a sigmoid per region.
+
+    A channel is 1 where the class in `seg` belongs to its region, 0 elsewhere, and −1 if ignored.
+
+    Parameters
+    ----------
+    regions
+        The classes of each region, by its name. By default the batch's `regions`.
+
+    Examples
+    --------
+    >>> step = ConvertClassesToRegions({"kidney": (1, 2), "tumour": (2,)})
+    >>> step(seg=np.array([[[[0, 1, 2, -1]]]]))["region_masks"][0, :, 0].tolist()
+    [[0, 1, 1, -1], [0, 0, 1, -1]]
+    """
+
+    regions: dict[str, tuple[Count, ...]] | None = None
+
+    def process(self, draft: Draft, seed: Seed) -> None:
+        batch = draft.batch
+        if self.regions:
+            batch["regions"] = dict(self.regions)
+        scheme = LabelScheme.of(batch)
+        if not scheme.regions:
+            raise ValueError("the batch has no regions: give the step some, as {'organ': (1, 2)}")
+        if batch.get("seg_holds") == "foreground":
+            raise ValueError("'seg' has lost its classes: set class_specific_seg=True")
+        masks = scheme.region_masks(seg_as_classes(draft)[:, 0])
+        draft.put("region_masks", np.ascontiguousarray(masks.swapaxes(0, 1)))
+        batch["kinds"] = batch.get("kinds", {}) | {"region_masks": "label"}
 
 
 def seg_as_classes(draft: Draft) -> Array:
