@@ -85,7 +85,7 @@ BEFORE = {
 
 
 def scene() -> dict:
-    """Two samples of a disc and a triangle on stripes. The second is the first turned over."""
+    """Two samples of a disc and a triangle on stripes. The second is the first flipped."""
     seg = np.zeros((SIDE, SIDE), np.uint8)
     seg[draw.disk((30, 34), 17)] = 1
     seg[draw.polygon([82, 82, 44], [42, 84, 78])] = 2

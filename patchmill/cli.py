@@ -186,9 +186,26 @@ def preview(
     out: Annotated[Path, Option(help="The picture to write.")],
     config: Config = None,
     stages: Annotated[bool, Option(help="For burst: also show each stage's result.")] = False,
+    sample: Annotated[
+        list[int] | None, Option(help="A sample of the batch to show, from 0. Repeatable.")
+    ] = None,
+    slice_: Annotated[
+        list[int] | None, Option("--slice", help="A slice of each to show, from 0. Repeatable.")
+    ] = None,
+    axis: Annotated[
+        Literal["x", "y", "z", "t"] | None, Option(help="The axis to slice along.")
+    ] = None,
+    window: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="Black and white, in the batch's normalised values."),
+    ] = None,
+    boxes: Annotated[
+        bool | None, Option("--boxes/--no-boxes", help="By default not on semantic masks.")
+    ] = None,
 ) -> None:
     """Draw an augmented batch."""
-    _module("commands").preview(dataset, data, config, out, stages)
+    options = _given(samples=sample, slices=slice_, axis=axis, window=window, boxes=boxes)
+    _module("commands").preview(dataset, data, config, out, stages, options)
 
 
 @app.command()

@@ -45,13 +45,20 @@ def demo(out: Path, batches: int) -> None:
     print(f"A batch is drawn in {out / 'batch.png'}")
 
 
-def preview(name: str, data: Path, config: Path | None, out: Path, stages: bool) -> None:
-    """Draw the first training batch over all of the data."""
+def preview(
+    name: str, data: Path, config: Path | None, out: Path, stages: bool, options: dict[str, Any]
+) -> None:
+    """Draw the first training batch over all of the data. `options` are `view_batch`'s."""
+    if stages and options:
+        raise InputError("--stages shows the first burst whole: leave out the other choices")
     if stages and name != "burst":
         raise InputError(f"--stages shows the camera of burst, and {name} has none: leave it out")
     module, cf = _configure(name, data, config)
     generator = module.BatchGenerator(cf, module.Dataset(cf))
-    figure = module.view_example(generator, stages=True) if stages else view_example(generator)
+    if stages:
+        figure = module.view_example(generator, stages=True)
+    else:
+        figure = view_example(generator, **options)
     with results_in(out.parent) as folder:
         save(figure, folder / out.name)
     print(f"A batch is drawn in {out}")

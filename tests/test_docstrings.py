@@ -30,7 +30,6 @@ STILL_TO_DO = [
     "loaders.patches",
     "loaders.samplers",
     "loaders.tiled",
-    "plots",
     "readers",
     "transforms.compose",
     "transforms.recipes",

@@ -1,15 +1,18 @@
 """Choose the planes of a batch that are worth showing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchmill.utils.axes import plane_axes, slice_axis
 from patchmill.utils.boxes import corners
-from patchmill.utils.types import Array, to_numpy
+from patchmill.utils.errors import InputError
+from patchmill.utils.types import Array, Batch, to_numpy
 
-_PLANES_PER_PATCH = 2
+_SLICES_PER_PATCH, _SLICES_PER_SCAN = 2, 8
+_MOST_VIEWS = 256
+_KEYS_OF_A_CASE = ("pid", "label", "kinds", "plot_bg_chan", "mask_kind", "class_names", "regions")
 
 
 class Outlined(NamedTuple):
@@ -59,41 +62,118 @@ class View(NamedTuple):
         ]
 
 
-def choose_views(batch: Mapping[str, Any], most: int) -> list[View]:
-    """Each sample of a 2D batch. For volumes, slices through their objects, the largest first."""
-    count = min(len(batch["data"]), most)
-    dim = batch["data"].ndim - 2
-    # Without names, the axes are taken in the order of a box's columns.
-    axes = batch.get("axes") or "yxz"[:dim]
-    plane = plane_axes(axes, dim)
-    if dim == 2:
-        return [View(sample, plane_axes=plane) for sample in range(count)]
-    axis = slice_axis(axes)
-    each = most if count == 1 else min(most // count, _PLANES_PER_PATCH)
-    return [
-        View(sample, axis, index, plane)
-        for sample in range(count)
-        for index in _slices(batch, sample, axis)[:each]
-    ]
+def whole_case(tiles: Mapping[str, Any]) -> Batch:
+    """The `patient_` keys of a batch of tiles, as a batch of one sample that says what it means."""
+    case = {key: tiles[key] for key in _KEYS_OF_A_CASE if key in tiles}
+    for key, value in tiles.items():
+        if key.startswith("patient_"):
+            case[key.removeprefix("patient_")] = value
+    if "axes" not in tiles or "axes" not in case:
+        return case
+    # Flat tiles say nothing about the axis across them, whose place is then −1.
+    places = [tiles["axes"].find(name) for name in case["axes"]]
+    if "orientation" in tiles:
+        case["orientation"] = "".join((tiles["orientation"] + "?")[place] for place in places)
+    if tiles.get("spacing") is not None:
+        case["spacing"] = np.atleast_2d(to_numpy(tiles["spacing"]))[:1, places]
+        if -1 in places:
+            case["unknown_axis"] = places.index(-1)
+    return case
 
 
-def _slices(batch: Mapping[str, Any], sample: int, axis: int) -> list[int]:
-    depth = batch["data"].shape[axis + 2]
-    if batch.get("bb_target") is None or not len(batch["bb_target"][sample]):
-        others = tuple(other for other in range(4) if other != axis + 1)
-        if batch.get("seg") is not None and (mask := to_numpy(batch["seg"][sample]) > 0).any():
-            return [int(np.count_nonzero(mask, axis=others).argmax())]
-        # The middle of the slices that are not just padding.
+def axes_of(batch: Mapping[str, Any]) -> str:
+    """A batch's spatial axes. Without names, they are taken in the order of a box's columns."""
+    return str(batch.get("axes") or "yxz"[: batch["data"].ndim - 2])
+
+
+def choose_samples(batch: Mapping[str, Any], samples: Sequence[int] | None, most: int) -> list[int]:
+    """The samples that were asked for, or else the first ones."""
+    count = len(batch["data"])
+    return list(range(min(count, most))) if samples is None else _checked(samples, count, "samples")
+
+
+def choose_views(
+    batch: Mapping[str, Any],
+    samples: list[int],
+    slices: Sequence[int] | None,
+    axis_name: str | None,
+    by_boxes: bool,
+    most: int,
+) -> list[View]:
+    """Each of the samples, and of volumes the given slices or else those that show the most."""
+    axes = axes_of(batch)
+    if len(axes) == 2:
+        if slices is not None or axis_name is not None:
+            raise InputError("these samples are 2D: leave out the slices and the axis")
+        return _within_limit([View(sample, plane_axes=plane_axes(axes, 2)) for sample in samples])
+    if axis_name is not None and axis_name not in list(axes):
+        raise InputError(f"axis={axis_name!r} must be one of {', '.join(axes)}")
+    axis = slice_axis(axes) if axis_name is None else axes.index(axis_name)
+    plane = _plane_across(axis, axes)
+    if slices is not None:
+        chosen = _checked(slices, batch["data"].shape[axis + 2], "slices")
+        return _within_limit([View(n, axis, depth, plane) for n in samples for depth in chosen])
+    views = []
+    for sample in samples:
+        if by_boxes and batch.get("bb_target") is not None and len(batch["bb_target"][sample]):
+            each = most if len(samples) == 1 else min(most // len(samples), _SLICES_PER_PATCH)
+            depths = sorted(_through_boxes(batch, sample, axis)[: max(each, 1)])
+        else:
+            each = min(most, _SLICES_PER_SCAN) if len(samples) == 1 else 1
+            depths = _through_contents(batch, sample, axis, each)
+        views += [View(sample, axis, depth, plane) for depth in depths]
+    return _within_limit(views)
+
+
+def _plane_across(axis: int, axes: str) -> tuple[int, int]:
+    """y and x, or else the slices' axis, which then runs down, and the one that is left."""
+    if axis == slice_axis(axes):
+        return plane_axes(axes, 3)
+    (across,) = {*plane_axes(axes, 3)} - {axis}
+    return slice_axis(axes), across
+
+
+def _checked(numbers: Sequence[int], count: int, name: str) -> list[int]:
+    chosen = np.atleast_1d(numbers)
+    if chosen.dtype.kind not in "iu" or not all(-count <= number < count for number in chosen):
+        raise InputError(f"{name}={chosen.tolist()} must be whole numbers from 0 to {count - 1}")
+    return [int(number) % count for number in chosen]
+
+
+def _within_limit(views: list[View]) -> list[View]:
+    if len(views) > _MOST_VIEWS:
+        raise InputError(f"a figure holds {_MOST_VIEWS} views, not {len(views)}: choose fewer")
+    return views
+
+
+def _through_contents(batch: Mapping[str, Any], sample: int, axis: int, count: int) -> list[int]:
+    """The most labelled slice, or several spread over the labels, or else over the image."""
+    others = tuple(other for other in range(4) if other != axis + 1)
+    occupied = np.empty(0, int)
+    if batch.get("seg") is not None:
+        seg = to_numpy(batch["seg"][sample])
+        areas = np.count_nonzero(seg > 0, axis=others)
+        if count == 1 and areas.any():
+            return [int(areas.argmax())]
+        occupied = np.flatnonzero(areas)
+    if not len(occupied):
+        # Slices of one value are padding.
         data = to_numpy(batch["data"][sample])
-        varied = np.flatnonzero(data.min(axis=others) != data.max(axis=others))
-        return [int(varied[len(varied) // 2]) if len(varied) else depth // 2]
+        is_varied = data.min(axis=others) != data.max(axis=others)
+        occupied = np.flatnonzero(is_varied) if is_varied.any() else np.arange(len(is_varied))
+    parts = np.array_split(occupied, min(count, len(occupied)))
+    return [int(part[len(part) // 2]) for part in parts]
+
+
+def _through_boxes(batch: Mapping[str, Any], sample: int, axis: int) -> list[int]:
+    """Slices that show all objects, those of the largest first."""
+    depth = batch["data"].shape[axis + 2]
     lower, upper = corners(to_numpy(batch["bb_target"][sample]))
     chosen: list[int] = []
     for row in np.argsort(-(upper - lower).prod(axis=1), kind="stable"):
-        start, stop = lower[row, axis], upper[row, axis]
+        middle = (lower[row, axis] + upper[row, axis]) / 2
         # An object counts as shown by a slice through its middle half.
-        if not any(
-            abs(index + 0.5 - (start + stop) / 2) <= (stop - start) / 4 + 0.5 for index in chosen
-        ):
-            chosen.append(int(np.clip((start + stop) / 2, 0, depth - 1)))
+        reach = (upper[row, axis] - lower[row, axis]) / 4 + 0.5
+        if not any(abs(index + 0.5 - middle) <= reach for index in chosen):
+            chosen.append(int(np.clip(middle, 0, depth - 1)))
     return chosen
