@@ -47,6 +47,8 @@ def fill_front_page(app, name, source):
     readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
     readme = re.sub(r"(?<=\]\()(?!http|#)[^)]+", lambda link: from_docs(link[0]), readme)
     pages = re.findall(r"\]\((\w[\w/-]*)\.md", readme)
+    # A page's last link counts, which is the one in the README's table of contents.
+    pages = [*dict.fromkeys(reversed(pages))][::-1]
     pages += sorted(page for page in app.env.found_docs if not page.startswith("reference/"))
     listed = [page for page in dict.fromkeys(pages) if page != "index"]
     source[0] = "\n".join([readme, "```{toctree}", ":hidden:", *listed, "reference/index", "```"])
@@ -56,7 +58,13 @@ def from_docs(link):
     return posixpath.relpath(link, "docs")
 
 
+def skip_tuple_fields(app, what, name, member, skip, options):
+    """The fields of a `NamedTuple` are described under its Parameters."""
+    return True if str(member.__doc__).startswith("Alias for field number") else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", skip_tuple_fields)
     app.add_lexer("csv", TextLexer)
     app.connect("source-read", fill_front_page)
     app.connect("builder-inited", write_reference)

@@ -21,6 +21,11 @@ MODULES = [
     "utils.boxes",
     "utils.label_scheme",
 ]
+INTRODUCTION = """These pages show what `help()` does. The examples assume `import numpy as np`.
+
+A range is a pair `(low, high)`, and camera transforms also take one value for it. A setting whose
+default is `DERIVED` gets it from other settings, the data or the machine.
+"""
 
 
 def public_names(module: ModuleType) -> dict[str, object]:
@@ -58,6 +63,6 @@ def write_pages(folder: Path) -> None:
         lines = [name, "=" * len(name), "", f".. automodule:: {title}", "   :no-members:", ""]
         lines += [".. autosummary::", "   :nosignatures:", "", *summary, "", *details]
         (folder / f"{name}.rst").write_text("\n".join(lines), encoding="utf-8")
-    index = ["Reference", "=========", "", ".. toctree::", "   :maxdepth: 1", ""]
+    index = ["Reference", "=========", "", INTRODUCTION, ".. toctree::", "   :maxdepth: 1", ""]
     index += [f"   {name}" for name in MODULES]
     (folder / "index.rst").write_text("\n".join(index) + "\n", encoding="utf-8")

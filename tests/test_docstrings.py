@@ -24,13 +24,10 @@ STILL_TO_DO = [
     "datasets",
     "engine",
     "loaders.collection",
-    "loaders.config",
     "loaders.detection",
-    "loaders.epochs",
     "loaders.patches",
     "loaders.samplers",
     "loaders.tiled",
-    "readers",
     "transforms.compose",
     "transforms.recipes",
     "transforms.spatial",
@@ -38,7 +35,6 @@ STILL_TO_DO = [
     "utils.grid",
     "utils.label_scheme",
     "utils.store",
-    "utils.volume",
     "validation",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.
@@ -212,7 +208,7 @@ def test_settings_keep_their_signature_and_inherit_descriptions():
         assert str(inspect.signature(Config)) == "(*, depth=0.5)"
         assert "depth : float, default 0.5\n    How deep, in mm." in Config.__doc__
         assert Config().depth == 0.5
-    assert "n_workers=<derived>" in str(inspect.signature(volumes.Config))
+    assert "n_workers=DERIVED" in str(inspect.signature(volumes.Config))
 
 
 @pytest.mark.thorough

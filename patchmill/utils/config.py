@@ -100,7 +100,7 @@ class _Derived:
     """In a signature, a default that depends on other settings or on the machine."""
 
     def __repr__(self) -> str:
-        return "<derived>"
+        return "DERIVED"
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
