@@ -105,7 +105,8 @@ def by_nnunet():
 def by_patchmill():
     """The store, and what it cost once the kernels were compiled."""
     runs = [Path(SCRATCH.name, name) for name in ("cts-first", "cts")]
-    costs = [cost_of("-m", "benchmarks.plan_and_prepare", task(), out) for out in runs]
+    command = ["-m", "patchmill", "prepare", "volumes", "--images", task(), "--workers", 2]
+    costs = [cost_of(*command, "--interpolation", "cubic", "--out", out) for out in runs]
     return runs[-1], costs[-1]
 
 

@@ -34,7 +34,12 @@ NewStore = Annotated[Path, Option(help="The store to write or bring up to date."
 Workers = Annotated[int | None, Option(min=1, help="Scans prepared at once.")]
 Exclude = Annotated[list[str] | None, Option(help="An id or pattern to leave out. Repeatable.")]
 Spacing = Annotated[
-    tuple[float, float, float] | None, Option(metavar="Y X Z", help="Resample, in mm.")
+    tuple[float, float, float] | None,
+    Option(metavar="Y X Z", help="Resample: mm from front to back, right to left, foot to head."),
+]
+Like = Annotated[
+    Path | None,
+    Option(help="The training data's store or exp_dir, whose plan and classes to take."),
 ]
 _IMAGES = "Scans: a folder, a task's root, or a pattern such as 'data/{id}/{id}_{channel}.nii.gz'."
 Labels = Annotated[
@@ -110,16 +115,37 @@ def prepare_volumes(
         list[str] | None, Option(help="An id or pattern that needs no mask. Repeatable.")
     ] = None,
     exclude: Exclude = None,
+    ignore_label: Annotated[int | None, Option(help="A value of the masks to ignore.")] = None,
+    sparse: Annotated[bool, Option("--sparse", help="Ignore slices without any label.")] = False,
+    like: Like = None,
     spacing: Spacing = None,
+    keep_spacing: Annotated[
+        bool, Option("--keep-spacing", help="Resample nothing, not even to the median spacing.")
+    ] = False,
+    slices: Annotated[
+        Literal["axial", "coronal", "sagittal"] | None,
+        Option(help="The plane of 2D slices. By default the acquired one."),
+    ] = None,
+    crop: Annotated[bool, Option("--crop", help="Cut off empty margins.")] = False,
     interpolation: Interpolation = None,
     window: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="Clip, and map to 0 to 1.")
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="Clip, and map to 0 to 1. If there is a CT, only that."),
     ] = None,
-    normalisation: Literal["zscore", "window", "none"] | None = None,
+    normalisation: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[CHANNEL=]RULE",
+            help="ct, zscore, cropped, nonzero, robust, window, none, or LOW:HIGH. Repeatable. "
+            "By default each channel's follows from its modality.",
+        ),
+    ] = None,
     max_gap: MaxGap = None,
     workers: Workers = None,
 ) -> None:
-    """Prepare your own NIfTI, NRRD, MHA or DICOM scans."""
+    """Prepare your own NIfTI, NRRD, MHA or DICOM scans, by a plan that is made from them."""
+    if spacing and keep_spacing:
+        raise InputError("give --spacing or --keep-spacing, not both")
     options = _given(
         channels=channel,
         classes=class_,
@@ -127,10 +153,15 @@ def prepare_volumes(
         mask_kind=mask_kind,
         healthy=healthy,
         exclude=exclude,
-        spacing=spacing,
+        ignore_label=ignore_label,
+        sparse=sparse or None,
+        like=like,
+        spacing="own" if keep_spacing else spacing,
+        slices=slices,
+        crop=crop or None,
         interpolation=interpolation,
         window=window,
-        normalisation=normalisation,
+        normalisation=_rules(normalisation) if normalisation else None,
     )
     _report(
         _module("datasets.volumes").prepare(
@@ -144,6 +175,7 @@ def prepare_lidc(
     source: Annotated[Path, Option(help="The download, with DICOM and XML files below it.")],
     out: NewStore,
     exclude: Exclude = None,
+    like: Like = None,
     spacing: Spacing = None,
     interpolation: Interpolation = None,
     max_gap: MaxGap = None,
@@ -151,7 +183,7 @@ def prepare_lidc(
 ) -> None:
     """Prepare LIDC-IDRI."""
     options = _given(exclude=exclude, spacing=spacing, interpolation=interpolation, max_gap=max_gap)
-    _report(_module("datasets.lidc").prepare(source, out, n_workers=workers, **options))
+    _report(_module("datasets.lidc").prepare(source, out, like=like, n_workers=workers, **options))
 
 
 @prepare.command("regrcnn")
@@ -285,6 +317,15 @@ def _module(name: str) -> Any:
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _rules(entries: list[str]) -> Any:
+    """`--normalisation` as a list of rules, or as a dict if they name their channels."""
+    channels, _, texts = zip(*(entry.rpartition("=") for entry in entries), strict=True)
+    rules = [text.split(":") if ":" in text else text for text in texts]
+    if any(channels) != all(channels):
+        raise InputError("with --normalisation, name the channel in every entry or in none")
+    return dict(zip(channels, rules, strict=True)) if any(channels) else rules
 
 
 def _report(store: Any) -> None:

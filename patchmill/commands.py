@@ -13,19 +13,27 @@ from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
 from patchmill.datasets.previews import view_example
 from patchmill.plots import save, view_batch
-from patchmill.utils.errors import InputError
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.outputs import results_in
 from patchmill.utils.store.reader import Store
 from patchmill.validation import luna16
 
 
 def describe(store: Store) -> str:
-    """One line about a store."""
+    """A few lines about a store and its plan."""
     truth = store.manifest["truths"][0]
     objects = (store.objects["truth"] == truth).sum()
-    line = f"{store.root}: {len(store.scans)} scans with {objects} objects"
-    channels = store.manifest["settings"].get("channel_names")
-    return f"{line}, and the channels {', '.join(channels)}" if channels else line
+    scans = "1 scan" if len(store.scans) == 1 else f"{len(store.scans)} scans"
+    lines = [f"{store.root}: {scans} with {objects} objects"]
+    if unlabelled := store.manifest["unlabelled"]:
+        lines.append(f"without labels: {shortlist(unlabelled, 3)}")
+    if store.plan is not None:
+        lines += str(store.plan).splitlines()
+    if regions := store.manifest["settings"].get("regions"):
+        unions = {name: members for name, members in regions.items() if len(members) > 1}
+        named = [f"{name} = {' + '.join(map(str, members))}" for name, members in unions.items()]
+        lines.append(f"regions of several classes: {shortlist(named)}")
+    return "\n  ".join(lines)
 
 
 def demo(out: Path, batches: int) -> None:
@@ -97,6 +105,8 @@ def evaluate(
     detections = validation.read_predictions(predictions, list(pids), dataset.class_names)
     detections["pid"] = detections["pid"].map(pids)
     truth = cf.test_truth
+    if annotations is None:
+        dataset.require_labels()
     if annotations is not None:
         if options.get("match") == "iou":
             raise InputError(f"{annotations} has no boxes to overlap: leave out --match")

@@ -69,7 +69,7 @@ class Config(DetectionConfig):
         refuse_any(
             {
                 "swap_labels needs the swap_axis that runs between left and right": (
-                    "swap_labels" in self.da_kwargs and "swap_axis" not in self.da_kwargs
+                    self.da_kwargs.get("swap_labels") and "swap_axis" not in self.da_kwargs
                 ),
                 f"arrays have no {shortlist(folders)}: make a Dataset of each set": folders,
                 "objects with values of their own, and class_specific_seg=False, need "
@@ -160,6 +160,9 @@ class Dataset(ObjectCollection):
 
     def declared_classes(self) -> dict[int, str]:
         return self._class_names
+
+    def mask_kind(self) -> MaskKind:
+        return self.cf.mask_kind
 
     def channel_count(self) -> int:
         return self._given[0].volumes["data"].channel_count

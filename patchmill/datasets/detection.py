@@ -8,6 +8,7 @@ from patchmill.datasets import factory
 from patchmill.loaders import (
     BatchGenerator,
     DetectionConfig,
+    DetectionDataset,
     MultiThreadedAugmenter,
     PatientBatchIterator,
     ValidationBatchGenerator,
@@ -32,7 +33,10 @@ def training_batches(dataset: ObjectCollection) -> MultiThreadedAugmenter:
 
 def train_generators(dataset: ObjectCollection) -> dict[str, Any]:
     """The fold's `train`, `val_sampling` and `val_patient`, and `n_val` for `cf.val_mode`."""
-    return _FACTORY.train_generators(_checked(dataset))
+    generators = _FACTORY.train_generators(_checked(dataset))
+    if isinstance(dataset, DetectionDataset):
+        dataset.save_preprocessing()
+    return generators
 
 
 def held_out(dataset: ObjectCollection) -> ObjectCollection:
@@ -43,6 +47,11 @@ def held_out(dataset: ObjectCollection) -> ObjectCollection:
 def testing_generator(dataset: ObjectCollection) -> dict[str, Any]:
     """`test`, and its length `n_test`."""
     return _FACTORY.test_generator(_checked(dataset).cf, _reopening(dataset))
+
+
+def testing_generator_of(cf: DetectionConfig, kind: type[ObjectCollection]) -> dict[str, Any]:
+    """As `testing_generator`, but the training data are opened only if they are needed."""
+    return _FACTORY.test_generator(cf, kind)
 
 
 def _checked(dataset: ObjectCollection) -> ObjectCollection:

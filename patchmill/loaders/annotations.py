@@ -3,6 +3,7 @@
 import numpy as np
 
 from patchmill.engine.kernels.labels import find_objects
+from patchmill.loaders.given_boxes import boxes_in
 from patchmill.readers.case import Case
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.boxes import from_corners
@@ -36,12 +37,20 @@ def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = 
     annotation: Batch = {"seg": seg[None, None], "bb_target": [boxes]}
     annotation |= {key: [values] for key, values in items.items()}
     if per_slice:
-        found = [find_objects(plane) for plane in np.moveaxis(instances, slice_axis(case.axes), 0)]
-        annotation["bb_target_2d"] = [from_corners(lower, upper) for _, lower, upper in found]
-        rows = [np.searchsorted(ids, present) for present, _, _ in found]
+        found = _objects_by_slice(case, instances)
+        annotation["bb_target_2d"] = [boxes for _, boxes in found]
+        rows = [np.searchsorted(ids, present) for present, _ in found]
         for key, values in items.items():
             annotation[f"{key}_2d"] = [values[own] for own in rows]
     return annotation
+
+
+def _objects_by_slice(case: Case, instances: Array) -> list[tuple[Array, Array]]:
+    """The ids and the boxes in each slice."""
+    planes = np.moveaxis(instances, slice_axis(case.axes), 0)
+    if case.objects is not None and case.objects.are_boxes:
+        return [boxes_in(case.objects, index) for index in range(len(planes))]
+    return [(ids, from_corners(lower, upper)) for ids, lower, upper in map(find_objects, planes)]
 
 
 def _as_classes(case: Case, instances: Array, classes: Array) -> Array:

@@ -10,6 +10,7 @@ from patchmill.engine.draft import Draft
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.collection import Collection
 from patchmill.loaders.config import SplitConfig
+from patchmill.loaders.given_boxes import add_given_boxes
 from patchmill.loaders.samplers.base import Pick, Sampler
 from patchmill.transforms import Compose
 from patchmill.utils.axes import slice_axis
@@ -73,6 +74,7 @@ def add_patches(
             pairs = zip(volumes, picks, strict=True)
             sources[key] = [Slice(volume, axis, pick.slice_index or 0) for volume, pick in pairs]
     draft.batch["kinds"] = {key: kinds[key] for key in sources if key in kinds}
+    add_given_boxes(draft.batch, picks)
     draft.defer(sources, [pick.plan for pick in picks], [pick.anchor for pick in picks])
 
 

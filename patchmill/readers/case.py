@@ -30,6 +30,8 @@ class Objects(NamedTuple):
     first_anchors: Array
     anchor_counts: Array
     empty_slices: Sequence[int]
+    are_boxes: bool = False
+    """Whether `boxes` were annotated, so that the mask only pictures them and may hide some."""
 
     def anchors_of(self, row: int) -> Array:
         """Voxels that lie within one object."""

@@ -1,12 +1,14 @@
 """What the values of a mask mean."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.names import class_key
 from patchmill.utils.types import Array, Batch
 
 MaskKind = Literal["semantic", "instance"]
@@ -70,6 +72,26 @@ class LabelScheme:
         """For each region, 1 where a map of classes lies in it, 0 elsewhere, and −1 if ignored."""
         masks = np.stack([np.isin(classes, members) for members in self.regions.values()])
         return np.where(classes < 0, np.int8(IGNORE), masks)
+
+
+def class_numbers(
+    classes: Sequence[int | str], class_names: Mapping[int, str], setting: str
+) -> tuple[int, ...]:
+    """The numbers of the classes that a setting gives by name or number."""
+    known: dict[int | str, int] = {number: number for number in class_names}
+    known |= {class_key(name): number for number, name in class_names.items()}
+    keys = [class_key(own) if isinstance(own, str) else own for own in classes]
+    if unknown := [own for own, key in zip(classes, keys, strict=True) if key not in known]:
+        listed = shortlist([f"{number} {name}" for number, name in class_names.items()], 40)
+        raise InputError(f"{setting} names the class {shortlist(unknown)}, but there are {listed}")
+    if len({known[key] for key in keys}) < len(keys):
+        raise InputError(f"{setting} names a class twice in {list(classes)}")
+    return tuple(known[key] for key in keys)
+
+
+def has_side(class_name: str) -> bool:
+    """Whether a name says left or right."""
+    return any(word.lower() in _OTHER_SIDE for word in _WORD.findall(class_name))
 
 
 def find_partners(class_names: Mapping[int, str]) -> Pairs:

@@ -44,7 +44,8 @@ READERS = [
     nodule(5, square(2, 2, 12), square(2, 6, 8, includes=False)),
     nodule(4, square(2, 3, 13), square(99, 3, 13)) + nodule(1, square(4, 20, 25)),
     nodule(2, square(4, 20, 25)) + nodule(3, square(0, 26, 29)),
-    "",
+    "<unblindedReadNodule><roi><imageZposition>7.5</imageZposition>"
+    "<edgeMap><xCoord>7</xCoord><yCoord>28</yCoord></edgeMap></roi></unblindedReadNodule>",
 ]
 
 
@@ -66,6 +67,9 @@ def store(tmp_path_factory):
 def test_outlines_holes_votes_and_reports(store, caplog):
     voxels = {(row.truth, row.roi_id): row.voxels for row in store.objects.itertuples()}
     assert voxels == {
+        ("merged1", 1): 8 * 8 - 9,
+        ("merged1", 2): 16,
+        ("merged1", 3): 4,
         ("merged", 1): 8 * 8 - 9,
         ("merged", 2): 16,
         ("reader1", 1): 9 * 9 - 9,
@@ -84,7 +88,21 @@ def test_outlines_holes_votes_and_reports(store, caplog):
     ]
     lidc.prepare(store.root.parent / "raw", store.root, spacing=None)
     assert "1 of the 2 outlines of reader 2's n lie on missing slices" in caplog.text
-    assert "nodule 3 is left out of the merged truth" in caplog.text
+
+
+@pytest.mark.parametrize(("min_readers", "objects"), [(1, 3), (2, 2), (3, 0)])
+def test_nodules_of_too_few_readers_and_small_marks_are_ignored(store, min_readers, objects):
+    scan = lidc.Dataset(lidc.Config(data_dir=store.root, min_readers=min_readers))["P1"]
+    seg = scan["seg"][0]
+    assert len(scan["class_targets"]) == objects
+    assert seg[27, 29, 0] == (3 if min_readers == 1 else -1)
+    assert seg[22, 24, 4] == (2 if min_readers < 3 else -1)
+    assert (seg[28, 5:10, 3].tolist(), seg[28, 11, 3]) == ([-1] * 5, 0)
+
+
+def test_a_reader_ignores_only_their_own_small_marks(store):
+    small = [store.open("P1").labels[f"reader{n}"].to_array()[0, 28, 7, 3] for n in (1, 4)]
+    assert small == [0, -1]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +146,7 @@ def test_single_annotator_batches_hold_one_readers_nodules(store, patch, tasks):
         [2, 3],
         [],
     ]
-    assert np.count_nonzero(patient["patient_seg_by_rater"], axis=(0, 2, 3, 4)).tolist() == [
+    assert np.count_nonzero(patient["patient_seg_by_rater"] > 0, axis=(0, 2, 3, 4)).tolist() == [
         72,
         97,
         20,
@@ -190,7 +208,7 @@ def test_corrections_copies_links_and_reports_in_a_download(tmp_path):
     (root / "161-resubmitted-correction-3-9-12.xml").write_text(correction)
     (root / "report/161-resubmitted.xml").write_text(correction.replace("<roi>", "\n<roi>"))
     store = lidc.prepare(root, tmp_path / "store", spacing=None)
-    assert store.objects["malignancy"].tolist() == [2] * 5
+    assert store.objects["malignancy"].tolist() == [2] * 8
 
 
 def test_a_regrcnn_directory_is_imported(tmp_path):
@@ -211,7 +229,8 @@ def test_a_regrcnn_directory_is_imported(tmp_path):
     scan = lidc.Dataset(lidc.Config(data_dir=store.root))["0001a"]
     np.testing.assert_array_equal(scan["data"][0], image.transpose(1, 2, 0))
     np.testing.assert_array_equal(scan["seg"][0], masks[0].transpose(1, 2, 0))
-    assert store.objects["malignancy"].tolist() == [4, 5, 4, 3, 2]
+    ratings = store.objects.groupby("truth")["malignancy"].agg(list)
+    assert ratings[["merged", "merged1", "reader1", "reader4"]].tolist() == [[4], [4, 2], [5], [2]]
     assert store.scans["patient"].tolist() == ["0001"]
 
 
@@ -224,7 +243,9 @@ def test_the_real_scans(sample_data, tmp_path):
     (merged,) = first[first["truth"] == "merged"].itertuples()
     assert merged.ratings == "[5,5,5,4]"
     assert merged.voxels * 0.7 * 0.7 * 1.25 / 1000 == pytest.approx(6.7, abs=0.15)
-    by_nodule = third[third["truth"] != "merged"].groupby("roi_id")["malignancy"].agg(list)
+    by_nodule = (
+        third[third["truth"].str.startswith("reader")].groupby("roi_id")["malignancy"].agg(list)
+    )
     assert sorted(by_nodule) == [[2], [4, 4, 3, 2], [4, 5, 3, 2], [5, 5, 3, 4]]
     assert (third["truth"] == "merged").sum() == 3
 

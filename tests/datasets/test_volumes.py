@@ -385,7 +385,7 @@ def test_real_scans_give_batches_in_2d_and_3d(sample_data, tmp_path):
             volumes.Config(data_dir=store.root, dim=dim, n_workers=2)
         )["train"] as stream:
             assert next(stream)["roi_counts"].all()
-    store = volumes.prepare(loose, loose, tmp_path / "lesions")
+    store = volumes.prepare(loose, loose, tmp_path / "lesions", spacing="own")
     for pid, voxels in store.objects.groupby("pid")["voxels"].sum().items():
         assert voxels == sitk.GetArrayFromImage(sitk.ReadImage(loose / f"{pid}_label.nrrd")).sum()
 

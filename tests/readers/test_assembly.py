@@ -8,20 +8,22 @@ from scipy import ndimage
 from typer.testing import CliRunner
 
 from patchmill.cli import app
-from patchmill.readers.medical.assembly import Preprocessing, assemble, numbered
+from patchmill.readers.medical.assembly import assemble, numbered
 from patchmill.readers.medical.images import Image, Placement
+from patchmill.readers.medical.raw import RawScan
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.store import Store
+from patchmill.utils.store.plan import ChannelPlan, PreparationPlan
 from tests.datasets.files import write_image
 
 VALUES = np.random.default_rng(0).normal(0, 400, (70, 14, 11))
 
 
-def image_of(values, **settings):
+def image_of(values, normalisation="zscore", window=None, **settings):
     image = Image(values, Placement(Grid(values.shape[::-1])))
-    scan = assemble([image], {}, Preprocessing(**settings), [], {})
-    return scan.image
+    channel = ChannelPlan(method=normalisation, window=window)
+    return assemble(RawScan([image], {}), PreparationPlan(channels=[channel], **settings)).image
 
 
 def zoomed(values, order):

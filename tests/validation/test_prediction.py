@@ -174,7 +174,7 @@ def test_only_healthy_scans_can_be_validated(tmp_path, dim, predict):
 
 
 @pytest.mark.parametrize(
-    ("setup", "level"), [("microscopy", 0.43), ("salt", 0.43), ("stacks", 0.5)]
+    ("setup", "level"), [("microscopy", 0.505), ("salt", 0.43), ("stacks", 0.5)]
 )
 def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, setup, level):
     module, cf = configure(setup, inputs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from patchmill.datasets import detection
 from patchmill.datasets.lidc.config import Config, Dataset
-from patchmill.datasets.lidc.preparation import prepare
+from patchmill.datasets.lidc.preparation import Options, prepare
 from patchmill.datasets.lidc.regrcnn import import_regrcnn
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
 
@@ -12,6 +12,7 @@ __all__ = [
     "BatchGenerator",
     "Config",
     "Dataset",
+    "Options",
     "PatientBatchIterator",
     "get_test_generator",
     "get_train_generators",
@@ -27,4 +28,4 @@ def get_train_generators(cf: Config) -> dict[str, Any]:
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """The fold's `test` and `n_test`."""
-    return detection.testing_generator(Dataset(cf))
+    return detection.testing_generator_of(cf, Dataset)

@@ -34,12 +34,17 @@ class Outline(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """One reader's outlines and ratings of a nodule of 3 mm or more."""
+    """One reader's outlines and ratings of a nodule."""
 
     reader: int
     name: str
     outlines: list[Outline]
     ratings: dict[str, int]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the nodule is under 3 mm, and so is marked by one point."""
+        return all(len(outline.points) <= 1 for outline in self.outlines)
 
 
 def series_of(path: Path) -> str | None:
@@ -55,7 +60,7 @@ def series_of(path: Path) -> str | None:
 
 
 def read_marks(path: Path) -> tuple[list[Mark], int]:
-    """The marks that have outlines, and the number of readers."""
+    """The marks of nodules, and the number of readers."""
     with _naming_errors(path):
         sessions = ElementTree.parse(path, forbid_dtd=True).findall("{*}readingSession")
         if not 1 <= len(sessions) <= len(READERS):
@@ -65,8 +70,7 @@ def read_marks(path: Path) -> tuple[list[Mark], int]:
             for reader, session in enumerate(sessions)
             for nodule in session.findall("{*}unblindedReadNodule")
         ]
-    # Smaller nodules are marked by one point.
-    return [m for m in marks if any(len(o.points) > 1 for o in m.outlines)], len(sessions)
+    return marks, len(sessions)
 
 
 def marks_digest(path: Path) -> str:

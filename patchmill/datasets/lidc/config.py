@@ -12,6 +12,10 @@ from patchmill.utils.settings import Count, Size
 
 MERGED = "merged"
 READERS = ("reader1", "reader2", "reader3", "reader4")
+MERGED_BY = {2: MERGED, 1: "merged1", 3: "merged3", 4: "merged4"}
+"""The truth whose nodules at least so many readers have outlined."""
+TRUTHS = (*MERGED_BY.values(), *READERS)
+SPACING = (0.7, 0.7, 1.25)
 CLASS_NAMES = {
     1: {1: "nodule"},
     2: {1: "benign", 2: "malignant"},
@@ -30,16 +34,22 @@ class Config(DetectionConfig):
     bin_edges: tuple[FiniteFloat, ...] = (1.5, 2.5, 3.5, 4.5)
 
     training_gts: Literal["merged", "single_annotator"] = "merged"
+    """Train on the readers' consensus, or each batch on one reader's nodules and ratings."""
     n_classes: Literal[1, 2, 5] = 2
+    """1: all are nodules. 2: benign under a score of 3, else malignant. 5: the rounded score."""
     missing_reader_as_zero: bool = False
+    """Count a reader who did not mark a nodule as a rating of 0, as RegRCNN does."""
+    min_readers: Literal[1, 2, 3, 4] = 2
+    """How many readers must have outlined a nodule of the merged truth. The others are ignored.
+    LUNA16 takes 3."""
 
     @property
     def training_truths(self) -> tuple[str, ...]:
-        return (MERGED,) if self.training_gts == "merged" else READERS
+        return (self.validation_truth,) if self.training_gts == "merged" else READERS
 
     @property
     def validation_truth(self) -> str:
-        return MERGED
+        return MERGED_BY[self.min_readers]
 
     def default_da_kwargs(self) -> dict[str, Any]:
         return regrcnn_warp(self.dim)
@@ -58,7 +68,7 @@ class Dataset(DetectionDataset):
         score = ratings["malignancy"]
         if self.cf.missing_reader_as_zero:
             with_zeros = (score * ratings["rated_by"] / len(READERS)).round(9)
-            score = score.where(objects["truth"] != MERGED, with_zeros)
+            score = score.where(objects["truth"].isin(READERS), with_zeros)
         classes = 1 + (score >= 3) if self.cf.n_classes == 2 else np.floor(score + 0.5)
         classes = classes.clip(1, self.cf.n_classes)
         return objects.assign(score=score, **{"class": classes.astype(int)})

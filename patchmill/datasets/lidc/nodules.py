@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from skimage.draw import polygon, polygon_perimeter
 
-from patchmill.datasets.lidc.annotations import CHARACTERISTICS, Mark
-from patchmill.datasets.lidc.config import MERGED, READERS
-from patchmill.readers.medical.assembly import Objects
+from patchmill.datasets.lidc.annotations import CHARACTERISTICS, Mark, Outline
+from patchmill.datasets.lidc.config import MERGED_BY, READERS
 from patchmill.readers.medical.dicom.stacks import Stack
+from patchmill.readers.medical.raw import Labelling
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.types import Array, Shape
 
 _READERS_TO_AGREE = 2
 _SAME_SLICE_MM = 0.1
+# Half of 3 mm, and as much again since the point need not be the centre.
+_SMALL_RADIUS_MM = 3
 
 
 class Region(NamedTuple):
@@ -27,37 +30,59 @@ class Region(NamedTuple):
     ratings: Mapping[str, float]
 
 
-def rasterise(marks: list[Mark], stack: Stack, notes: list[str]) -> list[Region]:
-    """Fill the outlines. Their points lie just outside the nodule, so they are not part of it."""
-    shape = stack.placement.grid.size[::-1]
+def rasterise(
+    marks: list[Mark], stack: Stack, notes: list[str]
+) -> tuple[list[Region], list[Region]]:
+    """The regions of the outlined nodules, and a ball around each small one."""
+    grid = stack.placement.grid
     by_instance = {frame.instance: index for index, frame in enumerate(stack.frames)}
     depths = np.array([frame.position[2] if frame.position else 0 for frame in stack.frames])
-    regions = []
+
+    def slices_of(outline: Outline) -> range:
+        nearest = int(np.argmin(np.abs(depths - outline.z)))
+        is_near = abs(depths[nearest] - outline.z) < _SAME_SLICE_MM
+        index = by_instance.get(outline.instance, nearest if is_near else None)
+        return range(0) if index is None else stack.placement.slices_for(index)
+
+    outlined, small = [], []
     for mark in marks:
-        name, missing = f"reader {mark.reader + 1}'s {mark.name}", 0
-        filled: dict[bool, list[Array]] = {True: [np.empty(0, int)], False: [np.empty(0, int)]}
-        for outline in mark.outlines:
-            nearest = int(np.argmin(np.abs(depths - outline.z)))
-            is_near = abs(depths[nearest] - outline.z) < _SAME_SLICE_MM
-            index = by_instance.get(outline.instance, nearest if is_near else None)
-            slices = range(0) if index is None else stack.placement.slices_for(index)
-            if ((outline.points < 0) | (outline.points > shape[1:])).any():
-                raise InputError(f"{name} has an outline outside the image")
-            if not slices:
-                missing += 1
-            elif len(outline.points) > 2:
-                area = _area(outline.points, shape[1:], with_line=not outline.includes)
-                filled[outline.includes] += [area + z * shape[1] * shape[2] for z in slices]
-        if missing:
-            notes.append(
-                f"{missing} of the {len(mark.outlines)} outlines of {name} lie on missing slices"
-            )
-        voxels = np.setdiff1d(np.concatenate(filled[True]), np.concatenate(filled[False]))
-        if len(voxels):
-            regions.append(Region(mark.reader, voxels, mark.ratings))
-        else:
-            notes.append(f"{name} encloses no voxel, and is dropped")
-    return regions
+        slices = list(map(slices_of, mark.outlines))
+        if not mark.is_small:
+            voxels = _filled(mark, slices, grid.size[::-1], notes)
+            outlined += [Region(mark.reader, voxels, mark.ratings)] if len(voxels) else []
+            continue
+        for outline, own in zip(mark.outlines, slices, strict=True):
+            centres = [(z, y, x) for z in own for y, x in outline.points.tolist()]
+            small += [Region(mark.reader, _ball(centre, grid), {}) for centre in centres]
+    return outlined, small
+
+
+def _filled(mark: Mark, slices: list[range], shape: Shape, notes: list[str]) -> Array:
+    """The points of an outline lie just outside the nodule, so they are not part of it."""
+    name = f"reader {mark.reader + 1}'s {mark.name}"
+    filled: dict[bool, list[Array]] = {True: [np.empty(0, int)], False: [np.empty(0, int)]}
+    for outline, own in zip(mark.outlines, slices, strict=True):
+        if ((outline.points < 0) | (outline.points > shape[1:])).any():
+            raise InputError(f"{name} has an outline outside the image")
+        if own and len(outline.points) > 2:
+            area = _area(outline.points, shape[1:], with_line=not outline.includes)
+            filled[outline.includes] += [area + z * shape[1] * shape[2] for z in own]
+    if missing := sum(not own for own in slices):
+        notes.append(f"{missing} of the {len(slices)} outlines of {name} lie on missing slices")
+    voxels = np.setdiff1d(np.concatenate(filled[True]), np.concatenate(filled[False]))
+    if not len(voxels):
+        notes.append(f"{name} encloses no voxel, and is dropped")
+    return voxels
+
+
+def _ball(centre: tuple[int, int, int], grid: Grid) -> Array:
+    """The flat indices of the scan's voxels around one (z, y, x)."""
+    spacing, shape = np.array(grid.spacing[::-1]), grid.size[::-1]
+    reach = (_SMALL_RADIUS_MM / spacing).astype(int)
+    offsets = np.indices(tuple(2 * reach + 1)).reshape(3, -1).T - reach
+    voxels = offsets[np.linalg.norm(offsets * spacing, axis=1) <= _SMALL_RADIUS_MM] + centre
+    is_inside = ((voxels >= 0) & (voxels < shape)).all(axis=1)
+    return np.asarray(np.ravel_multi_index(tuple(voxels[is_inside].T), shape))
 
 
 def group(regions: list[Region], grid: Grid) -> list[list[Region]]:
@@ -81,26 +106,42 @@ def group(regions: list[Region], grid: Grid) -> list[list[Region]]:
 
 
 def truths(
-    nodules: Sequence[Sequence[Region]], shape: Shape, notes: list[str]
-) -> dict[str, tuple[Array, Objects]]:
-    """A mask and its objects for the merged truth and each reader. Ids number the nodules."""
-    dtype = np.uint8 if len(nodules) < 256 else np.int32
-    masks = {name: np.zeros(shape, dtype) for name in (MERGED, *READERS)}
-    objects: dict[str, dict[int, Any]] = {name: {} for name in masks}
-    for number, regions in enumerate(nodules, start=1):
-        voxels, votes = np.unique(
-            np.concatenate([np.empty(0, int), *(r.voxels for r in regions)]), return_counts=True
-        )
-        views = [(MERGED, voxels[votes >= _READERS_TO_AGREE], list(regions))]
-        views += [(READERS[region.reader], region.voxels, [region]) for region in regions]
-        for name, inside, raters in views:
-            row = summarise([region.ratings for region in raters])
-            if row and len(inside):
-                masks[name].reshape(-1)[inside], objects[name][number] = number, row
-            else:
-                reason = "no two readers agree on any voxel" if row else "it has no rating"
-                notes.append(f"nodule {number} is left out of the {name} truth: {reason}")
-    return {name: (masks[name], objects[name]) for name in masks}
+    nodules: Sequence[Sequence[Region]], small: Sequence[Region], shape: Shape, notes: list[str]
+) -> dict[str, Labelling]:
+    """The merged truths, and each reader's. Ids number the nodules.
+
+    What someone marked is never background: if it is no object of a truth, it is ignored there.
+    """
+    numbered = {number: regions for number, regions in enumerate(nodules, start=1) if regions}
+    for number, regions in numbered.items():
+        if not summarise([region.ratings for region in regions]):
+            notes.append(f"nodule {number} has no rating, and is ignored")
+    labellings = {name: _labelling(numbered, small, shape, n) for n, name in MERGED_BY.items()}
+    for reader, name in enumerate(READERS):
+        own = {n: [r for r in regions if r.reader == reader] for n, regions in numbered.items()}
+        own_small = [region for region in small if region.reader == reader]
+        labellings[name] = _labelling(own, own_small, shape, 1)
+    return labellings
+
+
+def _labelling(
+    nodules: Mapping[int, Sequence[Region]], small: Sequence[Region], shape: Shape, min_readers: int
+) -> Labelling:
+    labels = np.zeros(shape, np.int8 if max(nodules, default=0) < 2**7 else np.int32)
+    objects, ignored = {}, list(small)
+    for number, regions in nodules.items():
+        row = summarise([region.ratings for region in regions])
+        if row and len(regions) >= min_readers:
+            objects[number] = row
+        else:
+            ignored += regions
+    for region in ignored:
+        labels.reshape(-1)[region.voxels] = IGNORE
+    for number in objects:
+        marked = np.concatenate([region.voxels for region in nodules[number]])
+        voxels, votes = np.unique(marked, return_counts=True)
+        labels.reshape(-1)[voxels[votes >= min(votes.max(), _READERS_TO_AGREE)]] = number
+    return Labelling(labels, objects)
 
 
 def summarise(ratings: Sequence[Mapping[str, float]]) -> dict[str, Any]:

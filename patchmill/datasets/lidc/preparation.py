@@ -8,26 +8,29 @@ from typing import Any, Literal
 
 from patchmill.datasets.lidc import nodules
 from patchmill.datasets.lidc.annotations import marks_digest, read_marks, series_of
-from patchmill.datasets.lidc.config import READERS
+from patchmill.datasets.lidc.config import READERS, SPACING, TRUTHS
+from patchmill.datasets.preparation import RawSource, open_model, prepare_store
 from patchmill.readers.layouts import walk
-from patchmill.readers.medical.assembly import Preprocessing, assemble
 from patchmill.readers.medical.dicom.headers import Header, dicom_files, read_header
 from patchmill.readers.medical.dicom.series import find_series, read_headers
 from patchmill.readers.medical.dicom.stacks import MAX_GAP, read_stack, stack_frames
+from patchmill.readers.medical.planning import Choice, Preprocessing
+from patchmill.readers.medical.raw import RawScan
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.settings import Positive, Range
 from patchmill.utils.store.reader import Store
-from patchmill.utils.store.scan import Scan
-from patchmill.utils.store.writer import Source, build_store
 
 
 class Options(Preprocessing):
     """LIDC's preprocessing."""
 
-    spacing: tuple[Positive, Positive, Positive] | None = (0.7, 0.7, 1.25)
+    spacing: tuple[Positive, Positive, Positive] | Literal["own"] | None = SPACING
+    """Millimetres along (y, x, z), "own" to keep each scan's, or None for the median."""
     window: Range | None = (-1200, 600)
-    normalisation: Literal["zscore", "window", "none"] = "zscore"
+    """Hounsfield units are clipped to this range first."""
+    normalisation: Choice = "ct"
+    """By default all scans are z-scored by the mean and the deviation of all nodules."""
     max_gap: Positive = MAX_GAP
     """Millimetres. Wider gaps between slices are refused."""
 
@@ -36,15 +39,40 @@ def prepare(
     source: str | Path,
     out: str | Path,
     *,
+    like: str | Path | None = None,
     exclude: Sequence[str] = (),
     n_workers: int | None = None,
     **options: Any,
 ) -> Store:
-    """Prepare all CT series below `source`. Their XML files may lie anywhere below it.
+    """Write all CT series of the download to a store.
 
-    `exclude` takes ids or patterns of scans to leave out. For `options`, see `Options`.
+    Parameters
+    ----------
+    source
+        The folder below which the DICOM and the XML files lie.
+    out
+        The store to write, or to bring up to date.
+    like
+        The training data's store, or their `exp_dir`, whose plan these scans take.
+    exclude
+        Ids or patterns of scans to leave out.
+    n_workers
+        How many scans are prepared at once. By default one for each CPU, up to 8.
+    options
+        Any settings of `Options`.
+
+    Examples
+    --------
+    >>> store = prepare("LIDC-IDRI", "lidc-store", exclude=["LIDC-IDRI-0085"])  # doctest: +SKIP
+
+    A folder without the download is named:
+
+    >>> prepare(".", "lidc-store")
+    Traceback (most recent call last):
+    patchmill.utils.errors.InputError: there is no CT series in DICOM files below .
     """
     root, settings, problems = Path(source), Options(**options), list[str]()
+    model = open_model(like, settings)
     if not (series := _find_series(root, exclude, problems)) and not problems:
         raise InputError(f"there is no CT series in DICOM files below {root}")
     annotations = _find_annotations(root, exclude, problems)
@@ -59,14 +87,15 @@ def prepare(
         except InputError as error:
             problems.append(f"{pid}: {error}")
             continue
-        load = functools.partial(_load, files, header, xml, settings)
-        sources.append(Source(pid, load, [*files, xml]))
-    return build_store(
+        read = functools.partial(_read, files, header, xml, settings.max_gap)
+        sources.append(RawSource(pid, read, [*files, xml], [settings.max_gap, TRUTHS]))
+    return prepare_store(
         out,
         sources,
+        settings,
+        model,
         kind="lidc",
         class_names={1: "nodule"},
-        settings=settings.model_dump(),
         problems=problems,
         n_workers=n_workers,
     )
@@ -129,7 +158,7 @@ def _is_excluded(path: Path, exclude: Sequence[str]) -> bool:
     return any(matches_any(part, exclude) for part in path.parts)
 
 
-def _load(files: list[Path], header: Header, xml: Path, settings: Options) -> Scan:
+def _read(files: list[Path], header: Header, xml: Path, max_gap: float) -> RawScan:
     marks, readers = read_marks(xml)
     found = find_series(filter(_is_ct, read_headers(files)))
     own = [series for series in found if series.header.series == header.series]
@@ -137,11 +166,11 @@ def _load(files: list[Path], header: Header, xml: Path, settings: Options) -> Sc
         raise InputError(
             f"its slices form several volumes, {shortlist(own)}: keep the files of one"
         )
-    stack = stack_frames(own[0].frames, settings.max_gap)
+    stack = stack_frames(own[0].frames, max_gap)
     grid, notes = stack.placement.grid, stack.notes
     if readers < len(READERS):
         notes.append(f"only {readers} readers saw it")
-    regions = nodules.rasterise(marks, stack, notes)
-    masks = nodules.truths(nodules.group(regions, grid), grid.size[::-1], notes)
+    outlined, small = nodules.rasterise(marks, stack, notes)
+    labellings = nodules.truths(nodules.group(outlined, grid), small, grid.size[::-1], notes)
     about = {"patient": header.patient, "series": header.series}
-    return assemble(read_stack(stack), masks, settings, notes, about)
+    return RawScan(read_stack(stack), labellings, notes, about)

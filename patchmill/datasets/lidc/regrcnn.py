@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from patchmill.datasets.lidc import nodules
-from patchmill.datasets.lidc.config import MERGED, READERS
-from patchmill.datasets.lidc.preparation import Options
+from patchmill.datasets.lidc.config import MERGED, READERS, SPACING
 from patchmill.engine.kernels.labels import find_objects
-from patchmill.readers.medical.assembly import Objects, numbered
+from patchmill.readers.medical.assembly import numbered
+from patchmill.readers.medical.raw import Labelling
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels
@@ -25,7 +25,27 @@ _MERGED_FOLDER, _READERS_FOLDER, _TABLE = "patient_gts_merged", "patient_gts_sa"
 
 
 def import_regrcnn(source: str | Path, out: str | Path, n_workers: int | None = None) -> Store:
-    """Make an LIDC store from RegRCNN's files. Pickles can run code, so import only your own."""
+    """Make an LIDC store from RegRCNN's files. Pickles can run code, so import only your own.
+
+    Parameters
+    ----------
+    source
+        The directory that RegRCNN preprocessed.
+    out
+        The store to write, or to bring up to date.
+    n_workers
+        How many scans are imported at once. By default one for each CPU, up to 8.
+
+    Examples
+    --------
+    >>> Path("patient_gts_merged").mkdir()
+    >>> np.save("0001a_img.npy", np.zeros((4, 8, 8)))
+    >>> np.save("patient_gts_merged/0001a_rois.npy", np.ones((4, 8, 8)))
+    >>> table = pd.DataFrame({"pid": ["0001a"], "class_target": [[4.5]]})
+    >>> table.to_pickle("patient_gts_merged/info_df.pickle")
+    >>> import_regrcnn(".", "store").objects["malignancy"].tolist()
+    [4.5]
+    """
     root = Path(source)
     folders = [
         name for name in (_MERGED_FOLDER, _READERS_FOLDER) if (root / name / _TABLE).exists()
@@ -70,18 +90,19 @@ def _read_array(path: Path) -> Array:
 
 def _load(pid: str, image_file: Path, files: dict[str, Path], scores: dict[str, Any]) -> Scan:
     image, notes = _read_array(image_file), list[str]()
-    masks: dict[str, tuple[Array, Objects]] = {}
+    masks: dict[str, Labelling] = {}
     if _READERS_FOLDER in files:
         labels = _read_mask(
             files[_READERS_FOLDER], (len(READERS), *image.shape), scores[_READERS_FOLDER]
         )
-        masks = nodules.truths(_nodules(labels, scores[_READERS_FOLDER]), image.shape, notes)
+        masks = nodules.truths(_nodules(labels, scores[_READERS_FOLDER]), (), image.shape, notes)
     if _MERGED_FOLDER in files:
         labels = _read_mask(files[_MERGED_FOLDER], image.shape, scores[_MERGED_FOLDER])
-        masks[MERGED] = labels, dict(enumerate(map(_merged_row, scores[_MERGED_FOLDER]), start=1))
-    truths = {name: numbered(*mask, notes) for name, mask in masks.items()}
+        rows = map(_merged_row, scores[_MERGED_FOLDER])
+        masks[MERGED] = Labelling(labels, dict(enumerate(rows, start=1)))
+    truths = {name: numbered(own.labels, own.objects or {}, notes) for name, own in masks.items()}
     # The files have no headers. RegRCNN resamples to the spacing that is our default.
-    grid = Grid(image.shape[::-1], Options().spacing or ())
+    grid = Grid(image.shape[::-1], SPACING)
     patient = re.sub(r"(?<=\d)[a-z]$", "", pid)
     return Scan(
         image.transpose(1, 2, 0)[None], truths, grid, attributes={"patient": patient}, notes=notes

@@ -26,4 +26,4 @@ def get_train_generators(cf: Config) -> dict[str, Any]:
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """The fold's `test` and `n_test`."""
-    return detection.testing_generator(Dataset(cf))
+    return detection.testing_generator_of(cf, Dataset)

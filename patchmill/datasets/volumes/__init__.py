@@ -4,7 +4,7 @@ from typing import Any
 
 from patchmill.datasets import detection
 from patchmill.datasets.volumes.config import Config
-from patchmill.datasets.volumes.preparation import prepare
+from patchmill.datasets.volumes.preparation import Options, prepare
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
 from patchmill.loaders import DetectionDataset as Dataset
 
@@ -12,6 +12,7 @@ __all__ = [
     "BatchGenerator",
     "Config",
     "Dataset",
+    "Options",
     "PatientBatchIterator",
     "get_test_generator",
     "get_train_generators",
@@ -26,4 +27,4 @@ def get_train_generators(cf: Config) -> dict[str, Any]:
 
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """The fold's `test` and `n_test`."""
-    return detection.testing_generator(Dataset(cf))
+    return detection.testing_generator_of(cf, Dataset)

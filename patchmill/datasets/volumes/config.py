@@ -9,8 +9,9 @@ from pydantic import Field
 
 from patchmill.loaders import DetectionConfig
 from patchmill.utils.errors import InputError
-from patchmill.utils.label_scheme import find_partners
+from patchmill.utils.label_scheme import has_side
 from patchmill.utils.settings import Count, Size
+from patchmill.utils.store.preprocessing import medians_of
 from patchmill.utils.store.reader import read_manifest
 
 _MOST_VOXELS = {2: 320**2, 3: 128**3}
@@ -18,14 +19,21 @@ _MOST_VOXELS = {2: 320**2, 3: 128**3}
 _MULTIPLE = 8
 
 
+def _manifest(*stores: Path | None) -> dict[str, Any] | None:
+    """That of the first store that exists. Settings may be written before any does."""
+    for store in filter(None, stores):
+        with suppress(InputError):
+            return read_manifest(store)
+    return None
+
+
 def _suitable_patch(values: dict[str, Any]) -> tuple[int, ...]:
     """The median scan, shortened along its longest side in millimetres until it is small enough."""
     dim = values["dim"]
     shape, spacing = [320 if dim == 2 else 128] * 3, [1.0] * 3
-    # Settings may be written before their store exists.
-    with suppress(InputError):
-        manifest = read_manifest(values["data_dir"])
-        shape, spacing = manifest["median_shape"], manifest["median_spacing"]
+    if manifest := _manifest(values["data_dir"], values["test_data_dir"]):
+        medians = medians_of(manifest)
+        shape, spacing = medians["median_shape"], medians["median_spacing"]
     patch = [max(size - size % _MULTIPLE, _MULTIPLE) for size in shape[:dim]]
     while math.prod(patch) > _MOST_VOXELS[dim]:
         longest = max(
@@ -42,19 +50,18 @@ class Config(DetectionConfig):
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        return super().default_da_kwargs() | gentle_warp(self) | _safe_mirror(self.data_dir)
+        mirror = {"mirror": _may_be_mirrored(_manifest(self.data_dir, self.test_data_dir))}
+        return super().default_da_kwargs() | gentle_warp(self) | mirror
 
 
-def _safe_mirror(store: Path) -> dict[str, Any]:
-    """Several semantic classes are anatomy, which a mirror could falsify."""
-    try:
-        manifest = read_manifest(store)
-    except InputError:
-        return {"mirror": False}
-    names = {int(label): name for label, name in manifest["class_names"].items()}
+def _may_be_mirrored(manifest: dict[str, Any] | None) -> bool:
+    """Several semantic classes are anatomy, which a mirror could falsify, as it would one side."""
+    if manifest is None:
+        return False
+    names = list(manifest["class_names"].values())
     # Format 1 does not say whether its masks were semantic.
     may_be_semantic = manifest["semantic_truths"] or manifest["format"] == 1
-    return {"mirror": not (may_be_semantic and len(names) > 1), "swap_labels": find_partners(names)}
+    return not (may_be_semantic and len(names) > 1) and not any(map(has_side, names))
 
 
 def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Turn masks and table rows into an instance mask (z, y, x) and the attributes of its ids."""
+"""Turn masks and table rows into a scan's labelling."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Literal
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
 from patchmill.engine.kernels.runs import Runs
-from patchmill.readers.medical.assembly import Objects
-from patchmill.utils.boxes import BOX_COLUMNS
+from patchmill.readers.medical.raw import Labelling, Objects
+from patchmill.utils.boxes import BOX_COLUMNS, from_corners
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json
 from patchmill.utils.grid import Grid
@@ -19,7 +19,7 @@ from patchmill.utils.store.objects import (
     MAX_OBJECTS,
     check_ignore_label,
     label_dtype,
-    split_classes,
+    paint_ellipsoids,
 )
 from patchmill.utils.types import Array
 
@@ -31,39 +31,49 @@ def from_mask(
     kind: MaskKind,
     rows: list[Row] | None,
     class_names: Mapping[int, str],
-    notes: list[str],
-) -> tuple[Array, Objects]:
-    """The objects in a mask. `rows`, if given, must describe exactly its ids."""
+    scan_class: int | None,
+) -> Labelling:
+    """The labelling in a mask. `rows`, if given, must describe exactly its ids.
+
+    All objects have the `scan_class`, if there is one.
+    """
     runs = Runs.of(labels)
     check_ignore_label(runs)
-    ids = np.unique(runs.values[runs.values > 0]).tolist()
-    if kind != "instance":
-        pieces = split_classes(runs._replace(values=_classes(runs.values, ids, kind, class_names)))
-        notes += pieces.notes
-        classes = enumerate(pieces.classes.tolist(), start=1)
-        return pieces.labels, {label: {"class": value} for label, value in classes}
+    ignored = [label for label, name in class_names.items() if name == "ignore"]
+    values = np.where(np.isin(runs.values, ignored), IGNORE, runs.values.astype(np.int64))
+    ids = np.unique(values[values > 0]).tolist()
+    objects = None
+    if kind == "instance":
+        objects = _instances(ids, rows, scan_class)
+    else:
+        values = _classes(values, ids, kind, class_names.keys() - {*ignored})
+        values = np.where(values > 0, scan_class or values, values)
+    dtype = label_dtype(values) if values.max(initial=0) < 2**31 else np.dtype(np.int64)
+    if dtype != labels.dtype or not np.array_equal(values, runs.values):
+        labels = runs.paint(values.astype(dtype))
+    return Labelling(labels, objects, is_semantic=kind == "semantic")
+
+
+def _instances(ids: list[int], rows: list[Row] | None, scan_class: int | None) -> Objects:
     if len(ids) > MAX_OBJECTS:
         raise InputError(f"the mask has {len(ids):,} objects, over the limit of {MAX_OBJECTS:,}")
     objects: Objects = {label: {} for label in ids} if rows is None else _match(ids, rows)
-    if max(ids, default=0) < 2**15:
-        labels = labels.astype(label_dtype(runs.values), copy=False)
-    return labels, objects
+    if scan_class is None:
+        return objects
+    return {label: {**row, "class": scan_class} for label, row in objects.items()}
 
 
-def _classes(
-    values: Array, ids: list[int], kind: MaskKind, class_names: Mapping[int, str]
-) -> Array:
+def _classes(values: Array, ids: list[int], kind: MaskKind, named: Set[int]) -> Array:
     """The class that each of a mask's values stands for."""
-    ignored = [label for label, name in class_names.items() if name == "ignore"]
-    classes = np.where(np.isin(values, ignored), IGNORE, values.astype(np.int64))
     # Tools that write masks as pictures use 255 for true.
-    if kind == "binary" or (ids == [255] and 255 not in class_names):
-        return np.asarray(np.minimum(classes, 1))
-    if class_names and (unknown := set(ids) - class_names.keys()):
+    if kind == "binary" or (ids == [255] and 255 not in named):
+        return np.asarray(np.minimum(values, 1))
+    if named and (unknown := set(ids) - named):
         raise InputError(
-            f"the mask holds {shortlist(unknown)}, which dataset.json lists as no class"
+            f"the mask holds {shortlist(unknown)}, but the classes are {shortlist(named)}: name "
+            "each value in dataset.json or with --class, or give it as --ignore-label"
         )
-    return classes
+    return values
 
 
 def read_instances(path: Path) -> list[Row]:
@@ -75,15 +85,12 @@ def read_instances(path: Path) -> list[Row]:
         raise InputError(f'"instances" in {path} must map ids to class numbers') from None
 
 
-def from_shapes(rows: list[Row], grid: Grid) -> tuple[Array, Objects]:
-    """Paint boxes, in the file's voxels, or spheres, in millimetres. Small ones go on top."""
-    labels = np.zeros(grid.size[::-1], np.int32 if len(rows) > 255 else np.uint8)
-    shapes = [(_box if "y1" in row else _sphere)(row, grid) for row in rows]
-    for index in sorted(range(len(rows)), key=lambda index: -shapes[index][1].sum()):
-        (y, x, z), mask = shapes[index]
-        labels[z, y, x][mask.transpose(2, 0, 1)] = index + 1
+def from_shapes(rows: list[Row], grid: Grid) -> Labelling:
+    """The labelling by boxes, in the file's voxels, or by spheres, in millimetres."""
+    boxes = np.array([(_box if "y1" in row else _box_of_sphere)(row, grid) for row in rows])
     attributes = ({key: row[key] for key in row if key not in BOX_COLUMNS} for row in rows)
-    return labels, dict(enumerate(attributes, start=1))
+    objects = dict(enumerate(attributes, start=1))
+    return Labelling(paint_ellipsoids(boxes, grid.shape), objects, boxes)
 
 
 def _match(ids: list[int], rows: list[Row]) -> Objects:
@@ -100,7 +107,7 @@ def _match(ids: list[int], rows: list[Row]) -> Objects:
     return {row["roi_id"]: row for row in rows}
 
 
-def _box(row: Row, grid: Grid) -> tuple[list[slice], Array]:
+def _box(row: Row, grid: Grid) -> Array:
     y1, x1, y2, x2, z1, z2 = (row[column] for column in BOX_COLUMNS)
     width, height, depth = grid.size
     if not (0 <= y1 < y2 <= height and 0 <= x1 < x2 <= width and 0 <= z1 < z2 <= depth):
@@ -108,10 +115,10 @@ def _box(row: Row, grid: Grid) -> tuple[list[slice], Array]:
             f"the box {(y1, x1, y2, x2, z1, z2)} is reversed, empty or outside the scan, whose "
             f"(y, x, z) are {(height, width, depth)}"
         )
-    return [slice(y1, y2), slice(x1, x2), slice(z1, z2)], np.ones((y2 - y1, x2 - x1, z2 - z1), bool)
+    return np.array([y1, x1, y2, x2, z1, z2])
 
 
-def _sphere(row: Row, grid: Grid) -> tuple[list[slice], Array]:
+def _box_of_sphere(row: Row, grid: Grid) -> Array:
     *world, diameter = (row[column] for column in SPHERE_COLUMNS)
     centre = grid.to_voxels(np.array(world, float))
     size, spacing = np.array(grid.shape), np.array(grid.steps)
@@ -123,13 +130,7 @@ def _sphere(row: Row, grid: Grid) -> tuple[list[slice], Array]:
             f"the object at {tuple(world)} mm lies outside the scan: "
             "coordinates must be ITK's and DICOM's (LPS)"
         )
-    reach = np.ceil(np.minimum(diameter / 2 / spacing, size)).astype(int)
-    lower, upper = np.maximum(nearest - reach, 0), np.minimum(nearest + reach + 1, size)
-    region = list(map(slice, lower, upper))
-    offsets = zip(np.ogrid[tuple(region)], centre, spacing, strict=True)
-    mask = (
-        np.asarray(sum(((at - middle) * step) ** 2 for at, middle, step in offsets))
-        <= diameter**2 / 4
-    )
-    mask[*(nearest - lower)] = True
-    return region, mask
+    reach = diameter / 2 / spacing
+    lower = np.ceil(centre - reach).clip(0, nearest)
+    upper = np.floor(centre + reach).clip(nearest, size - 1) + 1
+    return from_corners(lower, upper).astype(np.int64)

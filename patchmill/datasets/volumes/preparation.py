@@ -4,26 +4,27 @@ import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchmill.datasets.preparation import RawSource, open_model, prepare_store
+from patchmill.datasets.volumes.classes import renumber_table, renumbered_classes
 from patchmill.datasets.volumes.objects import MaskKind, from_mask, from_shapes, read_instances
 from patchmill.datasets.volumes.table import Row, Table, read_table
-from patchmill.readers.medical.assembly import Objects, Preprocessing, assemble
 from patchmill.readers.medical.dicom.stacks import MAX_GAP
 from patchmill.readers.medical.images import Placement
+from patchmill.readers.medical.planning import Preprocessing
+from patchmill.readers.medical.raw import Labelling, RawScan
 from patchmill.readers.medical.scans import ScanFiles, ScanReader
 from patchmill.readers.medical.structures import Classes
 from patchmill.readers.medical.survey import Survey, survey_scans
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
-from patchmill.utils.settings import Positive
+from patchmill.utils.settings import Count, Positive
 from patchmill.utils.store.layout import DEFAULT_TRUTH
+from patchmill.utils.store.preprocessing import Preprocessed
 from patchmill.utils.store.reader import Store
-from patchmill.utils.store.scan import Scan
-from patchmill.utils.store.writer import Source, build_store
-from patchmill.utils.types import Array
 
 
 class Options(Preprocessing):
@@ -36,6 +37,10 @@ class Options(Preprocessing):
     modality, number or folder."""
     classes: tuple[str, ...] = ()
     """The classes, numbered from 1 in this order. `tumour=GTV*` takes all structures that fit."""
+    ignore_label: Count | None = None
+    """A value of the masks that marks voxels to ignore, as −1 does."""
+    sparse: bool = False
+    """Only some slices were annotated, so ignore those without any label."""
     max_gap: Positive = MAX_GAP
     """Millimetres. Wider gaps between DICOM slices are refused."""
 
@@ -46,12 +51,13 @@ def prepare(
     out: str | Path,
     table: str | Path | None = None,
     *,
+    like: str | Path | None = None,
     healthy: Sequence[str] = (),
     exclude: Sequence[str] = (),
     n_workers: int | None = None,
     **options: Any,
 ) -> Store:
-    """Prepare a store. `docs/your-data.md` describes the layouts and the table.
+    """Measure scans, plan their spacing and normalisation, and write them to a store.
 
     Parameters
     ----------
@@ -59,14 +65,32 @@ def prepare(
         Folders in a well-known layout, or patterns such as `data/{id}/{id}_{channel}.nii.gz` and
         `data/{id}/segmentations/{class}.nii.gz`. Without `labels`, masks are looked for among the
         images. `images` can also be the root of a Decathlon, nnU-Net or nnDetection task.
+    out
+        The store to write, or to bring up to date.
     table
         A CSV or Excel file with a row per scan or per object.
+    like
+        The training data's store, or their `exp_dir`, whose plan and classes these scans take.
+        They then need no masks.
     healthy, exclude
         Ids or patterns such as `control_*`: scans that need no mask, and scans to leave out.
+    n_workers
+        How many scans are prepared at once. By default one for each CPU, up to 8.
     options
-        See `Options`.
+        Any settings of `Options`.
+
+    Examples
+    --------
+    >>> import SimpleITK as sitk
+    >>> sitk.WriteImage(sitk.GaussianSource(size=[8, 8, 8]), "scan.nii.gz")
+    >>> store = prepare("scan.nii.gz", None, "store", healthy=["*"], spacing=(2, 2, 2))
+    >>> store.plan.spacing, store.open("scan").shape
+    ((2.0, 2.0, 2.0), (4, 4, 4))
     """
     settings = Options(**options)
+    if model := open_model(like, settings):
+        inherited = model.reading.keys() & Options.model_fields.keys()
+        settings = Options(**{name: model.reading[name] for name in inherited} | options)
     facts = read_table(Path(table)) if table else Table()
     survey = survey_scans(
         Path(images),
@@ -87,40 +111,75 @@ def prepare(
     if survey.skipped:
         logging.getLogger("patchmill").warning("passed over %s", shortlist(survey.skipped, 3))
 
-    problems = dict(survey.problems)
-    absent = facts.scans.keys() - {scan.pid for scan in survey.scans}
-    for pid in absent:
+    # The names of structures that are instances are no classes.
+    names_classes = kind == "semantic" or (kind == "instance" and not survey.classes.by_structure)
+    if model is not None:
+        _follow(model, survey, facts, names_classes)
+    if settings.ignore_label is not None:
+        survey.classes.names[settings.ignore_label] = "ignore"
+    class_names = {n: name for n, name in survey.classes.names.items() if name != "ignore"}
+    class_names = facts.class_names or (class_names if names_classes else {})
+
+    problems, sources = dict(survey.problems), []
+    for pid in facts.scans.keys() - {scan.pid for scan in survey.scans}:
         if not matches_any(pid, exclude):
             fault = f"{table} lists it, but there is no such scan: add that, or remove its rows"
             problems.setdefault(pid, fault)
-    sources = []
     for scan in survey.scans:
         about = facts.scans.get(scan.pid, {})
         rows = None if facts.objects is None else facts.objects.get(scan.pid, [])
-        is_healthy = about.get("healthy") or matches_any(scan.pid, healthy)
-        is_labelled = survey.is_labelled(scan) or (rows and facts.shape_columns)
-        if not (is_labelled or (is_healthy and not rows)):
+        is_healthy = (about.get("healthy") or matches_any(scan.pid, healthy)) and not rows
+        is_labelled = bool(survey.is_labelled(scan) or (rows and facts.shape_columns) or is_healthy)
+        if not is_labelled and (model is None or rows or scan.masks or survey.stray_masks):
             problems.setdefault(scan.pid, _what_is_lacking(scan, survey, facts))
         elif "patient" in facts.columns and "patient" not in about:
             problems.setdefault(scan.pid, f"{table} names no patient for it")
         if scan.pid not in problems:
             if scan.patient is not None:
                 about = {"patient": scan.patient} | about
-            inputs = kind, rows, about, survey.classes, survey.channels, "class" in facts.columns
-            load = functools.partial(_load, scan, settings, *inputs)
-            sources.append(Source(scan.pid, load, scan.files(), [*inputs, scan.roles()]))
-    class_names = {n: name for n, name in survey.classes.names.items() if name != "ignore"}
-    if kind == "binary" or (kind == "instance" and survey.classes.by_structure):
-        class_names = {}
-    return build_store(
+            lacks_class = "class" in facts.columns and "class" not in about and rows is None
+            known = _Annotation(kind, rows, about, survey.classes, is_labelled, lacks_class)
+            inputs = known, survey.channels, settings.max_gap
+            read = functools.partial(_read, scan, *inputs)
+            sources.append(RawSource(scan.pid, read, scan.files(), [*inputs, scan.roles()]))
+    return prepare_store(
         out,
         sources,
+        settings,
+        model,
         kind="volumes",
-        class_names=facts.class_names or class_names,
-        settings=settings.model_dump() | survey.task.declarations(),
+        class_names=model.class_names if model else class_names,
         problems=[f"{pid}: {text}" for pid, text in problems.items()],
         n_workers=n_workers,
+        declarations={"mask_kind": kind} | survey.task.declarations(),
+        sparse=settings.sparse,
     )
+
+
+class _Annotation(NamedTuple):
+    """All that is known of a scan's labels before its files are read."""
+
+    kind: MaskKind
+    rows: list[Row] | None
+    about: Row
+    classes: Classes
+    is_labelled: bool
+    lacks_class: bool
+    """Whether the table gives other scans a class."""
+
+
+def _follow(model: Preprocessed, survey: Survey, facts: Table, names_classes: bool) -> None:
+    """Number the classes as the model does, and refuse other channels."""
+    renumber_table(facts, model.class_names)
+    if names_classes and not facts.class_names:
+        survey.classes = renumbered_classes(survey.classes, model.class_names)
+    ours, theirs = survey.task.channel_names, model.reading.get("channel_names", [])
+    are_named = ours and theirs and not any(name.isdecimal() for name in [*ours, *theirs])
+    if are_named and [*map(str.casefold, ours)] != [*map(str.casefold, theirs)]:
+        raise InputError(
+            f"these scans have the channels {', '.join(ours)}, but the training data had "
+            f"{', '.join(theirs)}: rename them, or choose them with --channel"
+        )
 
 
 def _what_is_lacking(scan: ScanFiles, survey: Survey, facts: Table) -> str:
@@ -145,34 +204,27 @@ def _what_is_lacking(scan: ScanFiles, survey: Survey, facts: Table) -> str:
     return "it has no mask: add that, or declare it healthy"
 
 
-def _load(
-    files: ScanFiles,
-    settings: Options,
-    kind: MaskKind,
-    rows: list[Row] | None,
-    about: Row,
-    classes: Classes,
-    channels: Sequence[str],
-    table_has_classes: bool,
-) -> Scan:
-    scan = ScanReader(files, channels, settings.max_gap)
-    labels: Array = np.empty(0)
-    objects: Objects = {}
+def _read(files: ScanFiles, known: _Annotation, channels: Sequence[str], max_gap: float) -> RawScan:
+    scan, rows = ScanReader(files, channels, max_gap), known.rows
     if files.masks:
         if files.instances and rows is None:
             rows = read_instances(files.instances)
-        labels = scan.label_map(classes, as_instances=kind == "instance")
-        labels, objects = from_mask(labels, kind, rows, classes.names, scan.notes)
+        labels = scan.label_map(known.classes, as_instances=known.kind == "instance")
+        if known.lacks_class and rows is None and labels.max() > 0:
+            raise InputError("the table gives no class for it")
+        scan_class = known.about.get("class")
+        labelling = from_mask(labels, known.kind, rows, known.classes.names, scan_class)
     elif rows:
-        rows = [_on_grid(row, scan.placement) for row in rows]
-        labels, objects = from_shapes(rows, scan.placement.grid)
-    if "class" in about:
-        objects = {label: {**row, "class": about["class"]} for label, row in objects.items()}
-    elif objects and table_has_classes and rows is None:
-        raise InputError("the table gives no class for it")
-    masks = {DEFAULT_TRUTH: (labels, objects)}
-    is_semantic = kind == "semantic"
-    return assemble(scan.channels, masks, settings, scan.notes, about, is_semantic)
+        labelling = from_shapes(
+            [_on_grid(row, scan.placement) for row in rows], scan.placement.grid
+        )
+    else:
+        empty = np.zeros(scan.placement.grid.size[::-1], np.uint8)
+        labelling = Labelling(empty, {}, is_semantic=known.kind == "semantic")
+    labellings = {DEFAULT_TRUTH: labelling}
+    return RawScan(
+        scan.channels, labellings, scan.notes, known.about, scan.covered, known.is_labelled
+    )
 
 
 def _on_grid(row: Row, placement: Placement) -> Row:

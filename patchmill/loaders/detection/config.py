@@ -10,6 +10,7 @@ from patchmill.loaders.config import PatchConfig, check_length
 from patchmill.transforms import (
     CenterCropTransform,
     Compose,
+    ConvertClassesToRegions,
     ConvertSegToBoundingBoxCoordinates,
     MirrorTransform,
     SpatialTransform,
@@ -22,7 +23,6 @@ from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
 
 _MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
-_RIGHT_TO_LEFT = 1
 
 
 def _eighth_of_patch(values: dict[str, Any]) -> tuple[int, ...]:
@@ -38,33 +38,70 @@ def _drop_boxes(**batch: Any) -> Batch:
 
 
 class DetectionConfig(PatchConfig):
-    """What to sample from a store, and how. `docs/configuration.md` explains each setting."""
+    """What to sample from a store, and how.
+
+    Examples
+    --------
+    >>> cf = DetectionConfig(data_dir="store", patch_size=(64, 64), p_fg=0.9)
+    >>> cf.dim, cf.crop_margin, cf.roi_items
+    (2, (8, 8), ('class_targets',))
+    """
 
     pre_crop_size: Size = Field(default_factory=lambda values: values["patch_size"])
+    """What the generator alone delivers, in voxels, by default the patch. Only warps of other
+    libraries need more."""
     channels: Annotated[tuple[Natural, ...], Field(min_length=1)] | None = None
+    """The channels to deliver, counted from 0. By default all."""
     plot_bg_chan: Natural = 0
+    """The channel behind masks in plots. It need not be delivered."""
 
     prediction_tasks: tuple[Literal["class", "regression"], ...] = Field(("class",), min_length=1)
+    """What is predicted for each object. Without "class", all objects have class 1."""
     regression_columns: tuple[str, ...] = ()
+    """The columns of the table of objects that make up `regression_targets`."""
     bin_edges: tuple[FiniteFloat, ...] = ()
+    """The edges between the bins of the regression target, in its unit."""
     observables_rois: tuple[str, ...] = ()
+    """Further columns of the table of objects to deliver."""
     class_specific_seg: bool = True
+    """Whether `seg` holds classes, or else 0 and 1."""
     create_bounding_box_targets: bool = True
+    """Deliver `bb_target`."""
     roi_masks: bool = False
+    """Deliver a mask `(n, 1, *spatial)` of each sample's objects too."""
+    regions: dict[str, Annotated[tuple[Count | str, ...], Field(min_length=1)]] | None = None
+    """Named unions of classes, which may overlap, by the classes' names or numbers. By default
+    those of the task's `dataset.json`, or of structures that lie within others."""
+    region_masks: bool = False
+    """Deliver `region_masks` too, with a channel for each region."""
+    partners: tuple[tuple[Count | str, Count | str], ...] | None = None
+    """Pairs of classes that change places in a mirror between left and right, by name or number.
+    By default those whose names differ only in their side."""
 
     balance_target: str = Field(default_factory=_class_else_bin)
+    """The discrete item to balance: by default `class_targets`, or else `rg_bin_targets`."""
     p_fg: Probability = 0.5
+    """The probability that a patch is forced to show an object."""
     empty_samples_max_ratio: Probability = 0.6
+    """Once this share of a batch is empty, its other patches are forced."""
     batch_random_ratio: Probability = 0.1
+    """The probability that a forced patch ignores the balance."""
     crop_margin: Annotated[Natural | tuple[Natural, ...], Plain] = Field(
         default_factory=_eighth_of_patch
     )
+    """How many voxels a forced object's anchor stays from the edges. By default an eighth of the
+    patch."""
     da_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Amends the augmentation: `mirror`, `mirror_axes`, `swap_labels`, `swap_axis`, and any
+    argument of `SpatialTransform` but `patch_size`."""
 
     test_part: bool = True
     select_prototype_subset: Count | None = None
+    """Use only so many scans, the first ones."""
     stage_dir: Path | None = None
+    """A folder on a local disk, to which the store is copied before it is read."""
     merge_2D_to_3D_preds: bool = Field(default_factory=lambda values: values["dim"] == 2)
+    """Score 3D objects, and not the objects of each slice. The default in 2D."""
 
     not_in_identity: ClassVar[set[str]] = PatchConfig.not_in_identity | {
         *("stage_dir", "select_prototype_subset", "merge_2D_to_3D_preds")
@@ -114,15 +151,18 @@ class DetectionConfig(PatchConfig):
                 f"da_kwargs has no entry {', '.join(sorted(unknown))}: it takes "
                 f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
             )
-        axes = settings.pop("mirror_axes", (0, 1, 2))
-        side_axis = settings.pop("swap_axis", _RIGHT_TO_LEFT)
-        mirror = MirrorTransform(axes, swap_labels=())
-        if (pairs := settings.pop("swap_labels", ())) and side_axis in axes:
-            mirror = MirrorTransform(axes, swap_labels=pairs, swap_axis=side_axis)
-        is_asked_for = bool(self.da_kwargs.keys() & {*_MIRROR_SETTINGS})
-        mirrors = self.da_kwargs.get("mirror", is_asked_for or settings.get("mirror", True))
-        settings.pop("mirror", None)
-        return [*([mirror] if mirrors else []), SpatialTransform(self.patch_size, **settings)]
+        warp = {name: value for name, value in settings.items() if name in known}
+        if not self._mirrors(settings):
+            return [SpatialTransform(self.patch_size, **warp)]
+        swap = {name: settings[name] for name in ("swap_labels", "swap_axis") if name in settings}
+        mirror = MirrorTransform(settings.get("mirror_axes", (0, 1, 2)), **swap)
+        return [mirror, SpatialTransform(self.patch_size, **warp)]
+
+    def _mirrors(self, settings: dict[str, Any]) -> bool:
+        """Any setting of the mirror asks for one, where the data set's default is none."""
+        if "mirror" not in self.da_kwargs and self.da_kwargs.keys() & {*_MIRROR_SETTINGS}:
+            return True
+        return bool(settings.get("mirror", True))
 
     def pipeline(self, augment: bool) -> Compose:
         """The augmentation, a crop to the patch if that is still needed, and then the targets."""
@@ -130,6 +170,8 @@ class DetectionConfig(PatchConfig):
         is_users = augment and self.augmentation is not None
         if not augment or (is_users and self.pre_crop_size != self.patch_size):
             steps.append(CenterCropTransform(self.patch_size))
+        if self.region_masks:
+            steps.append(ConvertClassesToRegions())
         if to_boxes := self.box_step():
             steps.append(to_boxes)
         if to_boxes and not self.create_bounding_box_targets:

@@ -1,7 +1,6 @@
 """The scans of a store."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -13,8 +12,9 @@ from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
-from patchmill.utils.label_scheme import LabelScheme, find_partners
 from patchmill.utils.store.layout import SHAPE_COLUMNS
+from patchmill.utils.store.plan import ORIENTATIONS, PreparationPlan
+from patchmill.utils.store.preprocessing import PLAN_FILE, Preprocessed, read_preprocessing
 from patchmill.utils.store.reader import Store
 from patchmill.utils.types import Shape
 
@@ -32,7 +32,7 @@ class DetectionDataset(ObjectCollection):
 
     # Each open scan holds file descriptors, so the store decides how many stay open.
     keeps_cases: ClassVar[bool] = False
-    orientation = "PLS"
+    orientation: str
 
     def __init__(
         self, cf: DetectionConfig, root: Path | None = None, labelled: bool = True
@@ -41,7 +41,13 @@ class DetectionDataset(ObjectCollection):
         scans, self._staged = self.store.scans, set[str]()
         self._patients = scans["patient"].to_dict()
         self._shapes = dict(zip(scans.index, scans[SHAPE_COLUMNS].to_numpy().tolist(), strict=True))
+        self._class_names = self.store.class_names
+        self._unlabelled = set[str](self.store.manifest["unlabelled"])
+        self.orientation = self.store.plan.orientation if self.store.plan else ORIENTATIONS["axial"]
         super().__init__(cf, root, labelled)
+        if root is None and (trained := self._saved_preprocessing()):
+            remedy = f"prepare it with --like {cf.exp_dir}, or use a new exp_dir"
+            self._refuse_other_plan(trained.plan, remedy)
         if cf.stage_dir is None:
             self.store.require(self.pids)
         self.check(cf)
@@ -50,14 +56,20 @@ class DetectionDataset(ObjectCollection):
         if self.cf.stage_dir is not None and pid not in self._staged:
             self._stage([pid])
         scan, name = self.store.open(pid), self.annotation
+        volumes, objects = self.images(scan.image), None
+        if pid not in self._unlabelled:
+            volumes["seg"] = scan.labels[name]
+            objects = self.objects_of(pid, scan.anchors, scan.empty_slices[name])
+            if name in self.store.manifest["truths_of_boxes"]:
+                objects = objects._replace(are_boxes=True)
         return Case(
             pid,
-            self.images(scan.image) | {"seg": scan.labels[name]},
+            volumes,
             _AXES,
             group=self._patients[pid],
             spacing=scan.grid.steps,
             mask_kind="instance",
-            objects=self.objects_of(pid, scan.anchors, scan.empty_slices[name]),
+            objects=objects,
         )
 
     def shape_of(self, pid: str) -> Shape:
@@ -79,16 +91,18 @@ class DetectionDataset(ObjectCollection):
         return self.annotation in self.store.manifest["semantic_truths"]
 
     def declared_classes(self) -> dict[int, str]:
-        return self.store.class_names
+        return self._class_names
 
-    @functools.cached_property
-    def labels(self) -> LabelScheme:
-        names = self.class_names
-        if not self.objects_are_pieces():
-            return LabelScheme("instance", names, partners=find_partners(names))
-        declared = self.store.manifest["settings"].get("regions", {})
-        regions = {name: tuple(members) for name, members in declared.items()}
-        return LabelScheme("semantic", names, regions, find_partners(names))
+    def declared_regions(self) -> Mapping[str, Sequence[int]]:
+        regions: dict[str, list[int]] = self.store.manifest["settings"].get("regions", {})
+        return regions
+
+    def require_labels(self) -> None:
+        if unlabelled := self._unlabelled.intersection(self.pids):
+            raise InputError(
+                f"{shortlist(unlabelled)} in {self.root} were prepared without labels: use them as "
+                "test_data_dir, or prepare them again with their masks"
+            )
 
     def channel_count(self) -> int:
         return int(self.store.scans["channels"].iloc[0])
@@ -99,14 +113,33 @@ class DetectionDataset(ObjectCollection):
         return digest([self.store.manifest["content"], self.pids, pooled])
 
     def like(self, training: Callable[[], Self]) -> Self:
-        ours, theirs = training().class_names, self.class_names
-        for label in sorted(ours.keys() & theirs.keys()):
-            if ours[label] != theirs[label]:
+        """Refuse another preprocessing or numbering than the training data's."""
+        trained = self._saved_preprocessing()
+        follows_another = "like" in self.store.manifest["settings"]
+        plan: PreparationPlan | None
+        if trained is not None:
+            plan, names = trained.plan, trained.class_names
+        elif follows_another and not self.cf.data_dir.exists():
+            return self
+        else:
+            plan, names = training().store.plan, training().store.class_names
+        self._refuse_other_plan(plan, f"prepare it with --like {self.cf.data_dir}")
+        for label in sorted(names.keys() & self._class_names.keys()):
+            if names[label] != self._class_names[label]:
                 raise InputError(
-                    f"class {label} is {ours[label]!r} in data_dir but {theirs[label]!r} in "
-                    f"{self.root}: number the classes in both tables"
+                    f"class {label} is {names[label]!r} in training but "
+                    f"{self._class_names[label]!r} in {self.root}: prepare that with --like "
+                    f"{self.cf.data_dir}, or number the classes in both tables"
                 )
-        return self
+        changed = self._copy()
+        changed._class_names = dict(sorted((self._class_names | names).items()))
+        return changed
+
+    def save_preprocessing(self) -> None:
+        """Keep the plan and the classes in `exp_dir`, for scans that are prepared later."""
+        preprocessing = Preprocessed.of(self.store.manifest)
+        if self.cf.exp_dir is not None and preprocessing is not None:
+            preprocessing.save(self.cf.exp_dir)
 
     def under(self, cf: LoaderConfig) -> Self:
         """The same scans for a loader with these settings. This is when they are staged."""
@@ -119,9 +152,23 @@ class DetectionDataset(ObjectCollection):
         manifest = self.store.manifest
         if missing := {*cf.training_truths, cf.test_truth} - {*manifest["truths"]}:
             raise InputError(
-                f"{self.store.root} lacks the truth {shortlist(missing)}: it was prepared as "
-                f"{manifest['kind']!r}, so use that data set"
+                f"{self.store.root} lacks the truth {shortlist(missing)}. It was prepared as "
+                f"{manifest['kind']!r}: use that data set, or else prepare it again"
             )
+        side_axis = self.orientation.index("L")
+        if cf.da_kwargs.get("swap_axis", side_axis) != side_axis:
+            raise InputError(
+                f"in {self.root}, axis {side_axis} runs from right to left: leave swap_axis out"
+            )
+
+    def _saved_preprocessing(self) -> Preprocessed | None:
+        folder = self.cf.exp_dir
+        return read_preprocessing(folder) if folder and (folder / PLAN_FILE).exists() else None
+
+    def _refuse_other_plan(self, trained: PreparationPlan | None, remedy: str) -> None:
+        if self.store.plan and trained and (differences := self.store.plan.differences(trained)):
+            heading = f"{self.root} was not prepared as the training data were: {remedy}"
+            raise InputError.listing(heading, differences)
 
     def _stage(self, pids: list[str]) -> None:
         self.store.require(pids)

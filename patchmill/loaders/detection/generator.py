@@ -41,6 +41,7 @@ class BatchGenerator(PatchLoader):
     def __init__(self, cf: DetectionConfig, dataset: ObjectCollection) -> None:
         if not len(dataset) and not self.sampler_type.repeatable:
             raise InputError("the data set has no scans to sample from")
+        dataset.require_labels()
         dataset = dataset.under(cf)
         annotated = [dataset.annotated(name) for name in cf.training_truths]
         super().__init__(dataset, self.sampler_type(cf, annotated))

@@ -15,6 +15,7 @@ from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.readers.case import Objects
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.label_scheme import LabelScheme, MaskKind, class_numbers, find_partners
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
 
@@ -71,6 +72,32 @@ class ObjectCollection(Collection):
     def objects_are_pieces(self) -> bool:
         """Whether classes were annotated, and objects are only their connected pieces."""
         return False
+
+    def mask_kind(self) -> MaskKind:
+        """Whether classes or single objects were annotated."""
+        return "semantic" if self.objects_are_pieces() else "instance"
+
+    def declared_regions(self) -> Mapping[str, Sequence[int]]:
+        """The unions of classes that the data know."""
+        return {}
+
+    def require_labels(self) -> None:
+        """Refuse cases that nobody has annotated."""
+
+    @functools.cached_property
+    def labels(self) -> LabelScheme:
+        cf, names = self.cf, self.class_names
+        has_classes = "class" in cf.prediction_tasks and cf.class_specific_seg
+        declared = self.declared_regions() if has_classes else {}
+        regions = {
+            name: class_numbers(members, names, "regions")
+            for name, members in (declared if cf.regions is None else cf.regions).items()
+        }
+        partners = find_partners(names)
+        if cf.partners is not None:
+            numbers = class_numbers([c for pair in cf.partners for c in pair], names, "partners")
+            partners = tuple(zip(numbers[::2], numbers[1::2], strict=True))
+        return LabelScheme(self.mask_kind(), names, regions, partners)
 
     def describe(self, objects: pd.DataFrame) -> pd.DataFrame:
         """Derive `class` or further columns from the stored ones. Data sets override this."""
@@ -158,7 +185,10 @@ class ObjectCollection(Collection):
     def under(self, cf: LoaderConfig) -> Self:
         assert isinstance(cf, DetectionConfig)
         self.check(cf)
-        return super().under(cf)
+        ready = super().under(cf)
+        # Faults in the label scheme show now, and not in a worker.
+        ready.batch_keys()
+        return ready
 
     def check(self, cf: DetectionConfig) -> None:
         """Refuse settings that do not fit the data."""

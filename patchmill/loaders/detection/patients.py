@@ -39,7 +39,7 @@ class PatientBatchIterator(TiledIterator):
 
     def add_tiles(self, draft: Draft, pid: str, tiles: Array) -> None:
         super().add_tiles(draft, pid, tiles)
-        if self._to_boxes is not None:
+        if self._to_boxes is not None and "seg" in draft.batch:
             self._to_boxes.process(draft, Seed(self.seed))
 
     def annotation(self, pid: str) -> Batch:
@@ -48,7 +48,10 @@ class PatientBatchIterator(TiledIterator):
 
     def whole(self, pid: str) -> Batch:
         case = self.case(pid)
-        batch = {"data": case["data"][None], "axes": case.axes} | self.annotation(pid)
+        batch = {"data": case["data"][None], "axes": case.axes}
+        if "seg" not in case.volumes:
+            return batch
+        batch |= self.annotation(pid)
         if self._raters:
             raters = [whole_annotation(r[pid], self.cf.class_specific_seg) for r in self._raters]
             for key in ("bb_target", *self.cf.roi_items):

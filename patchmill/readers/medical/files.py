@@ -51,7 +51,9 @@ def read_channels(path: Path, as_labels: bool = False) -> list[Image]:
     if values.dtype.kind not in "iuf":
         raise InputError(f"{path} holds {values.dtype} values: save the magnitudes, or each part")
     native = values.dtype.newbyteorder("=")
-    return [Image(np.ascontiguousarray(channel, native), placement) for channel in values]
+    modality = "picture" if path.name.lower().endswith(FLAT) else ""
+    channels = (np.ascontiguousarray(channel, native) for channel in values)
+    return [Image(channel, placement, modality=modality) for channel in channels]
 
 
 def write_volume(values: Array, grid: Grid, path: Path) -> None:

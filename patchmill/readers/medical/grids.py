@@ -16,6 +16,7 @@ from patchmill.readers.medical.images import (
     is_sheared,
     squared,
 )
+from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.labels import as_labels
@@ -23,28 +24,58 @@ from patchmill.utils.types import Array
 
 # Headers that differ by less than this share of a voxel differ by rounding.
 ROUNDING = 0.05
+_SAME_STEP = 1e-4
+# For each side of the body, the world's axis and the direction along it.
+_SIDES = {"L": (0, 1), "P": (1, 1), "S": (2, 1), "I": (2, -1)}
 
 
-def upright(grid: Grid, spacing: tuple[float, float, float] | None) -> Grid:
-    """The grid with axes nearest to left, posterior and superior, and optionally a new spacing.
+def upright(
+    grid: Grid, spacing: tuple[float, float, float] | None = None, orientation: str = "PLS"
+) -> Grid:
+    """The grid whose (y, x, z) run nearest to the sides in `orientation`, perhaps resampled.
 
-    `spacing` is (y, x, z). The field of view keeps its centre, and grows to hold a sheared grid.
+    The field of view keeps its centre, and grows to hold a sheared grid.
     """
     if is_sheared(grid):
         grid = _enclosing(grid)
     axes = np.reshape(grid.direction, (3, 3))
-    order = list(
-        max(itertools.permutations(range(3)), key=lambda o: np.abs(axes[range(3), o]).sum())
-    )
-    axes = axes[:, order] * np.where(axes[range(3), order] < 0, -1, 1)
+    nearest = max(itertools.permutations(range(3)), key=lambda o: np.abs(axes[range(3), o]).sum())
+    world_axes, signs = np.transpose([_SIDES[orientation[axis]] for axis in (1, 0, 2)])
+    order = np.take(nearest, world_axes)
+    axes = axes[:, order] * np.where(axes[world_axes, order] < 0, -signs, signs)
     size, steps = np.take(grid.size, order), np.take(grid.spacing, order)
     if spacing is not None:
         wanted = np.take(spacing, [1, 0, 2])
-        size, steps = np.maximum(np.rint(size * steps / wanted), 1).astype(int), wanted
+        steps, extents = (
+            np.where(np.isclose(steps, wanted, _SAME_STEP), steps, wanted),
+            size * steps,
+        )
+        size = np.maximum(np.rint(extents / steps), 1).astype(int)
         check_size(tuple(size.tolist()), f"at spacing {spacing} the scan")
     centre = grid.to_world(np.subtract(grid.shape, 1) / 2)
     origin = centre - axes @ (steps * (size - 1) / 2)
-    return Grid(*(tuple(values.ravel().tolist()) for values in (size, steps, origin, axes)))
+    return Grid(*(tuple(values.ravel().tolist()) for values in (size, steps, origin, axes + 0.0)))
+
+
+def boxes_on(boxes: Array, source: Grid, target: Grid, outward: bool = False) -> Array:
+    """Boxes in another grid's voxels, each of one at least. Edges go to the nearest, or outward."""
+    lower, upper = corners(boxes)
+    is_upper = np.array(list(itertools.product([False, True], repeat=3)))
+    vertices = np.where(is_upper, upper[:, None], lower[:, None]) - 0.5
+    moved = (target.to_voxels(source.to_world(vertices)) + 0.5).round(3)
+    lower, upper = moved.min(axis=1), moved.max(axis=1)
+    middles = np.floor((lower + upper) / 2).clip(0, np.subtract(target.shape, 1))
+    lower, upper = (np.floor(lower), np.ceil(upper)) if outward else (lower.round(), upper.round())
+    lower, upper = lower.clip(0, middles), upper.clip(middles + 1, target.shape)
+    return from_corners(lower, upper).astype(np.int64)
+
+
+def cropped(grid: Grid, boxes: Array) -> Grid:
+    """The part of a grid that holds some boxes."""
+    lower, upper = corners(boxes)
+    start = lower.min(axis=0)
+    height, width, depth = (upper.max(axis=0) - start).tolist()
+    return grid._replace(size=(width, height, depth), origin=tuple(grid.to_world(start).tolist()))
 
 
 def align_mask(mask: Image, scan: Placement, name: str, notes: list[str]) -> Array:
@@ -86,8 +117,8 @@ def align_channel(channel: Image, first: Image) -> Image:
 
 def are_alike(first: Grid, second: Grid) -> bool:
     """Whether two grids differ by rounding at most."""
-    corners = corners_of(first)
-    error = np.abs(second.to_voxels(first.to_world(corners)) - corners).max()
+    outermost = corners_of(first)
+    error = np.abs(second.to_voxels(first.to_world(outermost)) - outermost).max()
     return tuple(first.size) == tuple(second.size) and bool(error < ROUNDING)
 
 
@@ -95,10 +126,10 @@ def _enclosing(sheared: Grid) -> Grid:
     """The grid at right angles that holds a sheared one and shares its slices' planes."""
     axes = squared(axes_of(sheared))
     offsets = sheared.to_world(corners_of(sheared)) - sheared.origin
-    corners = np.rint(np.linalg.solve(axes, offsets.T))
-    size = tuple((np.ptp(corners, axis=1) + 1).astype(int).tolist())
+    outermost = np.rint(np.linalg.solve(axes, offsets.T))
+    size = tuple((np.ptp(outermost, axis=1) + 1).astype(int).tolist())
     check_size(size, "without its shear the scan")
-    return grid_of(axes, sheared.origin + axes @ corners.min(axis=1), size)
+    return grid_of(axes, sheared.origin + axes @ outermost.min(axis=1), size)
 
 
 def _steps_in(source: Grid, target: Grid) -> tuple[Array, Array]:
@@ -124,8 +155,10 @@ def _has_same_lattice(source: Grid, target: Grid) -> bool:
 def _has_same_voxels(source: Grid, target: Grid) -> bool:
     if are_alike(source, target):
         return True
-    corners = np.rint(target.to_voxels(source.to_world(corners_of(source))))
-    is_whole = (corners.min(axis=0) == 0).all() and (corners.max(axis=0) + 1 == target.shape).all()
+    outermost = np.rint(target.to_voxels(source.to_world(corners_of(source))))
+    is_whole = (outermost.min(axis=0) == 0).all() and (
+        outermost.max(axis=0) + 1 == target.shape
+    ).all()
     return bool(is_whole) and _has_same_lattice(source, target)
 
 

@@ -71,7 +71,7 @@ class Image(NamedTuple):
     placement: Placement
     name: str = ""
     modality: str = ""
-    """DICOM's code for it, where the file tells."""
+    """DICOM's code for it, or "picture", where the file tells."""
     padding: float | None = None
     """The value, below all others, of the voxels that the scanner did not measure."""
 

@@ -1,5 +1,6 @@
 """Read one scan's channels and labels from its files."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +67,7 @@ class ScanReader:
         self._annotated = {
             series for mask in files.masks if mask.annotation for series in mask.annotation.series
         }
+        self.covered = Counter[tuple[int, int]]()
         self.skipped: dict[Path, str] = {}
         self._placements: dict[str, Placement] = {}
         images = []
@@ -110,7 +112,7 @@ class ScanReader:
             if found
             for structure, values in self._draw(mask, found)
         )
-        merged = merge_structures(labelled, self.placement, names, self.notes)
+        merged, self.covered = merge_structures(labelled, self.placement, names, self.notes)
         self.notes[:] = dict.fromkeys(self.notes)
         return merged
 

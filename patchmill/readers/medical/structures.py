@@ -123,8 +123,11 @@ def read_structures(
 
 def merge_structures(
     masks: Iterable[tuple[int, Array]], scan: Placement, names: Mapping[int, str], notes: list[str]
-) -> Array:
-    """One label map from labels and their masks. Where they overlap, the smaller lies on top."""
+) -> tuple[Array, Counter[tuple[int, int]]]:
+    """One label map from labels and their masks. Where they overlap, the smaller lies on top.
+
+    With it come the voxels that one label takes from another, and that each has of its own.
+    """
     # Voxels first hold the index of their structure, since one class may have several.
     owners = np.zeros(scan.grid.size[::-1], np.uint8)
     labels, sizes, overlaps = [0], [np.inf], Counter[tuple[int, int]]()
@@ -152,8 +155,11 @@ def merge_structures(
     table = np.array(labels, np.min_scalar_type(max(labels)))
     merged = owners if owners.dtype == table.dtype else np.empty(owners.shape, table.dtype)
     for plane, out in zip(owners, merged, strict=True):
+        counts = np.bincount(plane[plane > 0]).tolist()
+        for label, count in zip(labels, counts, strict=False):
+            overlaps[label, label] += count
         out[...] = table[plane]
-    return merged
+    return merged, +overlaps
 
 
 def _binary(labels: Array, path: Path) -> Array:

@@ -11,7 +11,7 @@ from patchmill.engine.kernels.batches import find_objects_in_batch
 from patchmill.engine.kinds import BOX_ITEM, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
 from patchmill.transforms.targets.classes import replace_labels, take_back_ids
-from patchmill.utils.boxes import from_corners
+from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.labels import as_labels, split_components
 from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Array, Batch
@@ -93,6 +93,9 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             ids, boxes = _find_boxes(instances)
             values = tuple(ids)
 
+        if "given_boxes" in batch and not self.get_rois_from_seg:
+            self._add_given_boxes(draft, ids)
+            return
         items = self._items(batch, values)
         if self.roi_masks:
             items["roi_masks"] = [
@@ -101,6 +104,20 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             ]
         if not self.by_piece:
             self._reduce_seg(draft, values, items)
+        self._deliver(batch, items, boxes)
+
+    def _add_given_boxes(self, draft: Draft, shown: Sequence[Array]) -> None:
+        """Annotated boxes stand as they are, whichever of them the mask shows."""
+        batch = draft.batch
+        boxes, ids = batch.pop("given_boxes"), batch.pop("given_ids")
+        batch["kinds"] = {key: kind for key, kind in batch["kinds"].items() if key in batch}
+        items = self._items(batch, ids)
+        if self.roi_masks:
+            items["roi_masks"] = [_box_masks(own, draft.shapes("seg")[0]) for own in boxes]
+        self._reduce_seg(draft, shown, self._items(batch, shown))
+        self._deliver(batch, items, boxes)
+
+    def _deliver(self, batch: Batch, items: Batch, boxes: Sequence[Array]) -> None:
         batch |= items | {"bb_target": boxes}
         if undeclared := [key for key in self.roi_item_keys if key not in USUAL_KINDS]:
             batch["kinds"] = dict.fromkeys(undeclared, BOX_ITEM) | batch.get("kinds", {})
@@ -163,6 +180,14 @@ def count_objects(batch: Batch) -> None:
         bins = [known[ids[ids <= len(known)] - 1] for known, ids in zip(bins, found, strict=True)]
     batch["roi_counts"] = np.bincount(np.concatenate(bins), minlength=len(batch["roi_counts"]))
     batch["empty_samples_count"] = sum(len(sample) == 0 for sample in bins)
+
+
+def _box_masks(boxes: Array, shape: tuple[int, ...]) -> Array:
+    """A uint8 mask `(n, 1, *shape)` that fills each box."""
+    masks = np.zeros((len(boxes), 1, *shape), np.uint8)
+    for mask, lower, upper in zip(masks, *corners(boxes), strict=True):
+        mask[0, *map(slice, lower, upper)] = 1
+    return masks
 
 
 def _find_boxes(instances: Array) -> tuple[list[Array], list[Array]]:

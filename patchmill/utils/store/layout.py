@@ -10,6 +10,9 @@ MANIFEST, LOCK = "store.json", ".patchmill.lock"
 SCAN_TABLE, OBJECT_TABLE = "scans.csv", "objects.csv"
 TABLE_FILES = (SCAN_TABLE, OBJECT_TABLE, MANIFEST)
 
+MEASUREMENTS = ".measurements"
+"""A folder with what planning has found in each source, so that it need not read them again."""
+
 SCAN_FOLDERS = "scans"
 IMAGE, LABELS, ANCHORS, ROWS = "image.bin", "labels.bin", "anchors.npy", "rows.json"
 RECORD = "scan.json"

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchmill.engine.kernels.runs import Runs
+from patchmill.utils.boxes import corners, volumes_of
 from patchmill.utils.errors import InputError
 from patchmill.utils.label_scheme import IGNORE
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, Shape
 
 MAX_OBJECTS = 100_000
 
@@ -47,6 +48,38 @@ def split_classes(runs: Runs) -> Pieces:
     values[is_object] = ids + 1
     labels = runs.paint(values.astype(label_dtype(values)))
     return Pieces(labels, foreground.values[first_runs], notes)
+
+
+def ellipsoid_runs(boxes: Array, shape: Shape) -> Runs:
+    """The ellipsoid within each box of a scan (y, x, z), by ids from 1. They may overlap.
+
+    Each one reaches all six faces of its box.
+    """
+    height, width, depth = shape
+    parts = []
+    for label, (lower, upper) in enumerate(zip(*corners(boxes), strict=True), start=1):
+        sizes = upper - lower
+        along_y, along_x, along_z = map(_squared_offsets, sizes)
+        room = 1 - along_z[:, None] - along_y
+        z, y = np.nonzero(room >= 0)
+        # A row leaves out as many voxels at each end as lie too far from the middle.
+        inset = np.searchsorted(-along_x[: (sizes[1] + 1) // 2], -room[z, y])
+        rows = ((z + lower[2]) * height + y + lower[0]) * width
+        parts.append((rows + lower[1] + inset, rows + upper[1] - inset, np.full(len(rows), label)))
+    return Runs((depth, height, width), *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _squared_offsets(size: int) -> Array:
+    """Each voxel's from the middle, in radii. Both middle voxels of an even side have none."""
+    offsets = np.abs(np.arange(size) - (size - 1) / 2)
+    return np.where(offsets < 1, 0, 2 * offsets / size) ** 2
+
+
+def paint_ellipsoids(boxes: Array, shape: Shape) -> Array:
+    """A mask (z, y, x) of `ellipsoid_runs`, with the small ones on top."""
+    runs, sizes = ellipsoid_runs(boxes, shape), volumes_of(*corners(boxes))
+    runs = runs.select(np.argsort(-sizes[runs.values - 1], kind="stable"))
+    return runs.paint(runs.values.astype(label_dtype(runs.values)))
 
 
 def check_ignore_label(runs: Runs) -> None:

@@ -43,7 +43,9 @@ def choose_levels(
         if not step or (count := round((high - low) / step)) > _MOST_LEVELS:
             return None
         divisions = math.ceil(_LEAST_LEVELS / max(count, 1)) if is_interpolated else 1
-        chosen.append(Levels(step / divisions, low + count // 2 * step))
+        # Counted from zero, a zero stays exact under any scale.
+        holds_zero = low % step == 0 and max(-low, high) / step * divisions <= _MOST_LEVELS / 2
+        chosen.append(Levels(step / divisions, 0 if holds_zero else low + count // 2 * step))
     return chosen
 
 

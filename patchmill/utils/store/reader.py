@@ -15,6 +15,7 @@ from patchmill.utils.files import new_folder
 from patchmill.utils.store import layout, transfer
 from patchmill.utils.store.integrity import REMEDY, check_folder, is_intact
 from patchmill.utils.store.leases import Lease
+from patchmill.utils.store.plan import PreparationPlan
 from patchmill.utils.store.stored import StoredScan, open_scan
 from patchmill.utils.tables import read_csv
 
@@ -37,6 +38,8 @@ class Store:
         A DataFrame with a row per object and truth, in the order of the masks' ids.
     class_names
         The name of each class.
+    plan
+        How the scans were resampled and normalised, unless they were generated or imported.
     """
 
     def __init__(self, root: str | Path, stage_dir: Path | None = None) -> None:
@@ -55,6 +58,7 @@ class Store:
         self.scans = scans.set_index("pid")
         self.objects = read_csv(self.root / layout.OBJECT_TABLE, object_text)
         self.class_names = {int(k): name for k, name in self.manifest["class_names"].items()}
+        self.plan = PreparationPlan.of(self.manifest["settings"])
         self._folders = dict(zip(scans["pid"].tolist(), scans["folder"].tolist(), strict=True))
         # Files that were mapped earlier may have been repaired since.
         self._opening = uuid.uuid4().hex
@@ -111,7 +115,7 @@ def read_manifest(root: Path) -> dict[str, Any]:
         raise InputError(f"{root / layout.MANIFEST} was changed or is damaged: {REMEDY}")
     if "tables" not in manifest:
         raise InputError(f"the preparation of {root} has not finished: {REMEDY}")
-    return {"semantic_truths": []} | manifest
+    return {"semantic_truths": [], "truths_of_boxes": [], "unlabelled": []} | manifest
 
 
 def parse_manifest(text: bytes, root: Path) -> dict[str, Any] | None:

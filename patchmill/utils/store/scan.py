@@ -45,12 +45,15 @@ class Truth:
         Whether the objects are only such pieces, so that their classes are what was annotated.
     original
         The mask on the scan's `original_grid`, if it had to be resampled.
+    boxes
+        The objects' boxes `(n, 6)`, if those were annotated. The mask then need not show them all.
     """
 
     labels: Array
     objects: Sequence[Mapping[str, Any]] | None = None
     is_semantic: bool = False
     original: OriginalMask | None = None
+    boxes: Array | None = None
 
 
 @dataclass
@@ -72,6 +75,8 @@ class Scan:
         Further columns for the table of scans. Scans with one `patient` stay together in splits.
     notes
         What the user should hear about this scan.
+    is_labelled
+        False for a scan that nobody has annotated, whose empty truths do not mean "healthy".
     """
 
     image: Array | Volume
@@ -81,6 +86,7 @@ class Scan:
     resolution: Sequence[float] | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    is_labelled: bool = True
 
 
 def write_scan(pid: str, scan: Scan, folder: Path) -> None:
@@ -116,6 +122,7 @@ def write_scan(pid: str, scan: Scan, folder: Path) -> None:
         "image": place,
         "coding": rescaling,
         "truths": truths,
+        "unlabelled": not scan.is_labelled,
         "grid": grid._asdict(),
         "original_grid": (scan.original_grid or grid)._asdict(),
         "bytes": {name: (folder / name).stat().st_size for name in checksums},
@@ -169,7 +176,7 @@ class _MaskWriter:
         objects.check_ignore_label(runs)
         runs = runs.select(np.argsort(runs.values, kind="stable"))
         foreground = runs.select(runs.values > 0)
-        rows = self._index(name, foreground, attributes)
+        rows = self._index(name, foreground, attributes, truth.boxes)
 
         lower, upper, _ = objects.measure(runs)
         blocks = choose_blocks(lower, upper, self._shape)
@@ -183,6 +190,8 @@ class _MaskWriter:
             classes = np.array([0, *(row["class"] for row in rows), IGNORE])[runs.values]
             dtype = objects.label_dtype(classes)
             record["classes"] = self._write_blocks(runs.paint(classes.astype(dtype)), blocks, dtype)
+        if truth.boxes is not None:
+            record["given_boxes"] = True
         if truth.original is not None:
             record["original"] = self._write_original(truth.original)
         return record
@@ -197,8 +206,10 @@ class _MaskWriter:
         return record | {"lost_classes": original.lost_classes}
 
     def _index(
-        self, name: str, runs: Runs, attributes: Sequence[Mapping[str, Any]]
+        self, name: str, runs: Runs, attributes: Sequence[Mapping[str, Any]], boxes: Array | None
     ) -> list[dict[str, Any]]:
+        if boxes is not None:
+            runs = objects.ellipsoid_runs(boxes, self._shape)
         measures = objects.measure(runs)
         if not len(attributes) == len(measures.voxels) == runs.values.max(initial=0):
             raise InputError(

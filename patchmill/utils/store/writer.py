@@ -1,9 +1,10 @@
 """Build a store: in parallel, resumably, and safely beside other jobs."""
 
+import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from patchmill.utils.store import layout
 from patchmill.utils.store.integrity import is_sound, read_record, write_sealed
 from patchmill.utils.store.leases import leased_folders, retire_table
 from patchmill.utils.store.reader import Store, parse_manifest
-from patchmill.utils.store.scan import Scan, write_scan
+from patchmill.utils.store.scan import write_scan
 from patchmill.utils.tables import write_csv
 
 # A large CT takes over a gigabyte while it is being prepared.
@@ -40,7 +41,7 @@ class Source(NamedTuple):
     """How to load one scan. It is loaded again when its files or its `inputs` change."""
 
     pid: str
-    load: Callable[[], Scan]
+    load: Callable[[], Any]
     files: Sequence[Path] = ()
     inputs: Any = None
 
@@ -66,18 +67,14 @@ def build_store(
         raise InputError.listing("there are no scans to prepare", list(problems))
     if len({source.pid for source in sources}) < len(sources):
         raise InputError("two scans have the same pid")
-    root.mkdir(parents=True, exist_ok=True)
-    _refuse_other_folders(root)
-    with FileLock(root / layout.LOCK):
-        if not (root / layout.MANIFEST).exists():
-            write_sealed(root / layout.MANIFEST, {"format": layout.FORMAT_VERSION})
+    with locked(root):
         folders = {
-            source.pid: root / layout.SCAN_FOLDERS / _folder_name(source, kind, settings)
+            source.pid: root / layout.SCAN_FOLDERS / source_digest(source, kind, settings)
             for source in sorted(sources, key=lambda source: source.pid)
         }
-        workers = n_workers or min(usable_cpus(), _DEFAULT_WORKERS_AT_MOST)
-        if failures := sorted([*problems, *_write_scans(sources, folders, workers)]):
-            raise InputError.listing(f"{root} is not ready. Correct these, and run again", failures)
+        write = functools.partial(_ensure_scan, folders)
+        if failures := [*problems, *for_each(write, sources, "preparing", n_workers)]:
+            raise not_ready(root, failures)
         _publish(
             root, list(folders.values()), {"kind": kind, "settings": settings}, class_names or {}
         )
@@ -86,6 +83,24 @@ def build_store(
             if folder.name not in in_use:
                 _delete_scan(folder)
         return Store(root)
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Have a store's folder to oneself, and make it if there is none."""
+    root.mkdir(parents=True, exist_ok=True)
+    _refuse_other_folders(root)
+    with FileLock(root / layout.LOCK):
+        if not (root / layout.MANIFEST).exists():
+            write_sealed(root / layout.MANIFEST, {"format": layout.FORMAT_VERSION})
+        yield
+
+
+def not_ready(root: Path, failures: Sequence[str]) -> InputError:
+    """The error that names all scans that failed."""
+    return InputError.listing(
+        f"{root} is not ready. Correct these, and run again", sorted(failures)
+    )
 
 
 def _refuse_other_folders(root: Path) -> None:
@@ -113,21 +128,26 @@ def _delete_scan(folder: Path) -> None:
         folder.rmdir()
 
 
-def _folder_name(source: Source, kind: str, settings: Mapping[str, Any]) -> str:
+def source_digest(source: Source, *settings: Any) -> str:
+    """A name that changes with a source's files, its inputs and the settings."""
     stamps = [
         (path.name, (s := path.stat()).st_size, s.st_mtime_ns)
         for path in source.files
         if path.exists()
     ]
-    return digest([layout.FORMAT_VERSION, kind, settings, source.pid, source.inputs, stamps])
+    return digest([layout.FORMAT_VERSION, *settings, source.pid, source.inputs, stamps])
 
 
-def _write_scans(sources: Sequence[Source], folders: dict[str, Path], workers: int) -> list[str]:
+def for_each(
+    work: Callable[[Source], None], sources: Sequence[Source], title: str, n_workers: int | None
+) -> list[str]:
+    """Work on the sources in parallel, and return why any of them failed."""
     # Threads suffice: ITK and NumPy release the GIL.
-    pool, failures = ThreadPoolExecutor(workers), []
+    pool = ThreadPoolExecutor(n_workers or min(usable_cpus(), _DEFAULT_WORKERS_AT_MOST))
+    failures = []
     try:
-        pids = {pool.submit(_ensure_scan, s, folders[s.pid]): s.pid for s in sources}
-        for done in tqdm(as_completed(pids), "preparing", len(pids), unit="scan", disable=None):
+        pids = {pool.submit(work, source): source.pid for source in sources}
+        for done in tqdm(as_completed(pids), title, len(pids), unit="scan", disable=None):
             if error := done.exception():
                 reason = (
                     error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -140,7 +160,8 @@ def _write_scans(sources: Sequence[Source], folders: dict[str, Path], workers: i
     return failures
 
 
-def _ensure_scan(source: Source, folder: Path) -> None:
+def _ensure_scan(folders: Mapping[str, Path], source: Source) -> None:
+    folder = folders[source.pid]
     if not is_sound(folder):
         scan = source.load()
         for partial in folder.glob(".*"):
@@ -172,9 +193,9 @@ def _publish(
         "format": layout.FORMAT_VERSION,
         "class_names": {str(label): class_names.get(label, f"class {label}") for label in classes},
         "truths": list(dict.fromkeys(name for record in records for name in record["truths"])),
-        "semantic_truths": sorted(
-            {name for r in records for name, truth in r["truths"].items() if "classes" in truth}
-        ),
+        "semantic_truths": _truths_with("classes", records),
+        "truths_of_boxes": _truths_with("given_boxes", records),
+        "unlabelled": [record["scan"]["pid"] for record in records if record.get("unlabelled")],
         "median_shape": scans[layout.SHAPE_COLUMNS].median().astype(int).tolist(),
         "median_spacing": scans[layout.SPACING_COLUMNS].median().tolist(),
         "text_columns": [
@@ -189,6 +210,11 @@ def _publish(
     }
     _replace_tables(root, scans.assign(folder=[folder.name for folder in folders]), objects)
     write_sealed(root / layout.MANIFEST, manifest | {"tables": layout.table_checksum(root)})
+
+
+def _truths_with(key: str, records: Sequence[Mapping[str, Any]]) -> list[str]:
+    truths = (item for record in records for item in record["truths"].items())
+    return sorted({name for name, truth in truths if key in truth})
 
 
 def _replace_tables(root: Path, scans: pd.DataFrame, objects: pd.DataFrame) -> None:
