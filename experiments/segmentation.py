@@ -1,6 +1,7 @@
 """Train a U-Net on a store's masks, and detect objects as the components that it segments."""
 
 import argparse
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
@@ -9,17 +10,40 @@ from torch.nn import functional
 from training import run, train
 from unet import UNet
 
+from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.plots import view_batch
 from patchmill.validation import boxes_from_segmentation, predict_patient, validate
 
 
 def segmentation_loss(logits: Tensor, batch: dict) -> Tensor:
-    """Cross-entropy, and a soft Dice over the batch that gives small classes their due."""
-    labels = batch["seg"][:, 0].long()
-    chances = logits.softmax(1).movedim(1, -1).flatten(end_dim=-2)
-    truth = torch.zeros_like(chances).scatter_(1, labels.reshape(-1, 1), 1)
-    dice = (2 * (chances * truth).sum(0) + 1) / (chances.sum(0) + truth.sum(0) + 1)
-    return functional.cross_entropy(logits, labels) + 1 - dice[1:].mean()
+    """Cross-entropy, and a soft Dice over the batch that gives small classes their due.
+
+    Voxels with the label −1 count in neither.
+    """
+    labels, scores = batch["seg"].flatten().long(), logits.movedim(1, -1).flatten(end_dim=-2)
+    is_labelled = labels >= 0
+    if not is_labelled.all():
+        labels, scores = labels[is_labelled], scores[is_labelled]
+    chances = scores.softmax(1)
+    wanted = torch.zeros_like(chances).scatter_(1, labels[:, None], 1)
+    dice = (2 * (chances * wanted).sum(0) + 1) / (chances.sum(0) + wanted.sum(0) + 1)
+    return functional.cross_entropy(scores, labels) + 1 - dice[1:].mean()
+
+
+def trained_network(
+    batches: MultiThreadedAugmenter, widths: tuple[int, ...], arguments: argparse.Namespace
+) -> UNet:
+    """A U-Net with an output for the background and for each class."""
+    example = batches.batch(0)
+    _, channels, *patch = example["data"].shape
+    model = UNet(len(patch), channels, 1 + max(example["class_names"]), widths)
+    train(model, batches, segmentation_loss, arguments.steps, arguments.out)
+    return model
+
+
+def predictor(model: UNet) -> Callable[[dict], Tensor]:
+    """From a chunk of tiles to the probabilities of its classes."""
+    return lambda chunk: run(model, chunk).softmax(1)
 
 
 def experiment(
@@ -37,13 +61,7 @@ def experiment(
         exp_dir=arguments.exp_dir, fold=arguments.fold, **arguments.settings, **settings
     )
     generators, out = data_set.get_train_generators(cf), arguments.out
-    example = generators["train"].batch(0)
-    model = UNet(cf.dim, example["data"].shape[1], 1 + max(example["class_names"]), widths)
-    train(model, generators["train"], segmentation_loss, arguments.steps, out)
-
-    def predict(chunk: dict) -> Tensor:
-        return run(model, chunk).softmax(1)
-
+    predict = predictor(trained_network(generators["train"], widths, arguments))
     subsets = {"val": generators["val_patient"], "test": data_set.get_test_generator(cf)["test"]}
     for name, patients in subsets.items():
         print(f"\n{name}\n{validate(patients, predict, out / name, **boxes)}")

@@ -30,6 +30,7 @@ def parse_arguments(description: str, steps: int, test_data: bool = False) -> ar
     parser.add_argument("--data", type=Path, required=True, help="the store, folder or file")
     parser.add_argument("--exp-dir", type=Path, required=True, help="where results go")
     parser.add_argument("--fold", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="of the network, folds and batches")
     parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--no-augmentation", action="store_true")
@@ -39,10 +40,11 @@ def parse_arguments(description: str, steps: int, test_data: bool = False) -> ar
     arguments.out = arguments.exp_dir / f"fold_{arguments.fold}"
     arguments.settings = {
         "data_dir": arguments.data,
+        "seed": arguments.seed,
         "n_workers": arguments.workers,
         "do_aug": not arguments.no_augmentation,
     }
-    torch.manual_seed(0)
+    torch.manual_seed(arguments.seed)
     return arguments
 
 

@@ -23,7 +23,6 @@ from patchmill.utils.settings import Probability
 STILL_TO_DO = [
     "datasets",
     "engine",
-    "loaders.collection",
     "loaders.detection",
     "loaders.patches",
     "loaders.samplers",
@@ -32,9 +31,6 @@ STILL_TO_DO = [
     "transforms.recipes",
     "transforms.spatial",
     "transforms.targets",
-    "utils.grid",
-    "utils.label_scheme",
-    "utils.store",
     "validation",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.

@@ -1,6 +1,7 @@
 """Seconds-long runs of the experiment scripts."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -47,6 +48,14 @@ def test_lidc(tmp_path):
         (tmp_path / f"raw/{n}/marks.xml").write_text(xml(*READERS, series=f"1.2.{n}"))
     out = run("lidc", lidc.prepare(tmp_path / "raw", tmp_path / "store").root, tmp_path / "run")
     assert json.loads((out / "test/metrics.json").read_text())["objects"] == 2
+
+
+@pytest.mark.thorough
+def test_five_scans_train_and_the_others_test(inputs, tmp_path):
+    for name, folder in (("images", "scans"), ("labels", "scan_masks")):
+        shutil.copytree(inputs / folder, tmp_path / "task" / name)
+    out = run("augmentation", tmp_path / "task", tmp_path / "run")
+    assert json.loads((out / "test/metrics.json").read_text())["scans"] == 5
 
 
 @pytest.mark.thorough

@@ -36,11 +36,18 @@ __all__ = [
 
 
 class Config(DetectionConfig):
-    """The settings of `volumes`, without those that name folders of data."""
+    """The settings of `volumes`, without those that name folders of data.
+
+    Examples
+    --------
+    >>> Config(patch_size=(32, 32), mask_kind="instance").create_bounding_box_targets
+    True
+    """
 
     data_dir: Path = Path("the arrays")
     test_part: bool = False
     mask_kind: MaskKind = "semantic"
+    """Whether the values of masks are classes, or the ids of objects."""
     create_bounding_box_targets: bool = False
 
     def default_da_kwargs(self) -> dict[str, Any]:
@@ -102,6 +109,14 @@ class Dataset(ObjectCollection):
     objects
         For instance masks, a table with `pid`, `roi_id` and `class`, and any columns to regress
         or observe. Without one, all objects have class 1.
+
+    Examples
+    --------
+    >>> mask = np.pad(np.ones((4, 4), int), 6)
+    >>> cf = Config(patch_size=(8, 8))
+    >>> dataset = Dataset(cf, [mask * 0.5], [mask], "yx", class_names=["cell"])
+    >>> next(BatchGenerator(cf, dataset))["class_names"]
+    {1: 'cell'}
     """
 
     cf: Config

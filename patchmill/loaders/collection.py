@@ -43,6 +43,18 @@ class Collection(Mapping[str, Case]):
     ----------
     pids
         The ids of the cases, in order.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.engine import Volume
+    >>> class Ramps(Collection):
+    ...     def read(self):
+    ...         for name in "ab":
+    ...             yield Case(name, {"data": Volume(np.arange(6).reshape(1, 2, 3))}, "yx")
+    >>> ramps = Ramps(LoaderConfig(data_dir="."))
+    >>> ramps.subset(["b"]).pids, ramps["a"].shape
+    (['b'], (2, 3))
     """
 
     padding: ClassVar[Resampling | None] = Resampling(

@@ -11,7 +11,24 @@ if TYPE_CHECKING:
 
 
 class Grid(NamedTuple):
-    """A grid in ITK's terms: axes in the order (x, y, z), and millimetres in the LPS frame."""
+    """A grid in ITK's terms: axes in the order (x, y, z), and millimetres in the LPS frame.
+
+    Parameters
+    ----------
+    size
+        The number of voxels along each axis.
+    spacing
+        The distance between voxels along each axis.
+    origin
+        The centre of the first voxel.
+    direction
+        A matrix, row by row, whose columns are the directions of the axes.
+
+    Examples
+    --------
+    >>> Grid((4, 6, 2), spacing=(0.5, 0.5, 3)).to_world(np.array([2, 0, 1])).tolist()
+    [0.0, 1.0, 3.0]
+    """
 
     size: tuple[int, ...]
     spacing: tuple[float, ...] = (1.0, 1.0, 1.0)

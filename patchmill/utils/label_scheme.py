@@ -11,6 +11,8 @@ from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.names import class_key
 from patchmill.utils.types import Array, Batch
 
+__all__ = ["IGNORE", "LabelScheme"]
+
 MaskKind = Literal["semantic", "instance"]
 Pairs = tuple[tuple[int, int], ...]
 

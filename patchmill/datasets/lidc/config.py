@@ -24,7 +24,14 @@ CLASS_NAMES = {
 
 
 class Config(DetectionConfig):
-    """`docs/lidc.md` explains the truths and the scores."""
+    """The settings of LIDC: which readers count, and how their ratings become targets.
+
+    Examples
+    --------
+    >>> cf = Config(data_dir="lidc-store", min_readers=3, n_classes=1)
+    >>> cf.patch_size, cf.validation_truth
+    ((160, 160, 96), 'merged3')
+    """
 
     patch_size: Size = Field(
         default_factory=lambda v: (320, 320) if v["dim"] == 2 else (160, 160, 96)
@@ -56,7 +63,28 @@ class Config(DetectionConfig):
 
 
 class Dataset(DetectionDataset):
-    """Scores and classes are derived on opening, so that changing them needs no new store."""
+    """Scores and classes are derived on opening, so that changing them needs no new store.
+
+    Parameters
+    ----------
+    cf
+        The settings.
+    root
+        The store to read, if not `cf.data_dir`.
+    labelled
+        Has no effect, since a store knows which of its scans have labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.utils.store import Scan, Source, Truth, build_store
+    >>> nodule = Truth(np.ones((8, 8, 8), int), [{"malignancy": 4.5, "rated_by": 2}])
+    >>> scan = Scan(np.zeros((1, 8, 8, 8)), {"merged": nodule})
+    >>> store = build_store("store", [Source(pid, lambda: scan) for pid in "abcde"], kind="lidc")
+    >>> cf = Config(data_dir="store", patch_size=(8, 8, 8), n_workers=0)
+    >>> Dataset(cf).objects()[["score", "class_targets"]].iloc[0].tolist()
+    [4.5, 2.0]
+    """
 
     cf: Config
 

@@ -23,7 +23,13 @@ from patchmill.utils.store.reader import Store
 
 
 class Options(Preprocessing):
-    """LIDC's preprocessing."""
+    """LIDC's preprocessing.
+
+    Examples
+    --------
+    >>> Options().window
+    (-1200.0, 600.0)
+    """
 
     spacing: tuple[Positive, Positive, Positive] | Literal["own"] | None = SPACING
     """Millimetres along (y, x, z), "own" to keep each scan's, or None for the median."""

@@ -18,7 +18,13 @@ def _test_folder(values: dict[str, Any]) -> Path | None:
 
 
 class Config(DetectionConfig):
-    """Training uses the noisy truth. The two settings here choose the exact one instead."""
+    """The settings of the toy shapes. Training uses the noisy annotation.
+
+    Examples
+    --------
+    >>> Config(data_dir="store").test_data_dir.as_posix()
+    'store/test'
+    """
 
     patch_size: Size = Field(default_factory=lambda values: (320, 320, 8)[: values["dim"]])
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
@@ -28,7 +34,9 @@ class Config(DetectionConfig):
     test_data_dir: Path | None = Field(default_factory=_test_folder)
 
     val_against_exact_gt: bool = False
+    """Validate against the exact annotation, and not the noisy one."""
     test_against_exact_gt: bool = True
+    """Test against the exact annotation, and not the noisy one."""
 
     @property
     def training_truths(self) -> tuple[str, ...]:

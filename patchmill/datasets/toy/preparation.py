@@ -56,7 +56,25 @@ def prepare(
     n_workers: int | None = None,
     **options: Any,
 ) -> Store:
-    """Generate a store at `out`, and a test store in its folder `test`. See `Options`."""
+    """Generate a store of toy shapes, and a test store in its folder `test`.
+
+    Parameters
+    ----------
+    out
+        The store to write.
+    n_train, n_test
+        The numbers of scans in the two stores.
+    n_workers
+        How many scans are generated at once. By default one for each CPU, up to 8.
+    options
+        `shape` (y, x, z), `max_objects` in a scan, the four `class_weights`, the standard deviation
+        of the `noise`, the share of blurred and mislabelled objects as `ambiguity`, and the `seed`.
+
+    Examples
+    --------
+    >>> len(prepare("store", n_train=3, n_test=0, shape=(32, 32, 4)).scans)
+    3
+    """
     settings = Options(**options)
     if not sum(settings.class_weights):
         raise InputError("class_weights are all 0")

@@ -44,7 +44,14 @@ def _suitable_patch(values: dict[str, Any]) -> tuple[int, ...]:
 
 
 class Config(DetectionConfig):
-    """The default patch suits the size of the scans in `data_dir`."""
+    """The default patch suits the size of the scans in `data_dir`.
+
+    Examples
+    --------
+    >>> cf = Config(data_dir="store", patch_size=(96, 96))
+    >>> cf.dim, cf.batch_size
+    (2, 20)
+    """
 
     patch_size: Size = Field(default_factory=_suitable_patch)
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)

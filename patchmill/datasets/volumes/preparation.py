@@ -28,7 +28,13 @@ from patchmill.utils.store.reader import Store
 
 
 class Options(Preprocessing):
-    """How files are read, besides how scans are preprocessed."""
+    """How files are read, besides how scans are preprocessed.
+
+    Examples
+    --------
+    >>> Options(normalisation={"CT": (-200, 300)}).normalisation
+    {'CT': (-200.0, 300.0)}
+    """
 
     mask_kind: MaskKind | None = None
     """By default `instance` where a table or JSON file lists ids, and else `semantic`."""

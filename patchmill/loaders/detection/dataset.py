@@ -24,10 +24,28 @@ _AXES = "yxz"
 class DetectionDataset(ObjectCollection):
     """The scans in `cf.data_dir`. Opening them reads tables only, and checks the files' sizes.
 
+    Parameters
+    ----------
+    cf
+        The settings.
+    root
+        The store to read, if not `cf.data_dir`.
+    labelled
+        Has no effect, since a store knows which of its scans have labels.
+
     Attributes
     ----------
     store
         The `Store`, with the table of scans and their arrays.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import toy
+    >>> store = toy.prepare("store", n_train=5, n_test=2, shape=(32, 32, 4))
+    >>> cf = toy.Config(data_dir="store", patch_size=(16, 16), batch_size=4, n_workers=0)
+    >>> scan = DetectionDataset(cf)["train_0000"]
+    >>> scan.axes, scan["data"].shape
+    ('yxz', (1, 32, 32, 4))
     """
 
     # Each open scan holds file descriptors, so the store decides how many stay open.

@@ -27,8 +27,14 @@ _OPEN_SCANS_AT_MOST = 4096
 class Store:
     """The prepared scans in a folder or a pack.
 
-    With a `stage_dir`, which a pack needs, files are copied there and read from there. While the
-    object lives, its scans stay readable, even if the folder is prepared again.
+    While the object lives, its scans stay readable, even if the folder is prepared again.
+
+    Parameters
+    ----------
+    root
+        The folder or the pack.
+    stage_dir
+        A folder to copy the files to and to read them from. A pack needs one.
 
     Attributes
     ----------
@@ -40,6 +46,15 @@ class Store:
         The name of each class.
     plan
         How the scans were resampled and normalised, unless they were generated or imported.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.utils.store import Scan, Source, Truth, build_store
+    >>> scan = Scan(np.zeros((1, 4, 6, 2)), {"default": Truth(np.ones((4, 6, 2), int))})
+    >>> _ = build_store("store", [Source("a", lambda: scan)], kind="volumes")
+    >>> Store("store").open("a").image().shape
+    (4, 6, 2)
     """
 
     def __init__(self, root: str | Path, stage_dir: Path | None = None) -> None:

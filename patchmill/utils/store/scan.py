@@ -47,6 +47,11 @@ class Truth:
         The mask on the scan's `original_grid`, if it had to be resampled.
     boxes
         The objects' boxes `(n, 6)`, if those were annotated. The mask then need not show them all.
+
+    Examples
+    --------
+    >>> Truth(np.ones((4, 6, 2), int), [{"class": 2, "grade": 1.5}]).objects[0]["grade"]
+    1.5
     """
 
     labels: Array
@@ -77,6 +82,12 @@ class Scan:
         What the user should hear about this scan.
     is_labelled
         False for a scan that nobody has annotated, whose empty truths do not mean "healthy".
+
+    Examples
+    --------
+    >>> healthy = Truth(np.zeros((4, 6, 2), int))
+    >>> Scan(np.zeros((1, 4, 6, 2)), {"default": healthy}, attributes={"patient": "A"}).is_labelled
+    True
     """
 
     image: Array | Volume

@@ -38,7 +38,27 @@ _OBJECT_COLUMNS = [
 
 
 class Source(NamedTuple):
-    """How to load one scan. It is loaded again when its files or its `inputs` change."""
+    """How to load one scan. It is loaded again when its files or its `inputs` change.
+
+    Parameters
+    ----------
+    pid
+        The scan's id.
+    load
+        Makes the `Scan`. It is called in a thread, and only if the store lacks the scan.
+    files
+        The files that the scan is made from.
+    inputs
+        Anything else that it depends on, and that JSON or `str` describes fully.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.utils.store import Scan, Truth
+    >>> scan = Scan(np.zeros((1, 4, 6, 2)), {"default": Truth(np.ones((4, 6, 2), int))})
+    >>> Source("a", lambda: scan).load().image.shape
+    (1, 4, 6, 2)
+    """
 
     pid: str
     load: Callable[[], Any]
@@ -61,6 +81,31 @@ def build_store(
     Scans are written if they are new, changed or damaged. If any fails, or `problems` were found
     beforehand, one error lists them all; finished scans are kept for the next run, and an earlier
     store stays as it was.
+
+    Parameters
+    ----------
+    out
+        A new or empty folder, or a store.
+    sources
+        One for each scan.
+    kind
+        The name of the data set that reads the store.
+    class_names
+        The name of each class, counted from 1.
+    settings
+        Saved in the manifest. All scans are written anew when they change.
+    problems
+        Faults that were found beforehand, each starting with its scan's id.
+    n_workers
+        How many scans are written at once. By default one for each CPU, up to 8.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.utils.store import Scan, Truth
+    >>> scan = Scan(np.zeros((1, 4, 6, 2)), {"default": Truth(np.ones((4, 6, 2), int))})
+    >>> build_store("store", [Source("a", lambda: scan)], kind="volumes").objects["voxels"].tolist()
+    [48]
     """
     root, settings = Path(out), dict(settings or {})
     if not sources:
