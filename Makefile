@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 MARKS ?= not thorough
+LOWEST ?= .venv-lowest
+USER_EXTRAS = burst lightning microscopy ray torch video
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-lowest lint docs bench
 .SECONDARY:
 
 demo: $(VENV)/.with-core
@@ -11,6 +13,9 @@ demo: $(VENV)/.with-core
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest --numprocesses 2 -m "$(MARKS)"
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest --numprocesses 2 -m "$(MARKS)"
 
 lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .
@@ -29,6 +34,16 @@ $(BIN)/python:
 
 $(VENV)/.with-core: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# The lowest version of all that users install, so floors that contradict each other fail here.
+$(LOWEST)/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+		$(addprefix --extra=,$(USER_EXTRAS)) setup.cfg --output-file $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/pins.txt \
+		--editable ".[test]"
 	touch $@
 
 # nnU-Net's own requirements would bring timm and torchvision, and could change torch.

@@ -1,5 +1,6 @@
 """A real Ray cluster that addresses nothing beyond this machine."""
 
+import inspect
 import os
 import tempfile
 from contextlib import contextmanager
@@ -34,7 +35,8 @@ def local_cluster():
             "include_dashboard": False,
             "object_store_memory": 2**30,
         }
-        cluster = Cluster(enable_token_auth=False, shutdown_at_exit=True)
+        has_tokens = "enable_token_auth" in inspect.signature(Cluster).parameters
+        cluster = Cluster(enable_token_auth=False) if has_tokens else Cluster()
         try:
             # Even with the dashboard and usage statistics off, Ray's API server asks the metadata
             # addresses of three clouds where it runs. Tasks do not need that server.
