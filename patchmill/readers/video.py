@@ -18,7 +18,7 @@ from patchmill.readers.containers import is_cut_short
 from patchmill.readers.folders import list_files
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.series import reoriented
-from patchmill.readers.stacks import STACKS, File, read_picture, settle_axes
+from patchmill.readers.stacks import STACKS, File, read_picture, resolve_axes
 from patchmill.utils.errors import InputError, import_extra
 from patchmill.utils.names import natural_order
 from patchmill.utils.normalisation import full_scale
@@ -160,7 +160,7 @@ def _stack(path: Path) -> Iterator[Frame]:
     if named == "????" and series.array.shape[-1] == 3:
         named = "???S"
     try:
-        axes = settle_axes(series, named, "tyx")
+        axes = resolve_axes(series, named, "tyx")
     except InputError:
         raise InputError(
             f"{path} has shape {series.array.shape}, but a clip has one axis for time, then rows "
@@ -178,6 +178,8 @@ def _stack(path: Path) -> Iterator[Frame]:
 def decode_video(path: Path) -> Iterator[Frame]:
     """The frames of a video file, one at a time and as a player shows them."""
     av = import_extra("av", "video")
+    # PyAV's own lasts as long as the thread, and hangs any process that another thread forks.
+    reformatter = av.video.reformatter.VideoReformatter()
     count = 0
     try:
         with path.open("rb") as file:
@@ -193,7 +195,8 @@ def decode_video(path: Path) -> Iterator[Frame]:
                         raise EOFError("a packet is incomplete")
                     for frame in packet.decode():
                         count += 1
-                        yield Frame(_as_shown(frame), f"frame {count} of {path}", expected)
+                        pixels = _as_shown(frame, reformatter)
+                        yield Frame(pixels, f"frame {count} of {path}", expected)
         if not count:
             raise EOFError("it holds no frames")
     except (av.FFmpegError, EOFError, IndexError, OSError) as error:
@@ -202,10 +205,11 @@ def decode_video(path: Path) -> Iterator[Frame]:
         ) from None
 
 
-def _as_shown(frame: Any) -> Array:
+def _as_shown(frame: Any, reformatter: Any) -> Array:
     """A decoded frame with all its bits, and with its display matrix applied."""
     is_deep = max(component.bits for component in frame.format.components) > 8
-    pixels: Array = frame.to_ndarray(format="rgb48le" if is_deep else "rgb24").transpose(2, 0, 1)
+    rgb = reformatter.reformat(frame, format="rgb48le" if is_deep else "rgb24")
+    pixels: Array = rgb.to_ndarray().transpose(2, 0, 1)
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return pixels
     # The stored pixel (x, y) is shown at (a·x + c·y, b·x + d·y).

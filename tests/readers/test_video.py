@@ -3,6 +3,7 @@
 import gc
 import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 import tifffile
 
 from patchmill.datasets import video
+from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.readers.video import read_clip
 from patchmill.utils.errors import InputError
 
@@ -128,3 +130,11 @@ def test_an_array_of_colour_frames_is_a_clip(tmp_path):
     np.testing.assert_array_equal(
         read_clip(tmp_path / "a.npy").frames, frames.transpose(3, 0, 1, 2)
     )
+
+
+def test_workers_can_be_forked_after_another_thread_has_decoded(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 2)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(read_clip, path).result()
+        with MultiThreadedAugmenter([{"id": 1}], dict, 1, stall_timeout=20) as stream:
+            assert list(stream) == [{"id": 1}]
