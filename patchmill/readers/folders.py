@@ -49,10 +49,14 @@ def try_all(
         except ImportError:
             raise
         except Exception as error:
-            reason = error if isinstance(error, InputError) else f"it cannot be read ({error})"
-            problems.append(f"{item}: {reason}")
+            problems.append(f"{item}: {describe_failure(error)}")
             return None
 
     with ThreadPoolExecutor(usable_cpus()) as pool:
         results = list(pool.map(attempt, items))
     return [result for result in results if result is not None]
+
+
+def describe_failure(error: Exception) -> str:
+    """Why a file could not be loaded, in our words or a library's."""
+    return str(error) if isinstance(error, InputError) else f"it cannot be read ({error})"

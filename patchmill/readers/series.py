@@ -58,6 +58,13 @@ def in_millimetres(sizes: Mapping[str, tuple[Any, Any]]) -> dict[str, float]:
     return spacing
 
 
+def inverted(values: Array, bits: int) -> Array:
+    """Whole numbers of so many bits, with the lowest and the highest exchanged."""
+    if values.dtype.kind == "u":
+        return np.asarray(2**bits - 1 - values)
+    return np.invert(values)
+
+
 def upright(series: Series, orientation: int) -> Series:
     """The image as a viewer shows it, given its EXIF or TIFF orientation."""
     if orientation not in _ORIENTATIONS:

@@ -23,7 +23,7 @@ from patchmill.utils.volume import Volume
 STACKS = (".npy", ".h5", ".hdf5", ".hdf", ".zarr")
 MEMORY_BUDGET = 2**31
 
-_ACROSS = "tz"
+_SAMPLE_AXES = "tz"
 
 
 class File(NamedTuple):
@@ -54,9 +54,9 @@ class File(NamedTuple):
             found = [open_picture(self.path, self.as_labels)]
         else:
             found = open_chunked(self.path, self.key)
-        return [self._with_alpha_settled(series) for series in found]
+        return [self._resolve_alpha(series) for series in found]
 
-    def _with_alpha_settled(self, series: Series) -> Series:
+    def _resolve_alpha(self, series: Series) -> Series:
         if not series.has_alpha:
             return series
         values = np.asarray(series.array)
@@ -84,7 +84,8 @@ class StackReader:
 
     def samples(self, file: File) -> dict[str, Sample]:
         """Each series and time point, and in 2D each slice, by a place such as " t=0 z=3"."""
-        version, found = file.path.stat().st_mtime_ns, file.open()
+        version = file.path.stat().st_mtime_ns
+        found = file.open()
         samples = {}
         for number, series in enumerate(found):
             reopen = functools.partial(_array, file, version, number)
@@ -94,7 +95,7 @@ class StackReader:
         return samples
 
     def _samples_of(self, file: File, series: Series, reopen: Any) -> dict[str, Sample]:
-        array, axes = series.array, settle_axes(series, file.axes, self.axes)
+        array, axes = series.array, resolve_axes(series, file.axes, self.axes)
         size = math.prod(array.shape) * np.dtype(array.dtype).itemsize
         if is_kept := not file.is_chunked() and self._reserve(size):
             array, reopen = np.asarray(array), None
@@ -107,9 +108,9 @@ class StackReader:
             fixed = dict(zip(others, indices, strict=True))
             volume: Volume = ArrayVolume(array, axes, self.axes, fixed, reopen)
             if is_kept:
-                # Kernels are fastest on contiguous planes, so colours are parted once and for all.
+                # Kernels are fastest on contiguous planes, so colours are split once and for all.
                 volume = Volume(np.array(volume.to_array(), order="C"))
-            place = "".join(f" {axis}={fixed[axis]}" for axis in _ACROSS if axis in fixed)
+            place = "".join(f" {axis}={fixed[axis]}" for axis in _SAMPLE_AXES if axis in fixed)
             samples[place] = Sample(volume, spacing)
         return samples
 
@@ -121,12 +122,13 @@ class StackReader:
         return fits
 
 
-def settle_axes(series: Series, given: str | None, spatial: str) -> str:
+def resolve_axes(series: Series, given: str | None, spatial: str) -> str:
     """A small letter for each axis. Unnamed ones of length 1 that space does not need get digits.
 
     Axes that a file leaves open are clear only if all the longer ones are needed for space.
     """
-    shape, named = series.array.shape, (given or series.axes).lower()
+    shape = series.array.shape
+    named = (given or series.axes).lower()
     if named == "syx" and len(spatial) == 3:
         # tifffile saves a stack of three or four planes as colours.
         named = "?yx"

@@ -23,18 +23,10 @@ _ERROR_CELL = r"#[^\W\d][\w/ ]*[!?]|#n/?[avbd]|#{3,}|err:\d+"
 def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd.DataFrame:
     """Read a CSV or Excel file as text, indexed by the row numbers that a spreadsheet shows.
 
-    The header is the first row that names the `key` column. Names are put in lower case with
+    The header is the fullest row that names the `key` column. Names are put in lower case with
     underscores, and then replaced by their `aliases`. Empty rows and columns are dropped.
     """
-    best: tuple[int, list[str], list[list[str]]] | None = None
-    for rows in _candidates(path):
-        for number, row in enumerate(rows[:_HEADER_WITHIN]):
-            names = [aliases.get(name, name) for name in map(_plain_name, row)]
-            if key in names and (best is None or sum(map(bool, names)) > sum(map(bool, best[1]))):
-                best = number + 1, names, rows[number + 1 :]
-    if best is None:
-        raise InputError(f"{path} has no column {key!r}: name the columns in a header row")
-    line, names, rows = best
+    line, names, rows = _split_header(path, key, aliases)
     width = max(map(len, [names, *rows]))
     cells = [row + [""] * (width - len(row)) for row in rows]
     table = pd.DataFrame(cells, range(line + 1, line + 1 + len(rows)), range(width), dtype=str)
@@ -42,11 +34,11 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
     table = table[(table != "").any(axis=1)]
     named = [position for position, name in enumerate(names) if name]
     # pandas saves its index under an empty name, but other nameless cells mean a shifted row.
-    strays = table.drop(columns=[0, *named]).ne("").any(axis=1)
-    if strays.any():
+    is_shifted = table.drop(columns=[0, *named]).ne("").any(axis=1)
+    if is_shifted.any():
         raise InputError(
-            f"{path}, row {strays.idxmax()}: there are more cells than column names. Name every "
-            "column, and quote cells that hold the separator"
+            f"{path}, row {is_shifted.idxmax()}: there are more cells than column names. Name "
+            "every column, and quote cells that hold the separator"
         )
     table = table[named].set_axis([names[position] for position in named], axis=1)
     if table.columns.has_duplicates:
@@ -68,29 +60,28 @@ def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFr
     text = table[columns].apply(lambda column: column.str.normalize("NFKC").str.replace("−", "-"))
     if not any(text[column].str.contains(r"[, '\u2019]|\..*\.").any() for column in columns):
         return text.apply(pd.to_numeric, errors="coerce").astype(float)
-    readings = {mark: text.apply(_read_numbers, mark=mark) for mark in ".,"}
-    numbers = readings["."].fillna(readings[","])
-    has = {mark: text.apply(_contains, mark=mark) & numbers.notna() for mark in ".,"}
+    parsed = {mark: text.apply(_read_numbers, mark=mark) for mark in ".,"}
+    numbers = parsed["."].fillna(parsed[","])
+    holds_mark = {mark: text.apply(_contains, mark=mark) & numbers.notna() for mark in ".,"}
     for mark, other in (".,", ",."):
-        is_decimal = has[mark] & readings[other].isna()
-        is_grouping = has[mark] & readings[mark].isna()
-        is_open = has[mark] & ~is_decimal & ~is_grouping
+        is_decimal = holds_mark[mark] & parsed[other].isna()
+        is_grouping = holds_mark[mark] & parsed[mark].isna()
+        is_ambiguous = holds_mark[mark] & ~is_decimal & ~is_grouping
         # Another column's 10.100.200 may be a code, but its 1.001,75 is a number.
-        in_table = is_decimal.any(axis=None), (is_grouping & has[other]).any(axis=None)
-        if mark == "." and not (has[","] & readings["."].isna()).any(axis=None):
+        in_table = is_decimal.any(axis=None), (is_grouping & holds_mark[other]).any(axis=None)
+        if mark == "." and not (holds_mark[","] & parsed["."].isna()).any(axis=None):
             in_table = True, False
-        for column in is_open.columns[is_open.any()]:
+        for column in is_ambiguous.columns[is_ambiguous.any()]:
             in_column = is_decimal[column].any(), is_grouping[column].any()
             marks_decimals, marks_groups = in_column if any(in_column) else in_table
             if marks_decimals == marks_groups:
-                row = is_open[column].idxmax()
+                row = is_ambiguous[column].idxmax()
                 raise InputError(
                     f"{path}, row {row}: {column} is {text[column][row]}, which may or may not "
                     "have a thousands separator. Save numbers with a decimal point and no grouping"
                 )
-            numbers.loc[is_open[column], column] = readings[mark if marks_decimals else other][
-                column
-            ]
+            decimal_mark = mark if marks_decimals else other
+            numbers.loc[is_ambiguous[column], column] = parsed[decimal_mark][column]
     return numbers
 
 
@@ -102,6 +93,22 @@ def is_faulty(column: pd.Series) -> pd.Series:
 def is_missing(column: pd.Series) -> pd.Series:
     """Which cells are empty or say so."""
     return column.str.lower().isin(_MISSING)
+
+
+def _split_header(
+    path: Path, key: str, aliases: Mapping[str, str]
+) -> tuple[int, list[str], list[list[str]]]:
+    """The header's row number, its names, and the rows below it."""
+    headers = []
+    for rows in _candidates(path):
+        for number, row in enumerate(rows[:_HEADER_WITHIN], start=1):
+            names = [aliases.get(name, name) for name in map(_plain_name, row)]
+            if key in names:
+                headers.append((number, names, rows))
+    if not headers:
+        raise InputError(f"{path} has no column {key!r}: name the columns in a header row")
+    number, names, rows = max(headers, key=lambda header: sum(map(bool, header[1])))
+    return number, names, rows[number:]
 
 
 def _contains(column: pd.Series, mark: str) -> pd.Series:

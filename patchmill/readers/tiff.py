@@ -2,14 +2,13 @@
 
 import functools
 import math
-import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
-from patchmill.readers.series import Series, in_millimetres, upright
+from patchmill.readers.series import Series, in_millimetres, inverted, upright
 from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array
 
@@ -26,8 +25,9 @@ def open_tiff(path: Path, as_labels: bool) -> list[Series]:
         # Pages that were appended one by one are one stack.
         file.close()
         file = tifffile.TiffFile(path, is_shaped=False)
+    spacings = _spacings(file)
     found = [
-        _series(file, series, number, as_labels)
+        _series(file, series, spacings[number], as_labels)
         for number, series in enumerate(file.series)
         if _is_wanted(file, series)
     ]
@@ -39,17 +39,23 @@ def open_tiff(path: Path, as_labels: bool) -> list[Series]:
 class _Pixels:
     """A series as an array. A region is read from the pages and tiles that hold it."""
 
-    def __init__(self, series: Any) -> None:
-        self._series, self.shape, self.dtype = series, series.shape, series.dtype
+    def __init__(self, series: Any, is_inverted: bool) -> None:
+        self._series, self._is_inverted = series, is_inverted
+        self.shape, self.dtype = series.shape, series.dtype
         self.chunks = ((1,) * len(self.shape) + series.keyframe.chunks)[-len(self.shape) :]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with self._series.parent.filehandle as handle:
             handle.open()
-            return np.asarray(self._series.asarray(), dtype)
+            return np.asarray(self._shown(self._series.asarray()), dtype)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._regions[index]
+        return self._shown(self._regions[index])
+
+    def _shown(self, stored: Array) -> Array:
+        if not self._is_inverted:
+            return stored
+        return inverted(np.asarray(stored), self._series.keyframe.bitspersample)
 
     @functools.cached_property
     def _regions(self) -> Any:
@@ -72,58 +78,97 @@ def _is_wanted(file: Any, series: Any) -> bool:
     return not is_extra and first is not None and first.parent is file
 
 
-def _series(file: Any, series: Any, number: int, as_labels: bool) -> Series:
+def _series(file: Any, series: Any, spacing: dict[str, float], as_labels: bool) -> Series:
     page = series.keyframe
     axes = "".join(axis if axis in "TZCYXS" else "?" for axis in series.axes)
     has_alpha = axes.endswith("S") and any(kind in _ALPHAS for kind in page.extrasamples[-1:])
-    found = Series(_Pixels(series), axes, _spacing(file, page, number), has_alpha)
-    # ImageJ's palettes are lookup tables for display.
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not as_labels and not file.is_imagej:
-        colours = (page.colormap.T[np.asarray(found.array)] >> 8).astype(np.uint8)
-        found = found._replace(array=colours, axes=axes + "S")
+    array: Any = _Pixels(series, is_inverted=False)
+    # ImageJ's palettes and its white zero are lookup tables for display.
+    if not file.is_imagej:
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not as_labels:
+            array = (page.colormap.T[np.asarray(array)] >> 8).astype(np.uint8)
+            axes += "S"
+        elif _is_inverted(page, as_labels):
+            array = _inverted_series(series)
+    found = Series(array, axes, spacing, has_alpha)
     return upright(found, int(page.tags.valueof("Orientation", 1)))
 
 
-def _spacing(file: Any, page: Any, number: int) -> dict[str, float]:
-    """Plain TIFF's resolution is that of a print, so only OME's and ImageJ's count."""
-    if file.series[number].kind == "ome":
+def _is_inverted(page: Any, as_labels: bool) -> bool:
+    """Whether 0 is white, and the file means that rather than the numbers that it stores."""
+    if page.tags.valueof("PhotometricInterpretation") != tifffile.PHOTOMETRIC.MINISWHITE:
+        return False
+    if page.bitspersample == 1:
+        # tifffile gives this tag to any Boolean array, and stores true as 1 all the same.
+        return not page.software.startswith("tifffile")
+    # Labels are numbers, as a palette's indices are, and floats have no highest value.
+    return not as_labels and page.dtype.kind in "iu"
+
+
+def _inverted_series(series: Any) -> Any:
+    if "S" not in series.axes:
+        return _Pixels(series, is_inverted=True)
+    # The tag is about the first sample alone, and not about alpha.
+    values = np.array(_Pixels(series, is_inverted=False))
+    grey = np.moveaxis(values, series.axes.index("S"), 0)[0]
+    grey[...] = inverted(grey, series.keyframe.bitspersample)
+    return values
+
+
+def _spacings(file: Any) -> list[dict[str, float]]:
+    """Of each series. Plain TIFF's resolution is that of a print, so it does not count."""
+    if file.series[0].kind == "ome":
         images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-        pixels = (images[number] if isinstance(images, list) else images)["Pixels"]
-        keys = {axis: f"PhysicalSize{axis}" for axis in "ZYX"}
-        sizes = {a: (pixels.get(key), pixels.get(f"{key}Unit", "um")) for a, key in keys.items()}
-        return in_millimetres(sizes)
-    if file.is_imagej and all(page.resolution):
-        about, (across, down) = file.imagej_metadata, page.resolution
-        unit = about.get("unit")
-        sizes = {
-            "Z": (about.get("spacing", 1), about.get("zunit", unit)),
-            "Y": (1 / down, about.get("yunit", unit)),
-            "X": (1 / across, unit),
-        }
-        return in_millimetres(sizes)
-    return {}
+        return list(map(_ome_spacing, images if isinstance(images, list) else [images]))
+    spacing = _imagej_spacing(file) if file.is_imagej else {}
+    return [spacing] * len(file.series)
+
+
+def _ome_spacing(image: Any) -> dict[str, float]:
+    pixels, sizes = image["Pixels"], {}
+    for axis in "ZYX":
+        key = f"PhysicalSize{axis}"
+        sizes[axis] = pixels.get(key), pixels.get(f"{key}Unit", "um")
+    return in_millimetres(sizes)
+
+
+def _imagej_spacing(file: Any) -> dict[str, float]:
+    across, down = file.pages.first.resolution
+    if not (across and down):
+        return {}
+    about = file.imagej_metadata
+    unit = about.get("unit")
+    sizes = {
+        "Z": (about.get("spacing", 1), about.get("zunit", unit)),
+        "Y": (1 / down, about.get("yunit", unit)),
+        "X": (1 / across, unit),
+    }
+    return in_millimetres(sizes)
 
 
 def _check_length(file: Any) -> None:
     """tifffile gives the pages of a cut file that it finds, and zeros for what they lack."""
-    handle, pages, layout = file.filehandle, file.pages, file.tiff
-    is_whole = len(pages) > 0
-    if is_whole:
-        handle.seek(pages.next_page_offset)
-        link = handle.read(layout.offsetsize)
-        is_whole = (
-            len(link) == layout.offsetsize and not struct.unpack(layout.offsetformat, link)[0]
-        )
-    if is_whole:
-        ends = np.add(pages[-1].dataoffsets, pages[-1].databytecounts)
-        is_whole = ends.max(initial=0) <= handle.size
-    if is_whole and file.is_imagej:
-        # Beyond 4 GB, ImageJ describes only the first page.
-        series = file.series[0]
-        planes = math.prod(
-            n for n, a in zip(series.shape, series.axes, strict=True) if a not in "YXS"
-        )
-        is_whole = planes >= file.imagej_metadata.get("images", 1) or "S" in series.axes
-    if not is_whole:
+    if not (_has_all_pages(file) and _has_all_imagej_planes(file)):
         file.close()
         raise InputError("it is cut short: copy or export it again")
+
+
+def _has_all_pages(file: Any) -> bool:
+    """Whether the last page that was found links to no other, and its pixels are there."""
+    handle, pages = file.filehandle, file.pages
+    if not len(pages):
+        return False
+    handle.seek(pages.next_page_offset)
+    no_link = bytes(file.tiff.offsetsize)
+    if handle.read(len(no_link)) != no_link:
+        return False
+    ends = np.add(pages[-1].dataoffsets, pages[-1].databytecounts)
+    return bool(ends.max(initial=0) <= handle.size)
+
+
+def _has_all_imagej_planes(file: Any) -> bool:
+    """Beyond 4 GB, ImageJ describes only the first page."""
+    if not file.is_imagej or "S" in file.series[0].axes:
+        return True
+    planes = math.prod(file.series[0].shape[:-2])
+    return bool(planes >= file.imagej_metadata.get("images", 1))

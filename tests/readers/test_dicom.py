@@ -213,3 +213,18 @@ def test_inverted_pixels_are_read_as_itk_reads_them(tmp_path):
     )
     expected = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "_0.dcm"))
     np.testing.assert_array_equal(read(tmp_path)[0].channels[0].values, expected)
+
+
+@pytest.mark.parametrize("interpretation", ["MONOCHROME1", "MONOCHROME2"])
+def test_a_modality_table_stands_in_for_the_slope(tmp_path, interpretation):
+    values = (np.arange(30) % 4 + 10).reshape(1, 5, 6).astype("u2")
+    table = item()
+    table.add_new("LUTDescriptor", "US", [4, 10, 16])
+    table.add_new("LUTData", "US", [0, 100, 400, 900])
+    write_series(
+        tmp_path, values, ModalityLUTSequence=[table], PhotometricInterpretation=interpretation
+    )
+    expected = 100 * (values - 10) ** 2
+    if interpretation == "MONOCHROME1":
+        expected = 65535 - expected
+    np.testing.assert_array_equal(read(tmp_path)[0].channels[0].values, expected)

@@ -218,6 +218,55 @@ def test_compressed_tiffs_open(tmp_path, compression, mode):
     np.testing.assert_allclose(read_picture(tmp_path / "a.tif"), expected, atol=2 * (mode == "RGB"))
 
 
+@pytest.mark.parametrize("budget", [0, 2**30])
+@pytest.mark.parametrize(
+    ("mode", "compression"), [("L", "raw"), ("L", "tiff_lzw"), ("1", "raw"), ("1", "group4")]
+)
+def test_a_tiff_whose_zero_is_white_looks_as_it_was_saved(tmp_path, mode, compression, budget):
+    picture = Image.fromarray(GREY).convert(mode)
+    picture.save(path := tmp_path / "a.tif", compression=compression, tiffinfo={262: 0})
+    assert (tifffile.imread(path) != np.array(picture)).all()
+    np.testing.assert_array_equal(arrays_of(path, budget=budget), [[picture]])
+    if mode == "1":
+        np.testing.assert_array_equal(read_picture(path, as_labels=True), [picture])
+
+
+def test_white_is_the_lowest_value_of_any_depth_but_not_of_alpha(tmp_path):
+    path, white = tmp_path / "a.tif", {"photometric": "miniswhite"}
+    for stored, bits, expected in [
+        (GREY.astype("u2"), 16, 65535 - GREY.astype("u2")),
+        (GREY.astype("u2"), 12, 4095 - GREY.astype("u2")),
+        (GREY.view("i1"), 8, -1 - GREY.view("i1")),
+    ]:
+        tifffile.imwrite(path, stored, bitspersample=bits, **white)
+        np.testing.assert_array_equal(read_picture(path), [expected])
+    tifffile.imwrite(path, np.dstack([GREY, GREY]), extrasamples=["unassalpha"], **white)
+    np.testing.assert_array_equal(arrays_of(path, drops_alpha=False), [[255 - GREY, GREY]])
+
+
+@pytest.mark.parametrize("as_labels", [False, True])
+def test_numbers_under_a_white_zero_stay_numbers(tmp_path, as_labels):
+    path, white = tmp_path / "a.tif", {"photometric": "miniswhite"}
+    cases = [
+        (GREY > 99, {}),
+        (GREY.astype("f4"), white),
+        (GREY, white | {"description": "ImageJ=1.54f\n", "metadata": None}),
+    ]
+    if as_labels:
+        cases.append((GREY % 3, white))
+    for stored, options in cases:
+        tifffile.imwrite(path, stored, **options)
+        np.testing.assert_array_equal(read_picture(path, as_labels), [stored])
+
+
+def test_each_position_of_an_ome_tiff_has_its_own_voxel_size(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        for size in (1, 2):
+            writer.write(GREY, metadata={"PhysicalSizeX": size, "PhysicalSizeY": 3})
+    spacings = [sample.spacing for sample in samples_of(tmp_path / "a.ome.tif").values()]
+    np.testing.assert_allclose(spacings, [(3e-3, 1e-3), (3e-3, 2e-3)])
+
+
 @pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"imagej": True}, {"ome": True}])
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
 def test_a_tiff_that_is_cut_short_is_refused(tmp_path, options, share):

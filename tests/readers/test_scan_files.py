@@ -1,4 +1,5 @@
 import gzip
+import re
 import zlib
 
 import nibabel
@@ -130,6 +131,33 @@ def test_a_converted_file_is_whole_and_a_cut_one_is_refused(tmp_path, name, is_p
         holder.write_bytes(content[:length])
         with pytest.raises(InputError, match=f"{name} is damaged or cut short"):
             read_channels(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.nhdr", "a.mha", "a.mhd"])
+def test_a_cut_within_the_header_is_called_that(tmp_path, name):
+    sitk.WriteImage(sitk.GetImageFromArray(IMAGE), path := tmp_path / name)
+    content = path.read_bytes()
+    end = 348 if name == "a.nii" else re.search(rb"DataFile =|data file:|\n\n", content).end()
+    for length in [*range(0, end, 23), end - 1]:
+        path.write_bytes(content[:length])
+        with pytest.raises(InputError, match=r"cut short \(its header is incomplete\)"):
+            read_channels(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "reason"),
+    [
+        ("a.mha", b"DimSize = 22", b"DimSize = 23", "it lacks voxels that its header declares"),
+        ("a.mha", b"DimSize", b"DimSiz_", "its header is malformed"),
+        ("a.nii", IMAGE.tobytes(), IMAGE.tobytes()[:-2], "Expected 21120 bytes, got 21118"),
+    ],
+    ids=["voxels", "header", "nifti"],
+)
+def test_a_damaged_file_is_refused_with_its_own_fault(tmp_path, name, old, new, reason):
+    sitk.WriteImage(sitk.GetImageFromArray(IMAGE), path := tmp_path / name)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(InputError, match=reason):
+        read_channels(path)
 
 
 @pytest.mark.parametrize("name", ["a.mhd", "a.nhdr"])

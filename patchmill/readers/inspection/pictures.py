@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def inspect_pictures(path: Path, labels: Path | None, limit: int | None) -> Repo
     images = _files(task.images, depth=1 if task.labels else 2)
     if not images:
         return None
-    root, problems = path.parent if path in images else path, list[str]()
+    root = path.parent if path in images else path
+    problems: list[str] = []
     masks = _files(task.labels, depth=1) if task.labels else []
     if not task.labels and 0 < sum(is_mask_name(file.stem) for file in images) < len(images):
         masks = images
@@ -134,9 +136,7 @@ def _read_mask(path: Path, image: Series, findings: Findings) -> None:
         except ValueError:
             findings.notes.append(f"{path.name} holds no labels, so it can only be a target")
         else:
-            findings.voxels.update(
-                {v: n for v, n in voxels.items() if "(0, 0, 0)" not in value_name(v)}
-            )
+            findings.voxels.update(voxels)
 
 
 def _extent(series: Series) -> dict[str, int]:
@@ -163,13 +163,12 @@ def _arrays(file: File) -> Iterator[tuple[str, Series]]:
 def _blocks(series: Series) -> Iterator[Array]:
     """Parts of an array that fit into memory, however large it is."""
     shape = series.array.shape
-    steps = list(shape)
-    for axis in range(len(shape)):
-        steps[axis] = int(
-            np.clip(_BLOCK_VOXELS // max(np.prod(shape[axis + 1 :]), 1), 1, shape[axis] or 1)
-        )
-    for start in itertools.product(*map(range, [0] * len(shape), shape, steps)):
-        region = tuple(slice(at, at + step) for at, step in zip(start, steps, strict=True))
+    parts = []
+    for axis, size in enumerate(shape):
+        voxels_per_index = max(math.prod(shape[axis + 1 :]), 1)
+        step = max(_BLOCK_VOXELS // voxels_per_index, 1)
+        parts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
+    for region in itertools.product(*parts):
         yield np.asarray(series.array[region])
 
 

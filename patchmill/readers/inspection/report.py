@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from patchmill.utils.errors import InputError
+from patchmill.readers.folders import describe_failure
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.types import Array
 
@@ -50,7 +50,9 @@ class Report:
     def __str__(self) -> str:
         cases = self.cases.items()
         rows = [{"id": name} | row for name, case in cases for row in case.rows]
-        skipped = self.skipped | {path: why for _, c in cases for path, why in c.skipped.items()}
+        skipped = dict(self.skipped)
+        for _, case in cases:
+            skipped |= case.skipped
         reasons = [f"{relative(path, self.root)}: {why}" for path, why in sorted(skipped.items())]
         if len(reasons) > _MOST_SKIPPED:
             reasons[_MOST_SKIPPED:] = [f"and {len(reasons) - _MOST_SKIPPED} more"]
@@ -98,8 +100,7 @@ def read_all(
         except ImportError:
             raise
         except Exception as error:
-            is_clear = isinstance(error, InputError)
-            findings.problems.append(str(error) if is_clear else f"it cannot be read ({error})")
+            findings.problems.append(describe_failure(error))
         return findings
 
     names = [*items][:limit]
@@ -149,8 +150,11 @@ def relative(path: Path, root: Path) -> str:
 def _table(rows: Iterable[dict[str, str]]) -> list[str]:
     """Aligned lines, without the columns that are empty."""
     rows = list(rows)
-    columns = [*dict.fromkeys(name for row in rows for name in row)]
-    columns = [name for name in columns if any(row.get(name) for row in rows)]
-    lines = [columns, *([row.get(name, "") for name in columns] for row in rows)] if rows else []
+    if not rows:
+        return []
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = [name for name in names if any(row.get(name) for row in rows)]
+    lines = [columns]
+    lines += [[row.get(name, "") for name in columns] for row in rows]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]

@@ -57,6 +57,8 @@ def _read(survey: Survey, root: Path, files: ScanFiles, findings: Findings) -> N
     scan = ScanReader(files, survey.channels)
     findings.notes, findings.skipped = scan.notes, scan.skipped
     sources = [relative(path, root) for path in files.channels.values()]
+    if len(sources) != len(scan.channels):
+        sources = [shortlist(sources, 1)] * len(scan.channels)
     masks = shortlist([relative(mask.path, root) for mask in files.masks], 1) or "none"
     for index, image in enumerate(scan.channels):
         planes = (plane[plane != image.padding] for plane in image.values)
@@ -67,9 +69,7 @@ def _read(survey: Survey, root: Path, files: ScanFiles, findings: Findings) -> N
             "axes": _orientation(image.grid),
             "spacing/mm": sides(image.grid.spacing),
             "values": value_range(image.values if image.padding is None else planes, findings),
-            "image": sources[index]
-            if len(sources) == len(scan.channels)
-            else shortlist(sources, 1),
+            "image": sources[index],
             "mask": masks if index == 0 else "",
         }
         findings.rows.append(row)

@@ -1,8 +1,11 @@
 """Read and write a scan's file: NIfTI through nibabel, and the other formats through ITK."""
 
 import glob
+import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +30,14 @@ from patchmill.utils.types import Array
 
 NIFTI = (".nii.gz", ".nii")
 NRRD = (".nrrd", ".nhdr")
-EXTENSIONS = (*NIFTI, *NRRD, ".mha", ".mhd")
+METAIMAGE = (".mha", ".mhd")
+EXTENSIONS = (*NIFTI, *NRRD, *METAIMAGE)
 # The formats of nnU-Net's 2D tasks.
 FLAT = (".png", ".bmp")
 
 _DATA_FILE = re.compile(r"^(?:ElementDataFile *=|data ?file:)(.*)", re.MULTILINE)
+# The line that names the voxels' file, or the empty one before the voxels.
+_HEADER_END = re.compile(rb"\s*(ElementDataFile\s*=|data ?file:)\s*\S|\r?\n", re.IGNORECASE)
 _UNITLESS = ("", "pixel", "pixels", "voxel", "voxels")
 
 
@@ -84,8 +90,8 @@ def data_files(path: Path) -> list[Path]:
         return []
     with path.open(errors="replace") as file:
         found = _DATA_FILE.search(file.read(2**20))
-    name = found[1].strip() if found else "LOCAL"
-    if name.upper() == "LOCAL":
+    name = found[1].strip() if found else ""
+    if name.upper() in ("", "LOCAL"):
         return []
     if "%" in name or name.startswith("LIST"):
         return sorted(path.parent.glob(f"{glob.escape(path.stem)}?*"))
@@ -93,19 +99,35 @@ def data_files(path: Path) -> list[Path]:
 
 
 def _read_image(path: Path) -> sitk.Image:
-    # ITK would call a missing file unreadable.
-    path.stat()
-    if missing := [file for file in data_files(path) if not file.exists()]:
-        raise InputError(f"{path} has its voxels in {missing[0]}, which is missing")
+    # ITK tells neither a missing file nor a cut header from an unknown format.
+    with path.open("rb") as stream:
+        if not any(map(_HEADER_END.match, stream)):
+            raise EOFError("its header is incomplete")
+    for file in data_files(path):
+        if not os.access(file, os.R_OK):
+            raise InputError(f"{path} has its voxels in {file}, which is missing or unreadable")
     header = nrrd_header(path)
     if header.get("dimension") == 4 and "kinds" not in header and "space directions" in header:
         return _read_nrrd_without_kinds(path, header)
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    with _metaimage_fails_with(path, "its header is malformed"):
+        reader.ReadImageInformation()
     check_size((*reader.GetSize(), reader.GetNumberOfComponents()), str(path))
-    image: sitk.Image = reader.Execute()
+    with _metaimage_fails_with(path, "it lacks voxels that its header declares"):
+        image: sitk.Image = reader.Execute()
     return image
+
+
+@contextmanager
+def _metaimage_fails_with(path: Path, reason: str) -> Iterator[None]:
+    """ITK's own reason for these files is the system's last error, whatever had caused that."""
+    try:
+        yield
+    except RuntimeError as error:
+        if path.name.lower().endswith(METAIMAGE) and "allocate" not in str(error):
+            raise ValueError(reason) from None
+        raise
 
 
 def _read_nrrd_without_kinds(path: Path, header: dict[str, Any]) -> sitk.Image:
@@ -132,20 +154,23 @@ def _read_with_itk(path: Path) -> tuple[Array, Placement]:
     image = _read_image(path)
     if image.GetDimension() == 2:
         image = sitk.JoinSeries(image)
-    dimension, is_vector = image.GetDimension(), image.GetNumberOfComponentsPerPixel() > 1
+    dimension = image.GetDimension()
+    is_vector = image.GetNumberOfComponentsPerPixel() > 1
     if dimension + is_vector > 4:
         raise InputError(f"{path} has size {image.GetSize()}: only one axis of channels is allowed")
     values = np.asarray(_Voxels(image))
     if values.ndim > dimension:
         values = np.moveaxis(values, -1, 0)
 
-    axes = np.reshape(image.GetDirection(), (dimension, dimension)) * image.GetSpacing()
-    if not spans_space(axes[:3, :3]):
+    directions = np.reshape(image.GetDirection(), (dimension, dimension))
+    axes = (directions * image.GetSpacing())[:3, :3]
+    if not spans_space(axes):
         raise InputError(f"the first three axes of {path} do not span space: put channels last")
-    unit, size = _millimetres(path), image.GetSize()[:3]
-    grid = grid_of(axes[:3, :3] * unit[:, None], np.multiply(image.GetOrigin()[:3], unit), size)
+    size, origin = image.GetSize()[:3], image.GetOrigin()[:3]
+    unit = _millimetres(path)
+    grid = grid_of(axes * unit[:, None], np.multiply(origin, unit), size)
     # ITK passes over units, and so the masks that its programs save have none.
-    unitless = [grid_of(axes[:3, :3], image.GetOrigin()[:3], size)] if (unit != 1).any() else []
+    unitless = [grid_of(axes, origin, size)] if (unit != 1).any() else []
     return values.reshape(-1, *size[::-1]), Placement.of(grid, *unitless)
 
 

@@ -42,7 +42,7 @@ class Placement(NamedTuple):
         return np.arange(self.grid.size[2]) if self.depths is None else self.depths
 
     def slices_for(self, index: int) -> range:
-        """The slices of `grid` that one of the file's stands for: one at least, but for strays."""
+        """The slices of `grid` that one of the file's stands for. Only an outlier has none."""
         if self.depths is None:
             return range(index, index + 1)
         depth, count = self.depths[index], self.grid.size[2]
@@ -140,5 +140,8 @@ def naming_errors(path: Path) -> Iterator[None]:
         raise InputError(f"{path} may not be read: change its permissions") from None
     except Exception as error:
         lines = str(error).strip().splitlines() or [type(error).__name__]
-        reason = lines[-1].split("): ")[-1].removeprefix("sitk::ERROR: ").strip()
+        reason = lines[0]
+        if isinstance(error, RuntimeError):
+            # ITK begins with the places in its source.
+            reason = lines[-1].split("): ")[-1].removeprefix("sitk::ERROR: ").strip()
         raise InputError(f"{path} is damaged or cut short ({reason}): replace it") from None

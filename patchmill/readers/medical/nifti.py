@@ -34,14 +34,12 @@ _MOST_DEFLATION = 1032
 def read_nifti(path: Path) -> tuple[Array, Placement]:
     """The values (c, z, y, x), and where they lie."""
     with path.open("rb") as file:
-        is_packed = file.read(2) == _GZIP_MAGIC
-    with gzip.open(path) if is_packed else path.open("rb") as stream:
-        is_second = nibabel.Nifti2Header.may_contain_header(stream.read(540))
-        stream.seek(0)
-        header = (nibabel.Nifti2Header if is_second else nibabel.Nifti1Header).from_fileobj(stream)
+        is_compressed = file.read(2) == _GZIP_MAGIC
+    with gzip.open(path) if is_compressed else path.open("rb") as stream:
+        header = _read_header(stream)
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         check_size(shape, str(path))
-        room = path.stat().st_size * (_MOST_DEFLATION if is_packed else 1)
+        room = path.stat().st_size * (_MOST_DEFLATION if is_compressed else 1)
         if not 0 < math.prod(shape) * dtype.itemsize <= room:
             raise EOFError(f"it cannot hold the {shape} voxels that its header declares")
         offset = max(header.get_data_offset(), header.single_vox_offset)
@@ -73,6 +71,16 @@ def write_nifti(values: Array, grid: Grid, path: Path) -> None:
     image.to_filename(path)
 
 
+def _read_header(stream: Any) -> Any:
+    start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    if len(start) < nibabel.Nifti1Header.sizeof_hdr:
+        raise EOFError("its header is incomplete")
+    stream.seek(0)
+    if nibabel.Nifti2Header.may_contain_header(start):
+        return nibabel.Nifti2Header.from_fileobj(stream)
+    return nibabel.Nifti1Header.from_fileobj(stream)
+
+
 def _grids(header: Any, size: tuple[int, ...]) -> list[Grid]:
     """The sform and then the qform, as far as they are set, or else the bare voxel sizes."""
     unit = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
@@ -85,6 +93,7 @@ def _grids(header: Any, size: tuple[int, ...]) -> list[Grid]:
                 axes, origin = np.hsplit((_RAS_TO_LPS @ affine)[:3], [3])
                 grids.append(grid_of(axes * unit, origin * unit, size))
                 # A mask that is saved with this matrix mostly loses the unit.
-                unitless += [grid_of(axes, origin, size)] if unit != 1 else []
+                if unit != 1:
+                    unitless.append(grid_of(axes, origin, size))
     sizes = [float(step) * unit if 0 < step < np.inf else 1.0 for step in header["pixdim"][1:4]]
     return [*grids, *unitless] or [Grid(tuple(map(int, size)), tuple(sizes))]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.engine.regrid import resample_labels
-from patchmill.readers.medical.dicom.annotations import draw_annotation
+from patchmill.readers.medical.dicom.annotations import rasterise_annotation
 from patchmill.readers.medical.dicom.headers import dicom_files, is_dicom
 from patchmill.readers.medical.dicom.series import choose_series, find_series, read_headers
 from patchmill.readers.medical.dicom.stacks import MAX_GAP, read_stack, stack_frames
@@ -125,7 +125,7 @@ class ScanReader:
         own = sorted(mask.annotation.series & self._placements.keys())
         drawn_on = self._placements[own[0]] if own else self.placement
         by_number = {structure.value or 0: structure for structure in structures}
-        for number, values in draw_annotation(mask.path, by_number, drawn_on, self.notes):
+        for number, values in rasterise_annotation(mask.path, by_number, drawn_on, self.notes):
             if not are_alike(drawn_on.grid, self.placement.grid):
                 values = resample_labels(values, drawn_on.grid, self.placement.grid)
             yield by_number[number], values

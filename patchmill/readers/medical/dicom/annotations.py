@@ -41,7 +41,7 @@ class Annotation(NamedTuple):
 
 
 def read_annotation(path: Path) -> Annotation:
-    """List a file's structures, without drawing them."""
+    """List a file's structures, without rasterising them."""
     dataset = open_dicom(path)
     with naming_errors(path):
         references = list(dataset.get("ReferencedSeriesSequence", []))
@@ -58,14 +58,14 @@ def read_annotation(path: Path) -> Annotation:
         )
 
 
-def draw_annotation(
+def rasterise_annotation(
     path: Path, numbers: Collection[int], scan: Placement, notes: list[str]
 ) -> Iterator[tuple[int, Array]]:
     """Each of these structures with its mask (z, y, x) on the scan's grid, one at a time."""
     dataset = open_dicom(path)
     with naming_errors(path):
-        draw = _draw_segments if "SegmentSequence" in dataset else _draw_rois
-        yield from draw(dataset, path, numbers, scan, notes)
+        rasterise = _rasterise_segments if "SegmentSequence" in dataset else _rasterise_rois
+        yield from rasterise(dataset, path, numbers, scan, notes)
 
 
 def _segment_names(dataset: Dataset) -> dict[int, str]:
@@ -79,10 +79,11 @@ def _segment_names(dataset: Dataset) -> dict[int, str]:
     }
 
 
-def _draw_segments(
+def _rasterise_segments(
     dataset: Dataset, path: Path, numbers: Collection[int], scan: Placement, notes: list[str]
 ) -> Iterator[tuple[int, Array]]:
-    frames, stored = frames_of(dataset, path), stored_values(dataset)[..., 0]
+    frames = frames_of(dataset, path)
+    stored = stored_values(dataset)[..., 0]
     if any(frame.position is None for frame in frames):
         raise InputError(f"{path} gives no position for its frames: export it as NRRD or NIfTI")
     is_label_map = dataset.SegmentationType == "LABELMAP"
@@ -183,10 +184,12 @@ def _roi_names(dataset: Dataset) -> dict[int, str]:
     }
 
 
-def _draw_rois(
+def _rasterise_rois(
     dataset: Dataset, path: Path, numbers: Collection[int], scan: Placement, notes: list[str]
 ) -> Iterator[tuple[int, Array]]:
-    contours, names, depths = _closed_contours(dataset), _roi_names(dataset), scan.slice_depths
+    contours = _closed_contours(dataset)
+    names = _roi_names(dataset)
+    depths = scan.slice_depths
     for number in numbers:
         # As text, since pydicom would make an object of each of a million numbers.
         texts = {contour.get_item("ContourData").value for contour in contours[number]}

@@ -125,8 +125,14 @@ def open_dicom(path: Path) -> Dataset:
         last = dataset.get_item(max(dataset.keys()), keep_deferred=True) if len(dataset) else None
         if last is None or not _sop_class(dataset):
             raise ValueError("it has no DICOM header")
-        is_packed = dataset.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
-        if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH and not is_packed:
+        is_deflated = (
+            dataset.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+        )
+        if (
+            isinstance(last, RawDataElement)
+            and last.length != _UNDEFINED_LENGTH
+            and not is_deflated
+        ):
             missing = last.value_tell + last.length - path.stat().st_size
             if missing > 0:
                 raise EOFError(f"{missing} bytes are missing")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from patchmill.readers.layouts import CaseFiles, split_pattern
 from patchmill.readers.medical.dicom.annotations import Annotation, read_annotation
@@ -26,7 +27,7 @@ def link_annotations(
     by_name = {common_part(case.id): case for case in cases}
     by_folder = {path: case for case in cases for path in case.channels.values()}
     index = _Index()
-    linked, strays = defaultdict(list), []
+    linked, unlinked = defaultdict(list), []
     for path in dicom_files(root, depth):
         # A file that is too damaged to tell goes on, and is reported below.
         with suppress(InputError):
@@ -34,7 +35,8 @@ def link_annotations(
                 continue
         names = [*path.relative_to(root).parts[:-1], path.stem]
         homes = [by_folder.get(folder) for folder in path.parents]
-        home = next(filter(None, [*homes, *(by_name.get(common_part(n)) for n in names)]), None)
+        homes += [by_name.get(common_part(name)) for name in names]
+        home = next(filter(None, homes), None)
         try:
             annotation = read_annotation(path)
         except InputError as error:
@@ -47,21 +49,31 @@ def link_annotations(
             if not case.masks:
                 linked[case.id].append(path)
         if not owners:
-            strays.append(path)
-    return dict(linked), strays
+            unlinked.append(path)
+    return dict(linked), unlinked
+
+
+class _Ids(NamedTuple):
+    series: set[str]
+    frames_of_reference: set[str]
+    patients: set[str]
 
 
 class _Index:
     """The ids in the DICOM images of cases, read when they are first needed."""
 
     def __init__(self) -> None:
-        self._ids: dict[str, tuple[set[str], set[str], set[str]]] = {}
+        self._ids: dict[str, _Ids] = {}
 
     def owners(self, annotation: Annotation, cases: list[CaseFiles]) -> list[CaseFiles]:
         """The cases with the annotated series, or else the only one in its frame of reference."""
-        if direct := [case for case in cases if annotation.series & self._of(case)[0]]:
+        if direct := [case for case in cases if annotation.series & self._of(case).series]:
             return direct
-        in_frame = [case for case in cases if annotation.frames_of_reference & self._of(case)[1]]
+        in_frame = [
+            case
+            for case in cases
+            if annotation.frames_of_reference & self._of(case).frames_of_reference
+        ]
         return in_frame if len(in_frame) == 1 else []
 
     def may_be_about(self, annotation: Annotation, case: CaseFiles) -> bool:
@@ -69,12 +81,11 @@ class _Index:
         series, frames_of_reference, patients = self._of(case)
         if not series:
             return True
-        is_open = not (
-            annotation.series or (frames_of_reference and annotation.frames_of_reference)
-        )
-        return is_open and annotation.patient in patients
+        if annotation.series or (frames_of_reference and annotation.frames_of_reference):
+            return False
+        return annotation.patient in patients
 
-    def _of(self, case: CaseFiles) -> tuple[set[str], set[str], set[str]]:
+    def _of(self, case: CaseFiles) -> _Ids:
         if case.id not in self._ids:
             headers = []
             for source in case.channels.values():
@@ -82,7 +93,7 @@ class _Index:
                     with suppress(InputError):
                         headers.append(read_header(path))
             images = [header for header in headers if header.kind == "image"]
-            self._ids[case.id] = (
+            self._ids[case.id] = _Ids(
                 {header.series for header in images},
                 {header.frame_of_reference for header in images} - {""},
                 {header.patient for header in images},

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
+from patchmill.readers.series import inverted
 from patchmill.utils.types import Array
 
 # Hounsfield units that nothing measured has.
@@ -33,14 +34,15 @@ def stored_values(dataset: Dataset) -> Array:
 
 
 def shown_values(dataset: Dataset, stored: Array) -> Array:
-    """One frame (y, x, sample) with its palette applied, and high values bright."""
+    """One frame (y, x, sample) with its lookup table applied, and high values bright."""
     interpretation = dataset.get("PhotometricInterpretation")
     if interpretation == "PALETTE COLOR":
         return apply_color_lut(stored[..., 0], dataset)
-    if interpretation == "MONOCHROME1":
-        top = -1 if stored.dtype.kind == "i" else 2**dataset.BitsStored - 1
-        return np.asarray(top - stored)
-    return stored
+    values, bits = stored, dataset.get("BitsStored")
+    if tables := dataset.get("ModalityLUTSequence"):
+        # Some radiographs have a table in place of a slope and an intercept.
+        values, bits = apply_modality_lut(stored, dataset), tables[0].LUTDescriptor[2]
+    return inverted(values, bits) if interpretation == "MONOCHROME1" else values
 
 
 def padding_of(dataset: Dataset, stored: Array, real: Array) -> Array | None:
@@ -50,11 +52,8 @@ def padding_of(dataset: Dataset, stored: Array, real: Array) -> Array | None:
     limits = np.array([end for end in ends if isinstance(end, int)]).astype(stored.dtype)
     if not len(limits):
         return None
-    if (
-        dataset.get("Modality") == "CT"
-        and limits.max() < stored.min()
-        and real.flat[0] < _BELOW_AIR
-    ):
+    has_padded_corner = dataset.get("Modality") == "CT" and real.flat[0] < _BELOW_AIR
+    if has_padded_corner and limits.max() < stored.min():
         # Archives, LIDC's among them, have clipped the padding and left the tag as it was.
         limits = stored.flat[:1]
     is_padding: Array = (stored >= limits.min()) & (stored <= limits.max())

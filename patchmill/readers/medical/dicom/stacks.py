@@ -28,8 +28,8 @@ SAME_POSITION = 0.01
 
 # Scanners round positions, often to a tenth of a millimetre.
 _POSITION_ROUNDING = 0.11
-# In usual steps: from where a step is a gap, and from where a lone outer slice is a stray.
-_GAP, _STRAY = 1.5, 4
+# In usual steps: from where a step is a gap, and from where a lone outer slice is an outlier.
+_GAP, _OUTLIER = 1.5, 4
 
 
 class Stack(NamedTuple):
@@ -38,7 +38,7 @@ class Stack(NamedTuple):
     frames: list[Frame]
     placement: Placement
     used: Array
-    """The indices of the frames that are neither doubles nor strays."""
+    """The indices of the frames that are neither duplicates nor outliers."""
     notes: list[str]
 
 
@@ -55,7 +55,8 @@ def plane_axes(frame: Frame) -> Array:
 def stack_frames(frames: list[Frame], max_gap: float = MAX_GAP) -> Stack:
     """Order the frames, and choose an even grid for them. No pixels are read."""
     _check_alike(frames)
-    axes, notes = plane_axes(frames[0]), list[str]()
+    axes = plane_axes(frames[0])
+    notes: list[str] = []
     normal = axes[:, 2].copy()
     if len(frames) == 1:
         axes[:, 2] *= frames[0].spacing[2] or frames[0].thickness
@@ -65,7 +66,8 @@ def stack_frames(frames: list[Frame], max_gap: float = MAX_GAP) -> Stack:
     frames = sorted(frames, key=lambda frame: np.dot(frame.position or 0, normal))
     positions = np.array([frame.position for frame in frames])
     depths = positions @ normal
-    used = _without_strays(_without_doubles(frames, depths, notes), frames, depths, notes)
+    used = _without_duplicates(frames, depths, notes)
+    used = _without_outliers(used, frames, depths, notes)
     if len(used) == 1:
         return stack_frames([frames[used[0]]])._replace(notes=notes)
     _check_gaps([frames[index] for index in used], depths[used], max_gap)
@@ -143,11 +145,9 @@ def _planes(frames: list[Frame]) -> Iterator[tuple[int, Array, Array | None]]:
 
 
 def _name(frame: Frame) -> str:
-    return (
-        f"{frame.path} (frame {frame.index_in_file + 1})"
-        if frame.index_in_file
-        else str(frame.path)
-    )
+    if frame.index_in_file:
+        return f"{frame.path} (frame {frame.index_in_file + 1})"
+    return str(frame.path)
 
 
 def _check_alike(frames: list[Frame]) -> None:
@@ -171,32 +171,32 @@ def _check_alike(frames: list[Frame]) -> None:
             )
 
 
-def _without_doubles(frames: list[Frame], depths: Array, notes: list[str]) -> Array:
+def _without_duplicates(frames: list[Frame], depths: Array, notes: list[str]) -> Array:
     """Of the frames at one position, the one that was numbered first."""
     starts = np.flatnonzero(np.diff(depths) > SAME_POSITION) + 1
     groups = np.split(np.arange(len(frames)), starts)
-    doubled = [group for group in groups if len(group) > 1]
-    if len(doubled) > max(1, len(groups) / 2) or len(groups) == 1:
-        pair = " and ".join(_name(frames[index]) for index in doubled[0][:2])
+    duplicated = [group for group in groups if len(group) > 1]
+    if len(duplicated) > max(1, len(groups) / 2) or len(groups) == 1:
+        pair = " and ".join(_name(frames[index]) for index in duplicated[0][:2])
         raise InputError(
             f"most positions have several slices, such as {pair}, and no echo, time or b-value "
             "tells them apart: remove the copies, or convert the series with dcm2niix"
         )
     used = [min(group, key=lambda index: frames[index].instance_number) for group in groups]
-    if doubled:
+    if duplicated:
         spare = [_name(frames[index]) for index in {*range(len(frames))} - {*used}]
         notes.append(f"{shortlist(spare, 3)} doubles another slice, and is left out")
     return np.array(used)
 
 
-def _without_strays(used: Array, frames: list[Frame], depths: Array, notes: list[str]) -> Array:
+def _without_outliers(used: Array, frames: list[Frame], depths: Array, notes: list[str]) -> Array:
     """Leave out a lone slice that lies far beyond either end."""
     steps = np.diff(depths[used])
     is_kept = np.ones(len(used), bool)
     for end in (0, -1):
-        if len(steps) > 2 and steps[end] > _STRAY * np.median(steps):
+        if len(steps) > 2 and steps[end] > _OUTLIER * np.median(steps):
             neighbour = steps[1] if end == 0 else steps[-2]
-            if steps[end] > _STRAY * neighbour:
+            if steps[end] > _OUTLIER * neighbour:
                 is_kept[end] = False
                 name = _name(frames[used[end]])
                 notes.append(f"{name} lies {steps[end]:g} mm from all others, and is left out")
