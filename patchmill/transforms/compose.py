@@ -13,7 +13,9 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import require
 from patchmill.engine.record import Record, RecordedStep
 from patchmill.transforms.base import RandomTransform, Transform, is_native, run_step, step_name
+from patchmill.transforms.libraries import library_of, moves_voxels
 from patchmill.transforms.spatial.base import GeometricTransform
+from patchmill.transforms.targets.boxes import ConvertSegToBoundingBoxCoordinates
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
 from patchmill.utils.types import Batch
@@ -42,6 +44,7 @@ class Compose(Transform):
         # As in batchgenerators, steps that are appended to the list later run too.
         if isinstance(given, list):
             self.transforms = given
+        _check_boxes_follow(self, has_boxes=False)
 
     def process(self, draft: Draft, seed: Seed) -> None:
         recorder = draft.recorder
@@ -129,6 +132,28 @@ def leaves(step: Any) -> Iterator[Any]:
             yield from leaves(inner)
     elif step is not None:
         yield step
+
+
+def _check_boxes_follow(step: Any, has_boxes: bool) -> bool:
+    """Refuse another library's geometry behind a box step. Return whether boxes are there now."""
+    if isinstance(step, Compose):
+        for inner in step.transforms:
+            has_boxes = _check_boxes_follow(inner, has_boxes)
+        return has_boxes
+    if isinstance(step, OneOf):
+        after_each = [_check_boxes_follow(option, has_boxes) for option in step.transforms]
+        return any(after_each)
+    if has_boxes and moves_voxels(step):
+        raise ValueError(
+            f"boxes cannot follow {step_name(step)}, which is another library's: put it before "
+            "ConvertSegToBoundingBoxCoordinates, as the setting `augmentation` does, or use "
+            "patchmill's geometric transforms"
+        )
+    if isinstance(step, ConvertSegToBoundingBoxCoordinates):
+        return True
+    # A step of the user's own may take the boxes out.
+    is_batchgenerators = type(step).__module__.startswith("batchgenerators.")
+    return has_boxes and bool(is_native(step) or is_batchgenerators or library_of(step))
 
 
 def _fusion_keys(step: Any) -> tuple[str, str | None] | None:

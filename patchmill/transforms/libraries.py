@@ -5,19 +5,27 @@ imported only when one of its transforms is in hand.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchmill.engine.kinds import ITEM_OF, kinds_of
 from patchmill.utils.axes import slice_axis
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array, Batch
 
 _MONAI_IMAGE_KEYS, _MONAI_LABEL_KEYS = ("data", "image", "img"), ("seg", "label", "mask")
 # Splines and noise take values in [0, 1] a little beyond it.
 _OVERSHOOT = 0.5
+# The libraries move labels as float32. Larger ones, such as colours' codes, travel by their rank.
+_EXACT_IN_FLOAT = 2**24
+_DIRECTIONS = dict(zip("RASLPI", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
+_BATCHGENERATORS_GEOMETRY = (
+    "batchgenerators.transforms.crop_and_pad_transforms",
+    "batchgenerators.transforms.spatial_transforms",
+)
 
 
 class Sample(NamedTuple):
@@ -27,6 +35,7 @@ class Sample(NamedTuple):
     labels: Array | None
     spacing: Array
     axes: str | None
+    orientation: str | None
 
 
 def library_of(step: Any) -> str | None:
@@ -34,31 +43,43 @@ def library_of(step: Any) -> str | None:
     return _library_of_class(type(step))  # type: ignore[arg-type]
 
 
+def moves_voxels(step: Any) -> bool:
+    """Whether a library's transform may do more than change values, so that boxes go stale."""
+    if library_of(step):
+        return not all(map(_changes_values_only, _leaves(step)))
+    is_geometric = type(step).__module__ in _BATCHGENERATORS_GEOMETRY
+    shifts_channels = type(step).__name__ in ("ChannelTranslation", "MisalignTransform")
+    return is_geometric and not shifts_channels and getattr(step, "data_key", "data") == "data"
+
+
 def run_on_samples(step: Any, batch: Batch) -> Batch:
     """Transform a batch, whose arrays may be changed, with another library's transform."""
     kinds = kinds_of(batch)
-    images = [key for key, kind in kinds.items() if kind == "image"]
-    labels = [key for key, kind in kinds.items() if kind == "label"]
-    if all(map(_changes_values_only, _leaves(step))):
-        labels = []
-    else:
+    images = {key: batch[key] for key, kind in kinds.items() if kind == "image"}
+    labels = {}
+    if moves_voxels(step):
         _check_that_all_can_follow(kinds)
+        labels = {key: batch[key] for key, kind in kinds.items() if kind == "label"}
+    large_ids = {key: _ids_in(masks) for key, masks in labels.items() if _is_too_large(masks)}
+    for key, ids in large_ids.items():
+        labels[key] = [ids.searchsorted(mask) + IGNORE for mask in labels[key]]
+
     count, dim = len(batch["data"]), np.ndim(batch["data"][0]) - 1
     has_spacing = np.shape(batch.get("spacing", ()))[-1:] == (dim,)
     spacings = np.broadcast_to(batch["spacing"] if has_spacing else 1.0, (count, dim))
     call = _CALLS[str(library_of(step))]
     results = []
-    for n in range(count):
-        masks = _concatenate_channels(batch, labels, n) if labels else None
-        sample = Sample(
-            _concatenate_channels(batch, images, n), masks, spacings[n], batch.get("axes")
-        )
+    for index, spacing in enumerate(spacings):
+        image = _concatenate_channels(images, index)
+        masks = _concatenate_channels(labels, index) if labels else None
+        sample = Sample(image, masks, spacing, batch.get("axes"), _orientation(batch))
         results.append(call(step, sample))
-    changed = _split_channels(batch, images, [result.image for result in results])
-    for key, values in _split_channels(
-        batch, labels, [result.labels for result in results]
-    ).items():
+
+    changed = _split_channels(images, [result.image for result in results])
+    for key, values in _split_channels(labels, [result.labels for result in results]).items():
         changed[key] = _labels_like(values, batch[key][0].dtype, key)
+    for key, ids in large_ids.items():
+        changed[key] = ids[changed[key] - IGNORE].astype(changed[key].dtype)
     new_spacings = np.array([result.spacing for result in results])
     if has_spacing and not np.allclose(new_spacings, spacings):
         changed["spacing"] = new_spacings
@@ -82,7 +103,8 @@ def _call_torchio(step: Any, sample: Sample) -> Sample:
     arrays = {key: result[key].numpy() for key in subject}
     if dim == 2:
         arrays = {key: values.squeeze(-1) for key, values in arrays.items()}
-    return Sample(arrays["data"], arrays.get("seg"), result["data"].spacing[:dim], sample.axes)
+    spacing = result["data"].spacing[:dim]
+    return sample._replace(image=arrays["data"], labels=arrays.get("seg"), spacing=spacing)
 
 
 def _call_monai(step: Any, sample: Sample) -> Sample:
@@ -111,7 +133,7 @@ def _call_monai(step: Any, sample: Sample) -> Sample:
     # Rotations change MONAI's affine too, though the grid stays.
     if image.shape[1:] != sample.image.shape[1:]:
         spacing = np.array([float(size) for size in image.pixdim[: len(spacing)]])
-    return Sample(image, result.get(label_key), spacing, sample.axes)
+    return sample._replace(image=image, labels=result.get(label_key), spacing=spacing)
 
 
 def _call_batchgeneratorsv2(step: Any, sample: Sample) -> Sample:
@@ -211,27 +233,45 @@ def _check_that_all_can_follow(kinds: dict[str, str]) -> None:
             )
 
 
+def _orientation(batch: Batch) -> str | None:
+    """The side toward which each axis runs. Without `orientation`, x, y and z are DICOM's."""
+    axes = batch.get("axes") or ""
+    if sorted(axes) != ["x", "y", "z"]:
+        return None
+    return batch.get("orientation") or axes.translate(str.maketrans("xyz", "LPS"))
+
+
 def _affine(sample: Sample) -> Array:
-    """From voxels to RAS. Scans' x, y and z point left, back and up, as in DICOM."""
+    """From voxels to RAS."""
     affine = np.diag([*sample.spacing, 1.0, 1.0][:4])
-    if sample.axes is not None and sorted(sample.axes) == ["x", "y", "z"]:
-        affine[:3] = affine[list(map(sample.axes.index, "xyz"))] * [[-1], [-1], [1]]
+    if sample.orientation is not None:
+        directions = np.transpose([_DIRECTIONS[side] for side in sample.orientation])
+        affine[:3, :3] = directions * sample.spacing
     return affine
 
 
-def _concatenate_channels(batch: Batch, keys: list[str], sample: int) -> Array:
-    return np.concatenate([batch[key][sample] for key in keys], dtype=np.float32)
+def _is_too_large(masks: Any) -> bool:
+    return any(mask.dtype.itemsize > 2 and mask.max() > _EXACT_IN_FLOAT for mask in masks)
 
 
-def _split_channels(batch: Batch, keys: list[str], samples: list[Any]) -> dict[str, Array]:
+def _ids_in(masks: Any) -> Array:
+    """The labels in order, from "ignore" and the background on."""
+    return np.unique(np.concatenate([[IGNORE, 0], *map(np.unique, masks)]).astype(np.int64))
+
+
+def _concatenate_channels(arrays: Mapping[str, Any], index: int) -> Array:
+    return np.concatenate([values[index] for values in arrays.values()], dtype=np.float32)
+
+
+def _split_channels(given: Mapping[str, Any], samples: list[Any]) -> dict[str, Array]:
     """Stack the samples, and give each key its channels back."""
-    if not keys:
+    if not given:
         return {}
     arrays = [np.asarray(sample, np.float32) for sample in samples]
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"the samples end in the shapes {sorted(shapes)}: crop or pad them to one")
-    ends = np.cumsum([len(batch[key][0]) for key in keys[:-1]], dtype=int)
-    return dict(zip(keys, np.split(np.stack(arrays), ends, axis=1), strict=True))
+    ends = np.cumsum([len(values[0]) for values in given.values()])
+    return dict(zip(given, np.split(np.stack(arrays), ends[:-1], axis=1), strict=True))
 
 
 def _labels_like(values: Array, dtype: np.dtype, key: str) -> Array:

@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from batchgenerators.transforms import noise_transforms, spatial_transforms
 
 from patchmill import transforms as t
 from patchmill.loaders import IndexedLoader, MultiThreadedAugmenter
@@ -99,6 +100,47 @@ def test_boxes_pass_their_noise_but_not_their_geometry(library):
     assert_same(result, {key: batch[key] for key in ("seg", "pid", "bb_target")})
     with pytest.raises(ValueError, match="'bb_target' cannot follow"):
         t.Compose([warp])(**batch)
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES, "batchgenerators"])
+def test_their_geometry_behind_a_box_step_is_refused_at_construction(library):
+    if library == "batchgenerators":
+        warp, noise = (
+            spatial_transforms.MirrorTransform(),
+            noise_transforms.GaussianNoiseTransform(),
+        )
+    else:
+        _, warp, noise = steps_of(library, 2)
+    boxes = t.ConvertSegToBoundingBoxCoordinates(2)
+    for steps in (
+        [boxes, warp],
+        [t.Compose([boxes, t.GammaTransform()]), noise, t.Compose([warp])],
+        [boxes, t.OneOf([noise, warp], per_sample=False)],
+    ):
+        with pytest.raises(ValueError, match=r"boxes cannot follow .* put it before"):
+            t.Compose(steps)
+
+    def without_boxes(bb_target, **batch):
+        return batch
+
+    assert len(t.Compose([warp, boxes, noise])(**batch_of(2))["bb_target"][0]) == 1
+    assert "bb_target" not in t.Compose([boxes, without_boxes, warp])(**batch_of(2))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_ids_that_floats_cannot_tell_apart_stay_apart(library):
+    seg = np.full((1, 1, 20, 24), -1, np.int32)
+    seg[..., :6] = [0, 7, 2**24, 2**24 + 1, 2**25 + 1, 2**25 + 2]
+    flip = t.Compose([steps_of(library, 2)[0]])
+    assert_same(flip(data=np.zeros(seg.shape, "f4"), seg=seg)["seg"], seg[..., ::-1])
+
+
+@pytest.mark.parametrize("orientation", ["PLS", "SPL", "LSP"])
+def test_torchio_finds_left_and_right_by_the_orientation(orientation):
+    flip = pytest.importorskip("torchio").RandomFlip("LR", 1)
+    batch = batch_of(3) | {"axes": "yxz", "orientation": orientation}
+    expected = np.flip(batch["seg"], 2 + orientation.index("L"))
+    assert_same(t.Compose([flip])(**batch)["seg"], expected)
 
 
 def test_what_would_spoil_labels_in_monai_is_refused():
