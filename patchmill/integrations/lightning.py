@@ -62,12 +62,17 @@ class DataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         """Build the streams, now that the rank is known."""
         generators = self._get_generators(*self._arguments)
-        length = self._batches_per_epoch
-        if length is None and generators["train"].pass_length is None:
-            length = _USUAL_EPOCH
-        self._streams = {"train": self._as_tensors(generators["train"], length)}
+        changes: dict[str, Any] = {"tensors": True}
+        if self.trainer is not None:
+            changes["shard"] = self.trainer.global_rank, self.trainer.world_size
+        self._streams = {}
         if "val_sampling" in generators:
-            self._streams["validation"] = self._as_tensors(generators["val_sampling"], None)
+            self._streams["validation"] = generators["val_sampling"].replace(**changes)
+        if self._batches_per_epoch is not None:
+            changes["batches_per_epoch"] = self._batches_per_epoch
+        elif generators["train"].pass_length is None:
+            changes["batches_per_epoch"] = _USUAL_EPOCH
+        self._streams["train"] = generators["train"].replace(**changes)
         if self.trainer is not None:
             present = self.trainer.callbacks  # type: ignore[attr-defined]
             if not any(isinstance(callback, ResumeStreams) for callback in present):
@@ -89,22 +94,6 @@ class DataModule(LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         """Stop the workers, since Lightning skips `teardown` after an error."""
         self.teardown("")
-
-    def _as_tensors(
-        self, stream: "MultiThreadedAugmenter", length: int | None
-    ) -> "MultiThreadedAugmenter":
-        from patchmill.loaders import MultiThreadedAugmenter
-
-        trainer = self.trainer
-        return MultiThreadedAugmenter(
-            stream.generator,
-            stream.transform,
-            stream.num_processes,
-            pin_memory=stream.pin_memory,
-            tensors=True,
-            batches_per_epoch=length,
-            shard=None if trainer is None else (trainer.global_rank, trainer.world_size),
-        )
 
 
 class ResumeStreams(Callback):

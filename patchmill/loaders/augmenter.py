@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
+from patchmill.loaders.base import IndexedLoader
 from patchmill.loaders.cursor import Cursor
 from patchmill.loaders.jobs import IndexedJob, IterableJob, Job
 from patchmill.loaders.options import Options, StartMethod
@@ -94,21 +95,26 @@ class MultiThreadedAugmenter:
         start_method: StartMethod | None = None,
         stall_timeout: float | None = 600,
     ) -> None:
-        options = Options(**{k: v for k, v in locals().items() if k in Options.model_fields})
-        self._options, self._lock = options, threading.RLock()
-        self.generator = self.data_loader = data_loader
-        # Frameworks look here for a DataLoader's samplers, to call their `set_epoch`.
-        self.sampler = getattr(data_loader, "sampler", None)
-        self.batch_sampler = getattr(data_loader, "batch_sampler", None)
-        self.num_processes, self.num_cached_per_queue = num_processes, num_cached_per_queue
-        self.seeds = seeds or [None] * num_processes
-        self.pin_memory, self.timeout, self.wait_time = pin_memory, timeout, wait_time
-        self._schedule = options.schedule_for(data_loader, None)
-        self._schedule.cursor.resize(options.pass_length(self._schedule.job))
-        self.transform = transform
+        self._options = Options.among(locals())
+        self._lock = threading.RLock()
+        self.num_processes = num_processes
+        self.num_cached_per_queue = num_cached_per_queue
+        self.seeds = [None] * num_processes if seeds is None else seeds
+        self.pin_memory = pin_memory
+        self.timeout, self.wait_time = timeout, wait_time
         self._stats = Stats()
         self._last_delivery: float | None = None
+        self._set_up(data_loader, transform)
+
+    def _set_up(self, loader: Any, transform: Any) -> None:
+        self._schedule = self._options.schedule_for(loader)
+        self._schedule.cursor.resize(self._options.pass_length(self._schedule.job))
         self._loop: weakref.ref[_Loop] | None = None
+        self._loader = loader
+        # Frameworks look here for a DataLoader's samplers, to call their `set_epoch`.
+        self.sampler = getattr(loader, "sampler", None)
+        self.batch_sampler = getattr(loader, "batch_sampler", None)
+        self.transform = transform
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from the same place, with workers of its own."""
@@ -127,8 +133,9 @@ class MultiThreadedAugmenter:
         """Iterate a whole pass, or the rest of the one that `load_state_dict` resumed."""
         with self._lock:
             self._follow_launcher()
-            running, left_at = self._running_loop(), self._schedule.bookmark()
-            if running is not None and running.is_another_threads():
+            running = self._running_loop()
+            left_at = self._schedule.bookmark()
+            if running is not None and running.runs_in_another_thread():
                 return running
             self._schedule.start_pass()
             if running is not None and self._schedule.bookmark() == left_at:
@@ -138,8 +145,7 @@ class MultiThreadedAugmenter:
     def __next__(self) -> Batch:
         """The next batch. A finite stream raises StopIteration after each pass."""
         with self._lock:
-            job = self._schedule.job
-            if isinstance(job, IndexedJob) and job.loader.wraps_around:
+            if isinstance(self._loader, IndexedLoader) and self._loader.wraps_around:
                 self._schedule.cursor.take_end()
             return self._next_in(self._running_loop())
 
@@ -149,7 +155,8 @@ class MultiThreadedAugmenter:
     def _switch_to(self, loop: "_Loop", left_at: Bookmark) -> "_Loop":
         if (interrupted := self._running_loop()) is not None:
             interrupted.bookmark = left_at
-        self._loop, loop.bookmark = weakref.ref(loop), None
+        self._loop = weakref.ref(loop)
+        loop.bookmark = None
         return loop
 
     def _next_in(self, loop: "_Loop | None") -> Batch:
@@ -162,15 +169,15 @@ class MultiThreadedAugmenter:
                 self._schedule.go_back(bookmark)
             # The environment is too slow to read for each batch.
             self._follow_launcher(asks_group_only=self._schedule.is_open)
-            job, outcome = self._schedule.job, self._schedule.next()
+            outcome = self._schedule.next()
             if outcome.is_end:
                 self._loop = None
                 raise StopIteration
             if outcome.error is not None:
                 raise outcome.error
             batch: Batch = outcome.batch
-            if isinstance(job, IndexedJob):
-                job.loader.observe(batch)
+            if isinstance(self._loader, IndexedLoader):
+                self._loader.observe(batch)
             now = time.perf_counter()
             if self._last_delivery is not None:
                 self._stats.add(outcome.seconds, now - asked, now - self._last_delivery)
@@ -211,6 +218,19 @@ class MultiThreadedAugmenter:
         return self._schedule.job
 
     @property
+    def generator(self) -> Any:
+        """The loader. A new one starts at its first batch."""
+        return self._loader
+
+    @generator.setter
+    def generator(self, loader: Any) -> None:
+        with self._lock:
+            self.close()
+            self._set_up(loader, self.transform)
+
+    data_loader = generator
+
+    @property
     def transform(self) -> Any:
         """The transform. A new one applies from the next batch on."""
         return self._schedule.job.transform
@@ -224,6 +244,23 @@ class MultiThreadedAugmenter:
             job = self._schedule.job
             job.transform = transform
             self._identity = Identity(job) if isinstance(job, IndexedJob) else None
+
+    def replace(self, **changes: Any) -> "MultiThreadedAugmenter":
+        """A new augmenter for the same loader and transform, which starts at the first batch.
+
+        Parameters
+        ----------
+        changes
+            The arguments that differ from this augmenter's, by name.
+
+        Examples
+        --------
+        >>> batches = MultiThreadedAugmenter(range(9), None, 0, seed=1)
+        >>> list(batches.replace(batches_per_epoch=2))
+        [0, 1]
+        """
+        arguments = dict(self._options, data_loader=self.generator, transform=self.transform)
+        return MultiThreadedAugmenter(**arguments | changes)
 
     def batch(self, position: int) -> Batch:
         """Make any batch of the stream again, as arrays and in this process, for debugging.
@@ -240,9 +277,7 @@ class MultiThreadedAugmenter:
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON-safe values from which the stream goes on after the last delivered batch."""
-        self._indexed_job("save the state")
-        assert self._identity is not None
-        return self._identity.state_at(self.position)
+        return self._checked_identity("save the state").state_at(self.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state.
@@ -256,10 +291,9 @@ class MultiThreadedAugmenter:
         if self._identity is None and not state:
             # Frameworks hand back the empty state of a loader that has none.
             return
-        self._indexed_job("load a state")
-        assert self._identity is not None
+        position = self._checked_identity("load a state").position_in(state)
         with self._lock:
-            self._schedule.cursor.resume(self._identity.position_in(state))
+            self._schedule.cursor.resume(position)
 
     def stats(self) -> Stats:
         """Time per stage, the share of time that the trainer waited, and worker restarts."""
@@ -305,6 +339,11 @@ class MultiThreadedAugmenter:
                 self.close()
                 job.shard = shard
                 self._schedule.cursor.resize(self._options.pass_length(job))
+
+    def _checked_identity(self, purpose: str) -> Identity:
+        self._indexed_job(purpose)
+        assert self._identity is not None
+        return self._identity
 
     def _indexed_job(self, purpose: str) -> IndexedJob:
         if not isinstance(job := self.job, IndexedJob):
@@ -385,12 +424,13 @@ class _Loop(Iterator[Batch]):
     """The batches up to the end of a pass, whichever thread comes upon it."""
 
     def __init__(self, augmenter: MultiThreadedAugmenter) -> None:
-        self._augmenter, self._thread = augmenter, threading.current_thread()
+        self._augmenter = augmenter
+        self._thread = threading.current_thread()
         self.bookmark: Bookmark | None = None
         """Where to go on, while another loop runs."""
 
     def __next__(self) -> Batch:
         return self._augmenter._next_in(self)
 
-    def is_another_threads(self) -> bool:
+    def runs_in_another_thread(self) -> bool:
         return self._thread is not threading.current_thread() and self._thread.is_alive()

@@ -105,9 +105,9 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
         """The number of batches that one rank gets in a pass."""
         return None if self.length is None else shard.share(self.length, self.repeatable)
 
-    def batch_number(self, turn: int, shard: Shard) -> int:
-        """Which of a pass's batches a rank gets at its given turn."""
-        return turn * shard.world_size + shard.rank
+    def batch_number(self, step: int, shard: Shard) -> int:
+        """The number among all ranks' batches of the one that a rank gets at a step of a pass."""
+        return step * shard.world_size + shard.rank
 
     def make(
         self,
@@ -119,9 +119,9 @@ class IndexedLoader(SlimDataLoaderBase, ABC):  # type: ignore[misc]
     ) -> Draft:
         """Make the batch at a position in a rank's stream, counted across passes."""
         length = self.pass_length(shard)
-        number, turn = (0, position) if length is None else divmod(position, length)
-        pass_seed = seed.child(*self.stream, 0 if self.repeatable else number)
-        ticket = Ticket(self.batch_number(turn, shard), pass_seed)
+        epoch, step = (0, position) if length is None else divmod(position, length)
+        pass_seed = seed.child(*self.stream, 0 if self.repeatable else epoch)
+        ticket = Ticket(self.batch_number(step, shard), pass_seed)
         draft = Draft({}, allocate)
         with describing_errors(draft, position):
             with draft.stopwatch.timing("sampling"):

@@ -58,7 +58,9 @@ class Cursor:
 
     def resume(self, position: int) -> None:
         """Go on from a saved position, in the middle of its pass."""
-        self.position, self._is_at_end, self._is_resumed = position, False, True
+        self.position = position
+        self._is_at_end = False
+        self._is_resumed = True
         self._origin = 0
 
     @property

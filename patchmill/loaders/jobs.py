@@ -57,9 +57,11 @@ class Job(ABC):
     is_pure = True
     """Whether any worker can carry out any task, any number of times."""
 
-    def __init__(self, loader: Any, transform: Any, seed: Seed, shard: Shard) -> None:
-        self.loader, self.loader_name = loader, type(loader).__name__
-        self.transform, self.seed, self.shard = transform, seed, shard
+    def __init__(self, loader: Any, seed: Seed, shard: Shard) -> None:
+        self.loader = loader
+        self.loader_name = type(loader).__name__
+        self.transform: Any = None
+        self.seed, self.shard = seed, shard
 
     def begin(self, worker: int) -> None:  # noqa: B027
         """Called once in each worker."""
@@ -137,8 +139,8 @@ class ForeignJob(Job):
 class IterableJob(ForeignJob):
     """The job of a plain iterable. That stays with the trainer, and each task brings its item."""
 
-    def __init__(self, loader: Any, transform: Any, seed: Seed, shard: Shard) -> None:
-        super().__init__(loader, transform, seed, shard)
+    def __init__(self, loader: Any, seed: Seed, shard: Shard) -> None:
+        super().__init__(loader, seed, shard)
         self.loader = None
 
     def _load(self, task: Task) -> Any:

@@ -1,7 +1,7 @@
 """Check an augmenter's arguments, and build the job and the executor that they describe."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -42,16 +42,21 @@ class Options(Settings):
     start_method: StartMethod | None
     stall_timeout: Annotated[Positive, Field(le=10**6)] | None
 
-    def schedule_for(self, loader: Any, transform: Any) -> Schedule:
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Check those of an augmenter's arguments that are options."""
+        return cls(**{name: arguments[name] for name in cls.model_fields})
+
+    def schedule_for(self, loader: Any) -> Schedule:
         """The way to run this kind of loader, with the seed and the shard."""
         seed = int(digest(self.seeds), 16) if self._has_seeds() else self.seed
         shard = Shard(*self.shard) if self.shard else Shard.detect()
         if isinstance(loader, IndexedLoader):
             own_seed = Seed.of(loader.seed if seed is None else seed)
-            return IndexedSchedule(IndexedJob(loader, transform, own_seed, shard), self.start)
+            return IndexedSchedule(IndexedJob(loader, own_seed, shard), self.start)
         if not isinstance(loader, Iterable) and not hasattr(loader, "__next__"):
             raise TypeError(f"data_loader is a {type(loader).__name__}, which yields no batches")
-        parts = loader, transform, Seed.of(seed), shard
+        parts = loader, Seed.of(seed), shard
         if not hasattr(loader, "set_thread_id"):
             return IterableSchedule(IterableJob(*parts), self.start, loader, seed is not None)
         if self.cluster:
@@ -69,22 +74,28 @@ class Options(Settings):
 
     def start(self, job: Job) -> Executor:
         """Start whatever makes and delivers the batches."""
-        needs_torch = self.tensors or self.pin_memory or self.device is not None
-        pytorch = import_extra("patchmill.loaders.pytorch", "torch") if needs_torch else None
-        delivery = pytorch and pytorch.Delivery(self.tensors, self.pin_memory, self.device)
+        if not self._needs_torch():
+            return self._start_workers(job)
+        pytorch = import_extra("patchmill.loaders.pytorch", "torch")
+        # This comes first, so that an unknown device leaves no workers behind.
+        delivery = pytorch.Delivery(self.tensors, self.pin_memory, self.device)
+        executor: Executor = pytorch.TensorExecutor(self._start_workers(job), delivery)
+        return executor
+
+    def _start_workers(self, job: Job) -> Executor:
+        has_no_work = isinstance(job, IterableJob) and job.transform is None
+        if has_no_work or not self.num_processes:
+            return InCaller(job)
         workers = self.num_processes, self.num_cached_per_queue
-        executor: Executor
-        if isinstance(job, IterableJob) and job.transform is None:
-            executor = InCaller(job)
-        elif self.cluster:
-            self._check_cluster()
-            ray = import_extra("patchmill.loaders.ray_cluster", "ray")
-            executor = ray.RayExecutor(job, *workers, self.cluster, self.stall_timeout)
-        elif self.num_processes:
-            executor = ProcessPool(job, *workers, self.start_method, self.stall_timeout)
-        else:
-            executor = InCaller(job)
-        return pytorch.TensorExecutor(executor, delivery) if pytorch else executor
+        if not self.cluster:
+            return ProcessPool(job, *workers, self.start_method, self.stall_timeout)
+        self._check_cluster()
+        ray = import_extra("patchmill.loaders.ray_cluster", "ray")
+        executor: Executor = ray.RayExecutor(job, *workers, self.cluster, self.stall_timeout)
+        return executor
+
+    def _needs_torch(self) -> bool:
+        return self.tensors or self.pin_memory or self.device is not None
 
     def _has_seeds(self) -> bool:
         return any(seed is not None for seed in self.seeds or ())

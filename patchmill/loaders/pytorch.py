@@ -53,7 +53,9 @@ class Delivery:
             self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
         self._pins = (pin_memory or self._stream is not None) and torch.cuda.is_available()
         # CUDA's current device is per thread, and pinning would otherwise open the first GPU.
-        self._gpu = (self._stream or torch.cuda.current_stream()).device if self._pins else None
+        self._gpu = None
+        if self._pins:
+            self._gpu = (self._stream or torch.cuda.current_stream()).device
         self.copies = self._pins or self._device is not None
 
     def prepare(self, outcome: Outcome) -> Outcome:
@@ -92,21 +94,23 @@ class TensorExecutor(Executor):
 
     def __init__(self, inner: Executor, delivery: Delivery) -> None:
         self.workers = inner.workers
-        self.depth = inner.depth + delivery.copies if inner.depth else 0
+        self.depth = inner.depth
+        if inner.depth and delivery.copies:
+            self.depth += 1
         self._inner, self._delivery = inner, delivery
         self._thread = ThreadPoolExecutor(1, "patchmill-copy")
         self._ahead: Future[Outcome] | None = None
-        self._owed = 0
+        self._pending = 0
 
     def submit(self, task: Task) -> None:
         self._inner.submit(task)
-        self._owed += 1
+        self._pending += 1
 
     def take(self) -> Outcome:
         ahead, self._ahead = self._ahead, None
         outcome = ahead.result() if ahead else self._delivery.prepare(self._inner.take())
-        self._owed -= 1
-        if self._delivery.copies and self._owed and self._inner.is_ready():
+        self._pending -= 1
+        if self._delivery.copies and self._pending and self._inner.is_ready():
             self._ahead = self._thread.submit(self._delivery.prepare, self._inner.take())
         self.restarts = self._inner.restarts
         return self._delivery.hand_over(outcome)
@@ -151,12 +155,14 @@ class TorchDataset(IterableDataset[Batch]):
         worker = get_worker_info()
         if worker is None:
             return map(as_tensors, self.augmenter)
-        number = int(self._passes[worker.id])
+        epoch = int(self._passes[worker.id])
         self._passes[worker.id] += 1
         start = self.augmenter.position
         length = self.augmenter.pass_length or _ENDLESS_PASS
-        end = (start // length + number + 1) * length
-        positions = range(end - length if number else start, end)[worker.id :: worker.num_workers]
+        end = (start // length + epoch + 1) * length
+        if epoch:
+            start = end - length
+        positions = range(start + worker.id, end, worker.num_workers)
         return map(as_tensors, map(self.augmenter.batch, positions))
 
 

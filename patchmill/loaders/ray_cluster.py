@@ -5,7 +5,7 @@ import pickle
 from collections import deque
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -38,6 +38,12 @@ def _make(pickled: list[Any], task: Task) -> Outcome | PortableError:
 _remote_make = ray.remote(num_cpus=1, max_retries=0)(_make)
 
 
+class _Running(NamedTuple):
+    task: Task
+    reference: Any
+    future: Future[Any]
+
+
 class RayExecutor(Executor):
     """Keeps a bounded number of tasks on the cluster, and repeats those that are lost."""
 
@@ -48,21 +54,22 @@ class RayExecutor(Executor):
         if not ray.is_initialized():
             ray.init(address)
         self._job = ray.put(job.pickled())
-        self._running: deque[tuple[Task, Any, Future[Any]]] = deque()
+        self._running: deque[_Running] = deque()
 
     def submit(self, task: Task) -> None:
         self._running.append(self._start(task))
 
     def take(self) -> Outcome:
         for _ in range(KILLS_PER_BATCH):
-            task = self._running[0][0]
+            task = self._running[0].task
             try:
                 wait_while_running(self._is_done_within, self._timeout)
-                result = self._running[0][2].result()
+                result = self._running[0].future.result()
             except RayTaskError as error:
                 raise WorkerError(f"the cluster cannot run the pipeline: {error}") from None
             except RayError as error:
-                loss, self._running[0] = error, self._start(task)
+                loss = error
+                self._running[0] = self._start(task)
                 self.restarts += 1
                 continue
             except StallError:
@@ -76,18 +83,18 @@ class RayExecutor(Executor):
         raise WorkerError(f"batch {task.position} was lost {KILLS_PER_BATCH} times: {loss}")
 
     def is_ready(self) -> bool:
-        future = self._running[0][2]
+        future = self._running[0].future
         return future.done() and future.exception() is None
 
     def close(self) -> None:
         while self._running and ray.is_initialized():
             # It belongs to another session if the user has restarted Ray.
             with suppress(Exception):
-                ray.cancel(self._running.pop()[1])
+                ray.cancel(self._running.pop().reference)
 
     def _is_done_within(self, seconds: float) -> bool:
-        return bool(wait([self._running[0][2]], seconds).done)
+        return bool(wait([self._running[0].future], seconds).done)
 
-    def _start(self, task: Task) -> tuple[Task, Any, Future[Any]]:
+    def _start(self, task: Task) -> _Running:
         reference = _remote_make.remote([self._job], task)
-        return task, reference, reference.future()
+        return _Running(task, reference, reference.future())

@@ -18,13 +18,13 @@ Start = Callable[[Job], Executor]
 
 
 @dataclass(eq=False)
-class Reading:
+class Pass:
     """One pass over a plain iterable."""
 
     epoch: int = 0
     position: int = 0
     items: Iterator[Any] | None = None
-    drawn: deque[Task] = field(default_factory=deque)
+    prefetched: deque[Task] = field(default_factory=deque)
     """The items that have not been delivered. They outlast the executor."""
     last: Outcome | None = None
     """The iterable's end or error, which follows those items."""
@@ -34,7 +34,7 @@ class Bookmark(NamedTuple):
     """All that a loop needs to go on after another one has run."""
 
     place: Place
-    reading: Reading | None = None
+    iterable_pass: Pass | None = None
 
 
 class Schedule(ABC):
@@ -107,7 +107,8 @@ class Schedule(ABC):
     def close(self) -> None:
         """Stop the workers. They start again if another batch is asked for."""
         if self._executor is not None:
-            self._earlier_restarts, self._executor = self.restarts, None
+            self._earlier_restarts = self.restarts
+            self._executor = None
             self._pending.clear()
             self._finalizer()
 
@@ -129,7 +130,7 @@ class Schedule(ABC):
         for ahead in range(len(self._pending), count):
             self._submit(executor, Task(position + ahead, epoch))
 
-    def _run_in_turn(self, executor: Executor, position: int, epoch: int = 0) -> Outcome:
+    def _outcome_at(self, executor: Executor, position: int, epoch: int = 0) -> Outcome:
         self._submit_from(executor, position, max(executor.depth, 1), epoch)
         outcome = self._take(executor)
         self._submit_from(executor, position + 1, executor.depth, epoch)
@@ -140,7 +141,7 @@ class IndexedSchedule(Schedule):
     """The tasks follow the cursor, wherever that is moved."""
 
     def _advance(self, executor: Executor) -> Outcome:
-        return self._run_in_turn(executor, self.cursor.position)
+        return self._outcome_at(executor, self.cursor.position)
 
 
 class PerWorkerSchedule(Schedule):
@@ -155,7 +156,7 @@ class PerWorkerSchedule(Schedule):
 
     def _advance(self, executor: Executor) -> Outcome:
         for _ in range(executor.workers):
-            outcome = self._run_in_turn(executor, self._position, self._epoch)
+            outcome = self._outcome_at(executor, self._position, self._epoch)
             self._position += 1
             if not outcome.is_end:
                 return outcome
@@ -178,72 +179,73 @@ class IterableSchedule(Schedule):
         super().__init__(job, start)
         self._iterable, self._is_seeded = iterable, is_seeded
         self._is_iterator = hasattr(iterable, "__next__")
-        self._reading = Reading()
+        self._pass = Pass()
         self._epochs = 1
 
     def start_pass(self) -> None:
-        is_cut_short = self.cursor.length is not None
-        # An iterator cannot go back to the items that were drawn ahead.
-        has_lead = self._is_iterator and self._reading.drawn
-        if self._reading.items is not None and not is_cut_short and not has_lead:
+        has_begun = self._pass.items is not None
+        spans_epochs = self.cursor.length is not None
+        # An iterator cannot go back to the items that were fetched ahead.
+        would_lose_items = self._is_iterator and self._pass.prefetched
+        if has_begun and not spans_epochs and not would_lose_items:
             self._start_epoch()
         super().start_pass()
 
     def bookmark(self) -> Bookmark:
         # All loops over an iterator share its items.
-        return Bookmark(self.cursor.place, None if self._is_iterator else self._reading)
+        return Bookmark(self.cursor.place, None if self._is_iterator else self._pass)
 
     def go_back(self, bookmark: Bookmark) -> None:
         super().go_back(bookmark)
-        self._reading = bookmark.reading or self._reading
+        self._pass = bookmark.iterable_pass or self._pass
 
     def _advance(self, executor: Executor) -> Outcome:
-        reading = self._reading
-        while self._pending and self._pending[0].epoch != reading.epoch:
+        current = self._pass
+        while self._pending and self._pending[0].epoch != current.epoch:
             self._take(executor)
         # A look at the first item must not use up others.
-        depth = 0 if reading.items is None else executor.depth
-        self._top_up(executor, max(depth, 1))
-        if reading.drawn:
+        depth = 0 if current.items is None else executor.depth
+        self._fill_queue(executor, max(depth, 1))
+        if current.prefetched:
             outcome = self._take(executor)
-            reading.drawn.popleft()
-            self._top_up(executor, depth)
+            current.prefetched.popleft()
+            self._fill_queue(executor, depth)
             return outcome
-        assert reading.last is not None
-        outcome, reading.last = reading.last, None
+        assert current.last is not None
+        outcome, current.last = current.last, None
         if outcome.is_end:
             self._start_epoch()
         return outcome
 
-    def _top_up(self, executor: Executor, depth: int) -> None:
-        reading = self._reading
+    def _fill_queue(self, executor: Executor, depth: int) -> None:
+        current = self._pass
         while len(self._pending) < depth:
-            if len(self._pending) == len(reading.drawn):
-                reading.last = reading.last or self._draw(executor)
-                if reading.last is not None:
+            if len(self._pending) == len(current.prefetched):
+                current.last = current.last or self._fetch(executor)
+                if current.last is not None:
                     return
-            self._submit(executor, reading.drawn[len(self._pending)])
+            self._submit(executor, current.prefetched[len(self._pending)])
 
-    def _draw(self, executor: Executor) -> Outcome | None:
-        """Add an item to those drawn, or return why there is none."""
-        reading = self._reading
-        task = Task(reading.position, reading.epoch)
+    def _fetch(self, executor: Executor) -> Outcome | None:
+        """Add an item to those prefetched, or return why there is none."""
+        current = self._pass
+        task = Task(current.position, current.epoch)
         # Ranks that divide one shuffled order among them must all keep their own generators.
         is_seeded = self._is_seeded and self.job.shard.world_size == 1
         try:
             with seeded(self.job.item_seed(task).child(0)) if is_seeded else nullcontext():
-                if reading.items is None:
+                if current.items is None:
                     has_iter = hasattr(self._iterable, "__iter__")
-                    reading.items = iter(self._iterable) if has_iter else self._iterable
-                item = next(reading.items, END)
+                    current.items = iter(self._iterable) if has_iter else self._iterable
+                item = next(current.items, END)
             if item is END:
                 return Outcome(is_end=True)
-            reading.position += 1
-            reading.drawn.append(task._replace(item=executor.pack(item)))
+            current.position += 1
+            current.prefetched.append(task._replace(item=executor.pack(item)))
         except Exception as error:
             return Outcome(error=error)
         return None
 
     def _start_epoch(self) -> None:
-        self._reading = Reading(self._epochs)
+        self._pass = Pass(self._epochs)
         self._epochs += 1

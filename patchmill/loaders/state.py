@@ -18,7 +18,7 @@ STATE_VERSION = 2
 
 _DEPTH = 16
 # By these, one knows loggers, writers, progress bars, files, locks and queues.
-_OUTLET_METHODS = ("log", "log_metrics", "info", "write", "flush", "close", "acquire", "put")
+_SINK_METHODS = ("log", "log_metrics", "info", "write", "flush", "close", "acquire", "put")
 _WHAT_DIFFERS = {
     "data": "other data",
     "settings": "other loader settings",
@@ -34,7 +34,7 @@ class Identity:
     def __init__(self, job: IndexedJob) -> None:
         self._job = job
         # Foreign steps may change their own attributes as they run.
-        self._transform = digest(_outline(job.transform, _DEPTH, {}))
+        self._transform = digest(_describe(job.transform, _DEPTH, {}))
 
     def state_at(self, position: int) -> dict[str, Any]:
         """The state from which the stream goes on at a position."""
@@ -75,7 +75,7 @@ class Identity:
         return {"seed": str(self._job.seed.entropy), "world_size": self._job.shard.world_size}
 
 
-def _outline(value: Any, depth: int, known: dict[int, Any]) -> Any:
+def _describe(value: Any, depth: int, known: dict[int, Any]) -> Any:
     """Describe a step by its type and settings, alike in every process.
 
     `known` holds the objects met so far, each of which is described once.
@@ -88,21 +88,21 @@ def _outline(value: Any, depth: int, known: dict[int, Any]) -> Any:
         return value
     if depth == 0 or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return getattr(value, "__name__", None)
-    outline = functools.partial(_outline, depth=depth - 1, known=known)
+    describe = functools.partial(_describe, depth=depth - 1, known=known)
     if isinstance(value, functools.partial):
-        return outline([value.func, value.args, value.keywords])
+        return describe([value.func, value.args, value.keywords])
     if isinstance(value, list | tuple):
-        return list(map(outline, value))
+        return list(map(describe, value))
     if isinstance(value, set | frozenset):
-        return sorted(map(digest, map(outline, value)))
+        return sorted(map(digest, map(describe, value)))
     if isinstance(value, Mapping):
-        return {str(key): outline(item) for key, item in value.items()}
-    if not callable(value) and any(hasattr(type(value), name) for name in _OUTLET_METHODS):
+        return {str(key): describe(item) for key, item in value.items()}
+    if not callable(value) and any(hasattr(type(value), name) for name in _SINK_METHODS):
         return None
     if id(value) not in known:
         # The object is kept, so that its id stays its own. Its name ends any circle.
         known[id(value)] = value, type(value).__name__
-        known[id(value)] = value, digest([type(value).__name__, outline(_settings(value))])
+        known[id(value)] = value, digest([type(value).__name__, describe(_settings(value))])
     return known[id(value)][1]
 
 

@@ -144,8 +144,8 @@ class TileChunks(IndexedLoader):
     def pass_length(self, shard: Shard) -> int:
         return len(self._numbers_of(shard))
 
-    def batch_number(self, turn: int, shard: Shard) -> int:
-        return self._numbers_of(shard)[turn]
+    def batch_number(self, step: int, shard: Shard) -> int:
+        return self._numbers_of(shard)[step]
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         position = bisect.bisect_right(self._starts, ticket.number) - 1

@@ -140,6 +140,13 @@ def test_a_distributed_sampler_behind_the_augmenter_learns_the_epoch():
     assert seen[:8] != seen[8:] == list(sampler)
 
 
+def test_the_data_module_keeps_a_streams_own_seed_and_epochs():
+    stream = MultiThreadedAugmenter(Numbered(0.001), None, 0, seed=5, batches_per_epoch=3)
+    data = integration.DataModule(lambda: {"train": stream})
+    seen = fit(data, max_epochs=2, max_steps=9).seen
+    assert seen == pytest.approx([stream.batch(n)["data"].sum() for n in range(6)])
+
+
 def test_the_data_module_takes_any_data_set_and_closes_its_workers():
     images = torch.rand(10, 12, 12, generator=torch.Generator().manual_seed(0)).numpy()
     cf = arrays.Config(patch_size=(8, 8), batch_size=2, n_workers=1)

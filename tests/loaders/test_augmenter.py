@@ -1,6 +1,7 @@
 import inspect
 import itertools
 import json
+import math
 import multiprocessing
 import random
 import threading
@@ -38,7 +39,14 @@ def toy_stream(store, workers, seed=None, extra=(), start_method=None, **setting
 
 
 @pytest.mark.parametrize(
-    ("workers", "method"), [(1, None), (2, "fork"), (3, None), (2, "spawn"), (2, "forkserver")]
+    ("workers", "method"),
+    [
+        (1, None),
+        (2, "fork"),
+        (3, None),
+        (2, "spawn"),
+        pytest.param(2, "forkserver", marks=pytest.mark.thorough),
+    ],
 )
 def test_batches_do_not_depend_on_the_workers(toy_store, workers, method):
     extra = [lambda **batch: batch | {"draws": [np.random.random(), random.random()]}]
@@ -219,6 +227,37 @@ def test_batchgenerators_arguments_attributes_and_methods_are_there(ours, theirs
     stream._finish(timeout=2, force=True)
     assert len(set(map(tuple, drawn))) == 8
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(1, 3), (7, 1), (45, 32)])
+def test_passes_of_batchgenerators_loader_are_whole_with_idle_workers(count, batch_size):
+    loader = Indices(count, batch_size, 5, return_incomplete=True)
+    with MultiThreadedAugmenter(loader, None, 5, 5, None, False, wait_time=0) as stream:
+        stream._start()
+        for _ in range(3):
+            batches = list(stream)
+            assert len(batches) == math.ceil(count / batch_size)
+            assert sorted(itertools.chain(*batches)) == list(range(count))
+        for _ in batches:
+            stream.next()
+        with pytest.raises(StopIteration):
+            stream.next()
+
+
+def test_seeds_may_be_any_sequence():
+    def draws(seeds):
+        with MultiThreadedAugmenter(Striding(None, 1, 2), None, 2, 1, seeds) as stream:
+            return list(stream)
+
+    assert draws(np.arange(2)) == draws(range(2)) == draws([0, 1]) != draws([1, 2])
+
+
+@pytest.mark.parametrize("name", ["generator", "data_loader"])
+def test_a_loader_that_is_assigned_later_starts_at_once(name):
+    with MultiThreadedAugmenter(Numbered(0.01), lambda **batch: batch | {"seen": 1}, 1) as stream:
+        next(stream)
+        setattr(stream, name, [{"number": 7}])
+        assert (len(stream), list(stream)) == (1, [{"number": 7, "seen": 1}])
 
 
 def test_a_transform_that_is_assigned_later_applies_at_once():

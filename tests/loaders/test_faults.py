@@ -144,6 +144,15 @@ def test_a_stuck_worker_is_reported_with_its_stack(capfd):
     assert "in dawdle" in capfd.readouterr().err
 
 
+def test_a_worker_that_hangs_as_it_is_forked_is_explained(monkeypatch):
+    monkeypatch.setattr("patchmill.loaders.workers.pool.serve", lambda *_: time.sleep(600))
+    with MultiThreadedAugmenter(
+        Numbered(), None, 1, start_method="fork", stall_timeout=0.1
+    ) as stream:
+        with pytest.raises(WorkerError, match=r"did not start .* start_method='spawn'"):
+            next(stream)
+
+
 @pytest.mark.parametrize("method", ["fork", *SLOW_STARTS])
 @pytest.mark.parametrize("ending", ["no close", "killed", "Ctrl-C"])
 def test_no_worker_outlives_the_trainer(tmp_path, method, ending):

@@ -94,7 +94,7 @@ def test_two_gloo_ranks_share_the_work(tmp_path, toy_store, monkeypatch):
         assert sorted(first[key] + second[key]) == first["all"]
 
 
-@pytest.mark.parametrize("workers", [0, 1, 4])
+@pytest.mark.parametrize("workers", range(5))
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_dataloader_with_a_distributed_sampler_loses_nothing(workers, ranks):
     data, found = [{"id": n} for n in range(12)], [[], []]

@@ -106,7 +106,8 @@ class Arena:
         assert self._bytes is not None
         start = buffer.ctypes.data - self._bytes.ctypes.data
         if not 0 <= start < self.size:
-            start, target = self.needed, self.allocate(buffer.shape, buffer.dtype)
+            start = self.needed
+            target = self.allocate(buffer.shape, buffer.dtype)
             if self.needed > self.size:
                 return None
             target[:] = buffer

@@ -24,9 +24,9 @@ from patchmill.loaders.executor import (
 )
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers import transport
-from patchmill.loaders.workers.parcels import Courier, Files, Parcel
+from patchmill.loaders.workers.items import Request, RequestSender, SharedItem, SpareFiles
 from patchmill.loaders.workers.process import READY, SHOW_STACK, serve
-from patchmill.loaders.workers.transport import Receiver, Slot, next_message
+from patchmill.loaders.workers.transport import Receiver, next_message
 from patchmill.utils.generators import exclusively
 
 _OUTSIDE_KILLS = ("SIGKILL", "SIGTERM")
@@ -42,15 +42,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Worker:
-    """The trainer's handle on one process, and the tasks that it owes."""
+    """The trainer's handle on one process, and the requests that it has yet to answer."""
 
     def __init__(self, context: Any, job: Job | None, number: int) -> None:
         self.connection, far_end = context.Pipe()
         self.receiver = Receiver(self.connection)
-        self.owed: deque[tuple[Task, Slot | None]] = deque()
+        self.pending: deque[Request] = deque()
         self.is_started = False
-        self._courier: Courier | None = None
-        register_after_fork(self, Worker._let_go)
+        self._sender: RequestSender | None = None
+        register_after_fork(self, Worker._close_connection)
         self.process = context.Process(
             target=serve, args=(far_end, job, number), name=f"patchmill-{number}", daemon=True
         )
@@ -64,24 +64,25 @@ class Worker:
 
     def submit(self, task: Task) -> None:
         """Queue a task. If the worker is dead, `take` will notice."""
-        self.owed.append((task, self.receiver.free_slot()))
-        if task.item is not None and self._courier is None:
-            self._courier = Courier(self.connection)
+        request = Request(task, self.receiver.free_slot())
+        self.pending.append(request)
+        if task.item is not None and self._sender is None:
+            self._sender = RequestSender(self.connection)
         with suppress(ConnectionError):
-            (self._courier or self.connection).send(self.owed[-1])
+            (self._sender or self.connection).send(request)
 
     def take(self, timeout: float | None) -> Outcome | None:
         """The oldest task's outcome, or None if the worker died first."""
-        wait_for_news = functools.partial(wait, [self.connection, self.process.sentinel])
+        wait_for_worker = functools.partial(wait, [self.connection, self.process.sentinel])
         with suppress(EOFError, ConnectionError):
             while True:
-                wait_while_running(wait_for_news, timeout)
+                wait_while_running(wait_for_worker, timeout)
                 if not self.connection.poll():
                     break
                 message = next_message(self.connection)
                 if message != READY:
-                    outcome = self.receiver.receive(self.owed[0][1], message)
-                    self.owed.popleft()
+                    outcome = self.receiver.receive(self.pending[0].slot, message)
+                    self.pending.popleft()
                     return outcome
                 self.is_started = True
         return None
@@ -93,12 +94,12 @@ class Worker:
         self.process.join()
         code: int = self.process.exitcode
         self.process.close()
-        if self._courier is not None:
-            self._courier.stop()
-        self._let_go()
+        if self._sender is not None:
+            self._sender.stop()
+        self._close_connection()
         return code
 
-    def _let_go(self) -> None:
+    def _close_connection(self) -> None:
         self.connection.close()
         self.receiver = Receiver(self.connection)
 
@@ -115,11 +116,13 @@ class ProcessPool(Executor):
         timeout: float | None,
     ) -> None:
         self.workers, self.depth = workers, workers * per_worker
-        self._job, self._timeout, self._owner = job, timeout, os.getpid()
+        self._job, self._timeout = job, timeout
+        self._owner = os.getpid()
         self._context = multiprocessing.get_context(start_method)
         self._pickled = None if self._context.get_start_method() == "fork" else job.pickled()
-        self._turns: deque[int] = deque()
-        self._spare_files = Files()
+        self._queue: deque[int] = deque()
+        """The worker of each pending task, in order."""
+        self._spare_files = SpareFiles()
         self._pool: dict[int, Worker] = {}
         try:
             self._start(range(workers))
@@ -128,11 +131,13 @@ class ProcessPool(Executor):
             raise
 
     def submit(self, task: Task) -> None:
-        self._turns.append(task.position % self.workers)
-        self._pool[self._turns[-1]].submit(task)
+        number = task.position % self.workers
+        self._queue.append(number)
+        self._pool[number].submit(task)
 
     def take(self) -> Outcome:
-        number, deaths = self._turns.popleft(), list[str]()
+        number = self._queue.popleft()
+        deaths: list[str] = []
         while True:
             worker = self._pool[number]
             try:
@@ -145,14 +150,16 @@ class ProcessPool(Executor):
             self._check_recoverable(worker, deaths)
             self.restarts += 1
             self._start([number])
-            for task, _ in worker.owed:
+            for task, _ in worker.pending:
                 self._pool[number].submit(task)
 
     def pack(self, item: Any) -> Any:
-        return Parcel.of(item, self._spare_files) if transport.CAN_SHARE else super().pack(item)
+        if not transport.CAN_SHARE:
+            return super().pack(item)
+        return SharedItem.of(item, self._spare_files)
 
     def is_ready(self) -> bool:
-        worker = self._pool[self._turns[0]]
+        worker = self._pool[self._queue[0]]
         return worker.is_started and worker.process.is_alive() and worker.connection.poll()
 
     def close(self) -> None:
@@ -174,7 +181,7 @@ class ProcessPool(Executor):
                 self._pool[number].send_job(self._pickled)
 
     def _check_recoverable(self, worker: Worker, deaths: list[str]) -> None:
-        position, cause = worker.owed[0][0].position, deaths[-1]
+        position, cause = worker.pending[0].task.position, deaths[-1]
         if not worker.is_started and not cause.startswith("SIG"):
             raise WorkerError(
                 f"a worker ended with {cause} as it started; its own error is printed above. With "
@@ -194,10 +201,15 @@ class ProcessPool(Executor):
             )
 
     def _stuck(self, worker: Worker) -> WorkerError:
+        if not worker.is_started and self._pickled is None:
+            return WorkerError(
+                f"a forked worker did not start within stall_timeout={self._timeout} s. Another "
+                "library's threads can cause that: set start_method='spawn'"
+            )
         if SHOW_STACK is not None and worker.is_started:
             os.kill(worker.process.pid, SHOW_STACK)
             time.sleep(0.2)
-        return WorkerError.stuck(worker.owed[0][0].position, self._timeout)
+        return WorkerError.stuck(worker.pending[0].task.position, self._timeout)
 
 
 def _cause_of_death(code: int) -> str:

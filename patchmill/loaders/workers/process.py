@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from patchmill.engine.draft import Allocator
 from patchmill.loaders.jobs import Job, Outcome, Task
-from patchmill.loaders.workers.parcels import next_order
+from patchmill.loaders.workers.items import next_request
 from patchmill.loaders.workers.transport import Sender
 from patchmill.utils.generators import stop_taking_turns
 
@@ -54,7 +54,7 @@ def serve(connection: Connection, job: Job | None, number: int) -> None:
         sender = Sender(connection)
         connection.send(READY)
         while True:
-            task, slot = next_order(connection)
+            task, slot = next_request(connection)
             sender.send(slot, functools.partial(_run, job, task))
     os._exit(0)
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from patchmill.loaders.jobs import Pickled, Task
 from patchmill.loaders.pickling import dump
@@ -20,21 +20,28 @@ from patchmill.loaders.workers.transport import (
 )
 
 
-class Parcel(Pickled):
+class Request(NamedTuple):
+    """A task, and the slot for its outcome."""
+
+    task: Task
+    slot: Slot | None
+
+
+class SharedItem(Pickled):
     """An item in a file in memory, whose descriptor crosses the pipe in its place."""
 
-    def __init__(self, file: IO[bytes], spares: "Files | None" = None) -> None:
+    def __init__(self, file: IO[bytes], spares: "SpareFiles | None" = None) -> None:
         self.file, self._spares = file, spares
 
     @classmethod
-    def of(cls, item: Any, spares: "Files") -> "Parcel":
-        """Write an item. Files are used again, since new pages cost more than the copy."""
-        parcel = cls(spares.take(), spares)
+    def of(cls, item: Any, spares: "SpareFiles") -> "SharedItem":
+        """Write an item. SpareFiles are used again, since new pages cost more than the copy."""
+        shared = cls(spares.take(), spares)
         # A worker has moved the offset, which this makes the buffer aware of.
-        parcel.file.seek(0, os.SEEK_END)
-        dump(item, parcel.file)
-        parcel.file.flush()
-        return parcel
+        shared.file.seek(0, os.SEEK_END)
+        dump(item, shared.file)
+        shared.file.flush()
+        return shared
 
     def load(self) -> Any:
         self.file.seek(0)
@@ -51,8 +58,8 @@ class Parcel(Pickled):
             self._spares.append(self.file)
 
 
-class Files(list[IO[bytes]]):
-    """Those that hold no item now. They are closed once the last parcel is gone."""
+class SpareFiles(list[IO[bytes]]):
+    """Those that hold no item now. They are closed once the last item is gone."""
 
     def take(self) -> IO[bytes]:
         """A spare file, or else a new one."""
@@ -63,36 +70,36 @@ class Files(list[IO[bytes]]):
         return file
 
 
-class Courier:
+class RequestSender:
     """Sends tasks from a thread, since a large message blocks until a busy worker gets to it."""
 
     def __init__(self, connection: Connection) -> None:
-        self._orders: queue.SimpleQueue[tuple[Task, Slot | None] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._deliver, args=(connection,), daemon=True)
+        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, args=(connection,), daemon=True)
         self._thread.start()
 
-    def send(self, order: tuple[Task, Slot | None]) -> None:
-        """Queue a task with its slot."""
-        self._orders.put(order)
+    def send(self, request: Request) -> None:
+        """Queue a request."""
+        self._requests.put(request)
 
     def stop(self) -> None:
         """Wait for the thread. The worker must be dead, so that no sending blocks."""
-        self._orders.put(None)
+        self._requests.put(None)
         self._thread.join()
 
-    def _deliver(self, connection: Connection) -> None:
+    def _run(self, connection: Connection) -> None:
         with suppress(ConnectionError):
-            for task, slot in iter(self._orders.get, None):
-                if isinstance(task.item, Parcel):
-                    connection.send((task._replace(item=Parcel), slot))
+            for task, slot in iter(self._requests.get, None):
+                if isinstance(task.item, SharedItem):
+                    connection.send((task._replace(item=SharedItem), slot))
                     send_descriptor(connection, task.item.file.fileno())
                 else:
                     connection.send((task, slot))
 
 
-def next_order(connection: Connection) -> tuple[Task, Slot | None]:
-    """In a worker: the next task, and the slot for its outcome."""
+def next_request(connection: Connection) -> Request:
+    """In a worker: wait for the next request."""
     task, slot = next_message(connection)
-    if task.item is Parcel:
-        task = task._replace(item=Parcel(os.fdopen(receive_descriptor(connection), "rb")))
-    return task, slot
+    if task.item is SharedItem:
+        task = task._replace(item=SharedItem(os.fdopen(receive_descriptor(connection), "rb")))
+    return Request(task, slot)
