@@ -15,7 +15,7 @@ test: $(VENV)/.with-test
 	$(BIN)/python -m pytest --numprocesses 2 -m "$(MARKS)"
 
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/python -m pytest --numprocesses 2 -m "$(MARKS)"
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/python -m pytest --numprocesses 2 -m "$(MARKS)"
 
 lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .
