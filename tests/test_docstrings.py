@@ -30,7 +30,6 @@ STILL_TO_DO = [
     "transforms.compose",
     "transforms.recipes",
     "transforms.spatial",
-    "transforms.targets",
     "validation",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.

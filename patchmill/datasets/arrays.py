@@ -52,14 +52,18 @@ class Config(DetectionConfig):
 
     def default_da_kwargs(self) -> dict[str, Any]:
         # Nothing says whether the classes have a side, so a mirror could falsify them.
-        return super().default_da_kwargs() | gentle_warp(self) | {"mirror": False}
+        return super().default_da_kwargs() | gentle_warp() | {"mirror": False}
 
     def box_step(self) -> Transform | None:
         if self.mask_kind == "instance":
             return super().box_step()
         if self.create_bounding_box_targets:
             return ConvertSegToBoundingBoxCoordinates(
-                self.dim, self.roi_items, by_piece=True, roi_masks=self.roi_masks
+                self.dim,
+                self.roi_items,
+                by_piece=True,
+                roi_masks=self.roi_masks,
+                sliver_width=self.sliver_width,
             )
         return None
 

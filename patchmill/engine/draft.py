@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from patchmill.engine.anchor import Anchor, Anchors
-from patchmill.engine.kinds import ARRAY_KINDS, kinds_of, require
+from patchmill.engine.copies import note_copies
+from patchmill.engine.kinds import ARRAY_KINDS, COPIES, kinds_of, require
 from patchmill.engine.objects import move_objects, move_scales
 from patchmill.engine.pending import PendingGeometry
 from patchmill.engine.plan import Plan
@@ -41,6 +42,8 @@ class Draft:
         Records or replays the parameters of steps.
     stopwatch
         The time that each step took.
+    notes_copies
+        Whether a later step must tell objects from their reflections beyond the border.
 
     Examples
     --------
@@ -59,6 +62,7 @@ class Draft:
         self.allocate = allocate
         self.recorder = Recorder()
         self.stopwatch = Stopwatch()
+        self.notes_copies = False
         self._pending: PendingGeometry | None = None
         self._owned: dict[str, Array] = {}
 
@@ -109,7 +113,8 @@ class Draft:
             )
         if self._pending and self._pending.kinds == kinds and self._pending.fuse(steps):
             return
-        self.resolve()
+        if COPIES in self.resolve() and "seg" in kinds:
+            kinds = {**kinds, COPIES: "label"}
         sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
         self._pending = PendingGeometry(kinds, sources, steps)
 
@@ -124,6 +129,8 @@ class Draft:
                     self.put(key, array)
                 move_objects(self.batch, pending.kinds, pending.plans)
                 move_scales(self.batch, pending)
+                if self.notes_copies:
+                    note_copies(self.batch, pending)
             for action in pending.waiting:
                 action()
         return self.batch

@@ -13,6 +13,9 @@ OBJECT_KINDS = ("boxes", "points")
 ITEM_OF = "item of "
 """With a key appended: a value for each of that key's boxes or points, dropped along with them."""
 
+COPIES = "seg_copies"
+"""The key that tells a mask's reflections from the original, on the way to the box step."""
+
 BOX_ITEM = ITEM_OF + "bb_target"
 _USUAL_BOX_ITEMS = (
     "class_targets",
@@ -42,6 +45,8 @@ def kinds_of(batch: Batch, data_key: str = "data", label_key: str | None = "seg"
     kinds = {data_key: "image"}
     if label_key is not None:
         kinds[label_key] = "label"
+    if label_key == "seg" and COPIES in batch:
+        kinds[COPIES] = "label"
     if moves_all(batch, data_key):
         declared = batch.get("kinds") or {}
         for key, kind in declared.items():

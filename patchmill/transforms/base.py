@@ -13,6 +13,7 @@ from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import COPIES
 from patchmill.engine.record import RecordedStep
 from patchmill.transforms.libraries import library_of, run_on_samples
 from patchmill.transforms.transposition import Transposition
@@ -181,6 +182,7 @@ def _run_third_party(step: Any, draft: Draft, seed: Seed) -> None:
             draft.put(key, value.copy())
         elif isinstance(value, list):
             draft.batch[key] = [v.copy() if isinstance(v, np.ndarray) else v for v in value]
+    seg = draft.batch["seg"].copy() if COPIES in draft.batch and not library_of(step) else None
     with seeded(seed, step):
         if library_of(step) and "data" in draft.batch:
             result = run_on_samples(step, draft.batch)
@@ -189,6 +191,9 @@ def _run_third_party(step: Any, draft: Draft, seed: Seed) -> None:
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
     draft.batch = dict(result)
+    if seg is not None and not np.array_equal(seg, result.get("seg", ())):
+        # The step may have moved the mask, and knows nothing of its copies.
+        draft.batch.pop(COPIES, None)
 
 
 def spacings_of(batch: Batch, count: int, dim: int) -> Array | None:

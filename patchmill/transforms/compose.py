@@ -46,7 +46,13 @@ class Compose(Transform):
             self.transforms = given
         _check_boxes_follow(self, has_boxes=False)
 
+    @property
+    def needs_copies(self) -> bool:
+        """Whether a step must tell objects from their reflections beyond the border."""
+        return any(getattr(step, "needs_copies", False) for step in self.transforms)
+
     def process(self, draft: Draft, seed: Seed) -> None:
+        draft.notes_copies = draft.notes_copies or self.needs_copies
         recorder = draft.recorder
         is_recording = self.record and recorder.record is None
         if is_recording:

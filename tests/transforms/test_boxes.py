@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,8 @@ from patchmill.transforms import (
     AffineTransform,
     CenterCropTransform,
     Compose,
+    DownsampleSegForDSTransform,
+    GaussianNoiseTransform,
     MirrorTransform,
     PadTransform,
     SpatialTransform,
@@ -135,3 +139,76 @@ def test_a_box_of_one_voxel_survives_shrinking():
     result = AffineTransform(zoom=(0.4, 0.4))(data=np.ones((1, 1, 20, 20)), bb_target=boxes)
     lower, upper = corners(result["bb_target"][0])
     assert (upper - lower).tolist() == [[1, 1]] * 20
+
+
+NUMPY_MODES = ["reflect", "symmetric", "wrap"]
+
+
+@given(seed=st.integers(0, 999), mode=st.sampled_from(NUMPY_MODES), by_piece=st.booleans())
+def test_each_copy_of_an_object_has_its_own_box(seed, mode, by_piece):
+    """Copies are numbered by counting the places where the padding changes direction or jumps."""
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(3, 7, 2)
+    seg = np.zeros(shape, np.uint8)
+    seg[*(slice(*sorted(rng.choice(side + 1, 2, replace=False))) for side in shape)] = 2
+    margins = rng.integers(0, 14, 2)
+    padded, parts = np.pad(seg, [(n, n) for n in margins], mode), []
+    for side, margin in zip(shape, margins):
+        step = side - (mode == "reflect")
+        cuts = [*range(margin, 0, -step), *range(margin + side, 2 * margin + side, step)]
+        parts.append(np.split(np.arange(2 * margin + side), sorted(cuts)))
+    expected = []
+    for rows, columns in itertools.product(*parts):
+        y, x = np.nonzero(padded[np.ix_(rows, columns)])
+        if len(y):
+            expected.append(
+                [rows[y.min()], columns[x.min()], rows[y.max()] + 1, columns[x.max()] + 1]
+            )
+
+    steps = [PadTransform(padded.shape, mode, mode), ToBoxes(2, ["name"], by_piece=by_piece)]
+    result = Compose(steps)(data=seg[None, None], seg=seg[None, None], name=[["a", "b"]])
+    assert sorted(result["bb_target"][0].tolist()) == sorted(expected)
+    assert result["name"][0].tolist() == ["b"] * len(expected)
+    assert "seg_copies" not in result
+
+
+@pytest.mark.parametrize("mode", ["reflect", "mirror", "wrap", "grid-wrap", "grid-mirror"])
+@pytest.mark.parametrize("start", [0, 3])
+@pytest.mark.parametrize("alpha", [0, 30])
+def test_no_warp_lets_a_box_span_a_reflection(mode, start, alpha):
+    seg = np.zeros((6, 1, 20, 20), np.uint8)
+    seg[..., start : start + 6, start : start + 6] = 1
+    fixed = {"do_scale": False, "random_crop": False, "order_data": 0}
+    warp = SpatialTransform((50, 50), alpha=(0, alpha), border_mode_seg=mode, **fixed)
+    # The noise ends the first pass, so the copies must come through a second.
+    steps = [warp, GaussianNoiseTransform(), MirrorTransform(), ToBoxes(2, roi_masks=True)]
+    result = Compose(steps).run({"data": seg, "seg": seg}, 0)
+    lower, upper = corners(np.concatenate(result["bb_target"]))
+    assert len(lower) >= 6 * 4
+    assert (upper - lower).max() <= 10
+    assert (result["roi_masks"][0].sum(axis=0) == result["seg"][0]).all()
+
+
+def test_a_foreign_step_that_moves_the_mask_cuts_no_object_in_two():
+    seg = np.pad(np.ones((1, 1, 2, 6), np.uint8), [(0, 0), (0, 0), (3, 3), (3, 3)])
+
+    def shift(**batch):
+        return batch | {"seg": np.roll(batch["seg"], -5, axis=3)}
+
+    steps = [PadTransform((8, 16), "reflect", "reflect"), shift, ToBoxes(2)]
+    assert Compose(steps)(data=seg, seg=seg)["bb_target"][0].tolist() == [[3, 0, 5, 6]]
+
+
+@pytest.mark.parametrize("by_piece", [False, True])
+def test_slivers_are_ignored_and_get_no_box(by_piece):
+    seg = np.zeros((2, 1, 8, 12), np.uint8)
+    seg[0, :, :2, 1:9], seg[0, :, 4:6, 5:7], seg[0, :, 3:7, 9:], seg[0, :, 4:6, :1] = 1, 2, 3, 4
+    steps = [
+        DownsampleSegForDSTransform([0.5]),
+        ToBoxes(2, ["name"], sliver_width=2, by_piece=by_piece),
+    ]
+    result = Compose(steps)(seg=seg, name=[list("abcd")] * 2)
+    assert sorted(result["name"][0]) == ["b", "c"]
+    assert sorted(result["bb_target"][0].tolist()) == [[3, 9, 7, 12], [4, 5, 6, 7]]
+    np.testing.assert_array_equal(result["seg"] == -1, np.isin(seg, (1, 4)))
+    np.testing.assert_array_equal(result["seg_scales"][0] < 0, result["seg"][..., 1::2, 1::2] < 0)

@@ -9,6 +9,7 @@ from pydantic import Field, FiniteFloat
 from patchmill.loaders import DetectionConfig, DetectionDataset
 from patchmill.transforms.recipes import regrcnn_warp
 from patchmill.utils.settings import Count, Size
+from patchmill.utils.units import UnitName
 
 MERGED = "merged"
 READERS = ("reader1", "reader2", "reader3", "reader4")
@@ -38,6 +39,7 @@ class Config(DetectionConfig):
     )
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
     regression_columns: tuple[str, ...] = ("score",)
+    units: dict[str, UnitName] = Field(default_factory=lambda: {"score": "none"})
     bin_edges: tuple[FiniteFloat, ...] = (1.5, 2.5, 3.5, 4.5)
 
     training_gts: Literal["merged", "single_annotator"] = "merged"

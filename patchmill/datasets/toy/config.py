@@ -8,6 +8,7 @@ from pydantic import Field, FiniteFloat
 
 from patchmill.loaders import DetectionConfig
 from patchmill.utils.settings import Count, Size
+from patchmill.utils.units import UnitName
 
 NOISY, EXACT = "noisy", "exact"
 TEST_FOLDER = "test"
@@ -29,6 +30,7 @@ class Config(DetectionConfig):
     patch_size: Size = Field(default_factory=lambda values: (320, 320, 8)[: values["dim"]])
     batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
     regression_columns: tuple[str, ...] = ("radius",)
+    units: dict[str, UnitName] = Field(default_factory=lambda: {"radius": "px"})
     bin_edges: tuple[FiniteFloat, ...] = (10, 20, 30, 40)
     held_out_test_set: bool = True
     test_data_dir: Path | None = Field(default_factory=_test_folder)
@@ -51,7 +53,7 @@ class Config(DetectionConfig):
         return EXACT if self.test_against_exact_gt else NOISY
 
     def default_da_kwargs(self) -> dict[str, Any]:
-        # Scaling would falsify the radius, and a block rotated by 45° is a diamond.
+        # The radii vary enough as they are, and a block rotated by 45° is a diamond.
         tilt = (-math.pi / 18, math.pi / 18)
         in_plane = {"do_scale": False, "plane": (0, 1), "angle_x": tilt}
         return super().default_da_kwargs() | in_plane

@@ -58,7 +58,7 @@ class Config(DetectionConfig):
 
     def default_da_kwargs(self) -> dict[str, Any]:
         mirror = {"mirror": _may_be_mirrored(_manifest(self.data_dir, self.test_data_dir))}
-        return super().default_da_kwargs() | gentle_warp(self) | mirror
+        return super().default_da_kwargs() | gentle_warp() | mirror
 
 
 def _may_be_mirrored(manifest: dict[str, Any] | None) -> bool:
@@ -71,9 +71,7 @@ def _may_be_mirrored(manifest: dict[str, Any] | None) -> bool:
     return not (may_be_semantic and len(names) > 1) and not any(map(has_side, names))
 
 
-def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:
+def gentle_warp() -> dict[str, Any]:
     """Rotation by up to 15° about each axis, and scaling by up to 15%."""
     tilts = dict.fromkeys(("angle_x", "angle_y", "angle_z"), (-math.pi / 12, math.pi / 12))
-    # A regression target may be a size, which scaling would falsify.
-    scales = "regression" not in cf.prediction_tasks or "scale" in cf.da_kwargs
-    return tilts | {"scale": (0.85, 1.15), "do_scale": scales}
+    return tilts | {"scale": (0.85, 1.15)}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from patchmill.engine.copies import REPEATING_MODES
 from patchmill.loaders.config import PatchConfig, check_length
 from patchmill.transforms import (
     CenterCropTransform,
@@ -18,9 +19,11 @@ from patchmill.transforms import (
 )
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
+from patchmill.utils.errors import shortlist
 from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
+from patchmill.utils.units import NO_SIZE, UnitName, unit_in_name
 
 _MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
 
@@ -61,6 +64,9 @@ class DetectionConfig(PatchConfig):
     """The columns of the table of objects that make up `regression_targets`."""
     bin_edges: tuple[FiniteFloat, ...] = ()
     """The edges between the bins of the regression target, in its unit."""
+    units: dict[str, UnitName] = Field(default_factory=dict)
+    """The unit of regressed or observed columns, such as "mm", "ml" or "px2", or "none" for what is
+    no size. Sizes follow the scaling of a patch. A name such as `diameter_mm` states its own."""
     observables_rois: tuple[str, ...] = ()
     """Further columns of the table of objects to deliver."""
     class_specific_seg: bool = True
@@ -69,6 +75,9 @@ class DetectionConfig(PatchConfig):
     """Deliver `bb_target`."""
     roi_masks: bool = False
     """Deliver a mask `(n, 1, *spatial)` of each sample's objects too."""
+    sliver_width: Annotated[Natural | tuple[Natural, ...], Plain] = 0
+    """An object that reaches at most this many voxels in from a patch's edge becomes −1 in `seg`,
+    and gets no box. One width for all axes, or one for each."""
     regions: dict[str, Annotated[tuple[Count | str, ...], Field(min_length=1)]] | None = None
     """Named unions of classes, which may overlap, by the classes' names or numbers. By default
     those of the task's `dataset.json`, or of structures that lie within others."""
@@ -152,11 +161,37 @@ class DetectionConfig(PatchConfig):
                 f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
             )
         warp = {name: value for name, value in settings.items() if name in known}
+        if not self._knows_all_units() and not self.da_kwargs.keys() & {"scale", "do_scale"}:
+            # A regression target may be a size, which scaling would falsify.
+            warp["do_scale"] = False
+        if warp.get("border_mode_data") in REPEATING_MODES:
+            # Else the image would show objects that the mask calls background.
+            warp.setdefault("border_mode_seg", warp["border_mode_data"])
         if not self._mirrors(settings):
             return [SpatialTransform(self.patch_size, **warp)]
         swap = {name: settings[name] for name in ("swap_labels", "swap_axis") if name in settings}
         mirror = MirrorTransform(settings.get("mirror_axes", (0, 1, 2)), **swap)
         return [mirror, SpatialTransform(self.patch_size, **warp)]
+
+    def unit_of(self, column: str) -> str | None:
+        """The unit of a column in the table of objects, if that is known."""
+        return self.units.get(column) or unit_in_name(column)
+
+    def size_keys(self) -> Batch:
+        """The `units` and `bin_edges` by which sizes follow the scaling, if a batch has sizes."""
+        columns: dict[str, tuple[str, ...]] = {name: (name,) for name in self.observables_rois}
+        if "regression" in self.prediction_tasks:
+            columns["regression_targets"] = self.regression_columns
+        units = {
+            key: tuple(self.unit_of(name) or NO_SIZE for name in names)
+            for key, names in columns.items()
+        }
+        sizes = {key: names for key, names in units.items() if set(names) != {NO_SIZE}}
+        return {"units": sizes, "bin_edges": self.bin_edges} if sizes else {}
+
+    def _knows_all_units(self) -> bool:
+        regresses = "regression" in self.prediction_tasks
+        return not regresses or all(map(self.unit_of, self.regression_columns))
 
     def _mirrors(self, settings: dict[str, Any]) -> bool:
         """Any setting of the mirror asks for one, where the data set's default is none."""
@@ -188,16 +223,18 @@ class DetectionConfig(PatchConfig):
             self.roi_items,
             class_specific_seg=self.class_specific_seg,
             roi_masks=self.roi_masks,
+            sliver_width=self.sliver_width,
         )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        check_length(self, "pre_crop_size", "crop_margin")
+        check_length(self, "pre_crop_size", "crop_margin", "sliver_width")
         margins = (
             self.crop_margin if isinstance(self.crop_margin, tuple) else [self.crop_margin] * 3
         )
         has_regression = "regression" in self.prediction_tasks
         discrete = [item for item in self.roi_items if item != "regression_targets"]
+        unused = self.units.keys() - {*self.regression_columns, *self.observables_rois}
         contradictions = {
             f"pre_crop_size={self.pre_crop_size} is smaller than patch_size={self.patch_size}": any(
                 map(int.__lt__, self.pre_crop_size, self.patch_size)
@@ -213,6 +250,9 @@ class DetectionConfig(PatchConfig):
             ),
             f"balance_target={self.balance_target!r} must be one of {discrete}": (
                 self.balance_target not in discrete
+            ),
+            f"units names {shortlist(unused)}, which is not regressed or observed": (
+                unused and "units" in self.model_fields_set
             ),
             "roi_masks needs create_bounding_box_targets": (
                 self.roi_masks and not self.create_bounding_box_targets

@@ -46,6 +46,7 @@ class BatchGenerator(PatchLoader):
         annotated = [dataset.annotated(name) for name in cf.training_truths]
         super().__init__(dataset, self.sampler_type(cf, annotated))
         self.balance_values = self.sampler.values
+        self._size_keys = cf.size_keys()
         self._forced, self._delivered = np.zeros((2, len(self.balance_values)), int)
         absent = np.setdiff1d(self.balance_values, self.sampler.present).tolist()
         # A small validation set often lacks a class, and nothing is learnt from it.
@@ -72,6 +73,7 @@ class BatchGenerator(PatchLoader):
             "roi_counts": np.zeros(len(self.balance_values), int),
             "empty_samples_count": 0,
         }
+        draft.batch |= self._size_keys
         if len(self.cf.training_truths) > 1:
             draft.batch["rater_id"] = picks[0].annotation
 

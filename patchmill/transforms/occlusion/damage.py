@@ -16,7 +16,13 @@ from patchmill.transforms.occlusion.regions import random_box
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.regions import Region
 from patchmill.utils.seeds import between, new_seed, uniform
-from patchmill.utils.settings import CountRange, NonNegativeRange, Probability, ShareRange
+from patchmill.utils.settings import (
+    CountRange,
+    NonNegative,
+    NonNegativeRange,
+    Probability,
+    ShareRange,
+)
 from patchmill.utils.types import Array, Shape
 
 
@@ -89,6 +95,8 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
         The range of a box's sides, as one fraction of all the sample's sides.
     scale
         The range of the noise's standard deviation, as a fraction of the sample's maximum.
+    white
+        The most that counts as that maximum, so that a hot pixel does not set the noise.
 
     Examples
     --------
@@ -102,6 +110,7 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
     scale: NonNegativeRange = (0.05, 0.1)
     p_per_sample: Probability = 1
     data_key: str = "data"
+    white: NonNegative | None = None
 
     def draw(
         self, rng: np.random.Generator, channels: int, shape: Shape
@@ -112,6 +121,8 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
 
     def change_in_place(self, values: Array, parameters: tuple[tuple[Region, Noise], ...]) -> None:
         highest = float(values.max())
+        if self.white is not None:
+            highest = min(highest, self.white)
         for box, (scale, seed) in parameters:
             noise = np.zeros(values[0][box].shape, np.float32)
             add_noise(noise.ravel(), noise.ravel(), 0.0, (scale * highest) ** 2, 0.0, seed)

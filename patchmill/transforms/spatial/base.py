@@ -8,10 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kinds import kinds_of
+from patchmill.engine.kinds import kinds_of, moves_all
 from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans
 from patchmill.transforms.base import Parameters, RandomTransform, spacings_of
+from patchmill.transforms.targets.sizes import scale_sizes
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.settings import Plane
 from patchmill.utils.types import Array, Shape
@@ -39,6 +40,8 @@ class GeometricTransform(RandomTransform[Parameters]):
         steps = self._steps(drawn, shapes, spacings)
         if steps is not None:
             draft.move(kinds_of(draft.batch, self.data_key, self.label_key), steps)
+            if "units" in draft.batch and moves_all(draft.batch, self.data_key):
+                scale_sizes(draft.batch, steps, self.changes_spacing)
         if self.changes_spacing and spacings is not None:
             draft.batch["spacing"] = _spacings_after(steps, spacings)
 

@@ -15,6 +15,16 @@ class LossWeightTransform(Transform):
     """Set `weight` to `foreground` where `seg` exceeds 0.5, and else to `background`.
 
     Where the batch has a weight of 0 already, as on padding, it becomes `padding`.
+
+    Parameters
+    ----------
+    foreground, background, padding
+        The weight of each kind of pixel.
+
+    Examples
+    --------
+    >>> LossWeightTransform(foreground=3)(seg=np.array([[[[0, 1]]]]))["weight"].tolist()
+    [[[[1.0, 3.0]]]]
     """
 
     foreground: NonNegative = 1
@@ -35,7 +45,19 @@ class LossWeightTransform(Transform):
 
 @dataclass(repr=False)
 class IgnoreTinyMasksTransform(Transform):
-    """Multiply `weight` by 1 − `seg` in samples whose mask covers at most `coverage`."""
+    """Multiply `weight` by 1 − `seg` in samples whose mask covers at most `coverage`.
+
+    Parameters
+    ----------
+    coverage
+        A share of the sample's pixels.
+
+    Examples
+    --------
+    >>> seg = np.array([[[[0, 0, 0, 1]]]])
+    >>> IgnoreTinyMasksTransform(0.25)(seg=seg, weight=np.ones(seg.shape))["weight"].tolist()
+    [[[[1.0, 1.0, 1.0, 0.0]]]]
+    """
 
     coverage: Probability = 0.01
 
@@ -51,6 +73,18 @@ class BinaryTargetsTransform(Transform):
     """Add `label`, whether a mask has any foreground, and `target`, mask and weight as channels.
 
     With both, `output_final` and `output_pixel` are that target, and `output_image` the label.
+
+    Parameters
+    ----------
+    label
+        Whether to add `label`.
+    pack
+        Whether to add `target`.
+
+    Examples
+    --------
+    >>> BinaryTargetsTransform()(seg=np.array([[[[0, 0]]], [[[0, 1]]]]))["label"].tolist()
+    [0, 1]
     """
 
     label: bool = True

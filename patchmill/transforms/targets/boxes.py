@@ -2,19 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.batches import find_objects_in_batch
-from patchmill.engine.kinds import BOX_ITEM, USUAL_KINDS, require
+from patchmill.engine.kinds import BOX_ITEM, COPIES, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
 from patchmill.transforms.targets.classes import replace_labels, take_back_ids
+from patchmill.transforms.targets.slivers import find_slivers, ignore_objects
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.labels import as_labels, split_components
 from patchmill.utils.seeds import Seed
+from patchmill.utils.settings import Natural, Plain, per_axis
 from patchmill.utils.types import Array, Batch
+
+
+class _Found(NamedTuple):
+    """The objects of a batch. All but `instances` have an array for each sample."""
+
+    instances: Array
+    """`(b, *spatial)`, with a number of its own for each object."""
+    numbers: Sequence[Array]
+    values: Sequence[Array]
+    """What the objects are in `seg`."""
+    boxes: Sequence[Array]
 
 
 @dataclass(repr=False)
@@ -24,6 +37,7 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     `seg` holds instance ids, and id k owns entry k − 1 of each ROI item. Items keep the entries of
     the objects that are present, in the order of their ids. Negative labels mean "ignore": they
     stay, and get no box. Put this step after all geometry, so that boxes fit their masks exactly.
+    An object's reflection beyond the border, from a step of the same pipeline, is an object too.
 
     Parameters
     ----------
@@ -40,10 +54,21 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         Add `roi_masks`: for each sample a uint8 mask `(n, 1, *spatial)` per object.
     by_piece
         Leave `seg` as it is, give each connected piece of an instance a box, and add the boxes'
-        `roi_ids`. This suits reflected borders, which show an instance more than once.
+        `roi_ids`.
+    sliver_width
+        An object that touches the patch's edge, and reaches at most this many voxels in from it,
+        becomes −1 in `seg` and gets no box. One width for all axes, or one for each.
     get_rois_from_seg_flag, class_specific_seg_flag
         Either of these asks for the batch of the Medical Detection Toolkit. Its `class_target`
         counts from 0; it gets `roi_masks`, and `roi_labels` that count from 1.
+
+    Examples
+    --------
+    >>> seg = np.array([[[[0, 2, 2, 0, 1], [0, 0, 0, 0, 1]]]])
+    >>> step = ConvertSegToBoundingBoxCoordinates(2, ["name"], sliver_width=(0, 1))
+    >>> batch = step(seg=seg, name=[["cut", "whole"]])
+    >>> batch["bb_target"][0].tolist(), batch["name"][0].tolist(), batch["seg"][0, 0, 0].tolist()
+    ([[0, 1, 1, 3]], ['whole'], [0, 1, 1, 0, -1])
     """
 
     dim: Literal[2, 3]
@@ -55,8 +80,14 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
     by_piece: bool = False
     get_rois_from_seg_flag: bool | None = None
     class_specific_seg_flag: bool | None = None
+    sliver_width: Annotated[Natural | tuple[Natural, ...], Plain] = 0
+
+    needs_copies = True
 
     def process(self, draft: Draft, seed: Seed) -> None:
+        draft.notes_copies = True
+        draft.resolve()
+        draft.notes_copies = False
         if self.get_rois_from_seg_flag is None and self.class_specific_seg_flag is None:
             self._add_boxes(draft)
         else:
@@ -73,7 +104,9 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             replace_labels(draft, "seg", labels, np.concatenate(shared))
         flags = bool(self.get_rois_from_seg_flag), bool(self.class_specific_seg_flag)
         keys = ("class_targets", *self.roi_item_keys)
-        ConvertSegToBoundingBoxCoordinates(self.dim, keys, *flags, roi_masks=True)._add_boxes(draft)
+        ConvertSegToBoundingBoxCoordinates(
+            self.dim, keys, *flags, roi_masks=True, sliver_width=self.sliver_width
+        )._add_boxes(draft)
         batch["roi_labels"] = batch["class_target"] = batch.pop("class_targets")
         for sample, found in enumerate(batch["roi_labels"]):
             if not len(found):
@@ -84,18 +117,11 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         batch = draft.resolve()
         if (set_aside := take_back_ids(batch)) is not None and not self.get_rois_from_seg:
             batch |= {"seg": set_aside, "seg_holds": "ids"}
-        instances = self._checked_seg(draft)[:, 0]
-        if self.get_rois_from_seg or self.by_piece:
-            pieces, values = zip(*map(split_components, instances), strict=True)
-            instances = np.array(pieces)
-            ids, boxes = _find_boxes(instances)
-        else:
-            ids, boxes = _find_boxes(instances)
-            values = tuple(ids)
-
+        seg, copies = self._checked_seg(draft)[:, 0], batch.pop(COPIES, None)
         if "given_boxes" in batch and not self.get_rois_from_seg:
-            self._add_given_boxes(draft, ids)
+            self._add_given_boxes(draft, seg)
             return
+        instances, ids, values, boxes = self._without_slivers(draft, self._find(seg, copies))
         items = self._items(batch, values)
         if self.roi_masks:
             items["roi_masks"] = [
@@ -106,22 +132,51 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             self._reduce_seg(draft, values, items)
         self._deliver(batch, items, boxes)
 
-    def _add_given_boxes(self, draft: Draft, shown: Sequence[Array]) -> None:
+    def _add_given_boxes(self, draft: Draft, seg: Array) -> None:
         """Annotated boxes stand as they are, whichever of them the mask shows."""
         batch = draft.batch
         boxes, ids = batch.pop("given_boxes"), batch.pop("given_ids")
         batch["kinds"] = {key: kind for key, kind in batch["kinds"].items() if key in batch}
-        items = self._items(batch, ids)
+        *_, values, boxes = self._without_slivers(draft, _Found(seg, ids, ids, boxes))
+        shown, _ = _find_boxes(seg)
+        items = self._items(batch, values)
         if self.roi_masks:
             items["roi_masks"] = [_box_masks(own, draft.shapes("seg")[0]) for own in boxes]
         self._reduce_seg(draft, shown, self._items(batch, shown))
         self._deliver(batch, items, boxes)
 
     def _deliver(self, batch: Batch, items: Batch, boxes: Sequence[Array]) -> None:
-        batch |= items | {"bb_target": boxes}
+        batch |= items | {"bb_target": list(boxes)}
         if undeclared := [key for key in self.roi_item_keys if key not in USUAL_KINDS]:
             batch["kinds"] = dict.fromkeys(undeclared, BOX_ITEM) | batch.get("kinds", {})
         count_objects(batch)
+
+    def _find(self, seg: Array, copies: Array | None) -> _Found:
+        instances, count = seg, 1
+        if copies is not None:
+            count = int(copies.max()) + 1
+            instances = np.where(seg > 0, seg.astype(np.int64) * count + copies[:, 0].clip(0), 0)
+        values: Sequence[Array] | None = None
+        if self.get_rois_from_seg or self.by_piece:
+            pieces, values = zip(*map(split_components, instances), strict=True)
+            instances = np.array(pieces)
+        numbers, boxes = _find_boxes(instances)
+        values = values or numbers
+        if count > 1:
+            values = [own // count for own in values]
+        return _Found(instances, numbers, values, boxes)
+
+    def _without_slivers(self, draft: Draft, found: _Found) -> _Found:
+        if not self.sliver_width:
+            return found
+        widths, shape = per_axis(self.sliver_width, self.dim, "sliver_width"), found.instances.shape
+        slivers = [find_slivers(boxes, shape[1:], widths) for boxes in found.boxes]
+        ignore_objects(draft, found.instances, list(map(np.compress, slivers, found.numbers)))
+
+        def others(arrays: Sequence[Array]) -> list[Array]:
+            return [own[~is_sliver] for own, is_sliver in zip(arrays, slivers, strict=True)]
+
+        return _Found(found.instances, *map(others, found[1:]))
 
     def _items(self, batch: Batch, values: Sequence[Array]) -> dict[str, list[Array]]:
         """The items of the objects found, given the value that each has in `seg`."""

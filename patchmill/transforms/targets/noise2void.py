@@ -40,9 +40,18 @@ class Noise2VoidTransform(RandomTransform[int]):
     percent
         The share of pixels to pick.
     manipulator
-        How a pick is replaced from the window within `radius`: see `docs/microscopy.md`.
+        How a pick is replaced from its window: by a random pixel, with or without the centre; by
+        the mean or median of the others; by a pixel at a Gaussian offset; by itself plus noise; by
+        a draw from the window's Gaussian; or not at all.
+    radius
+        That of the window, in pixels.
     structured
         Also overwrite four neighbours on either side along x with noise from (−2, 2).
+
+    Examples
+    --------
+    >>> int(Noise2VoidTransform(percent=1)(data=np.ones((1, 1, 40, 40)))["weight"].sum())
+    16
     """
 
     percent: Annotated[float, Field(gt=0, le=100)] = 0.198

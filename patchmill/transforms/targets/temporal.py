@@ -17,9 +17,22 @@ from patchmill.utils.settings import Axis, Count
 class ReduceFrameRateTransform(Transform):
     """Put `input_key` with `factor` times fewer frames under `output_key`.
 
-    Under `full_exposure` each group of frames is averaged, and otherwise its first is kept. An
-    incomplete last group is dropped. Frames lie along `axis`: by default where the batch's `axes`
-    say, or else first.
+    Parameters
+    ----------
+    factor
+        The number of frames in a group. An incomplete last group is dropped.
+    full_exposure
+        Average each group of frames. Otherwise its first is kept.
+    axis
+        The spatial axis of time: by default where the batch's `axes` say, or else the first.
+    input_key, output_key
+        The keys of the clip and of the slower one.
+
+    Examples
+    --------
+    >>> frames = np.arange(4).reshape(1, 1, 4, 1, 1)
+    >>> ReduceFrameRateTransform()(target=frames)["data"].ravel().tolist()
+    [0.5, 2.5]
     """
 
     factor: Count = 2
