@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from patchmill.loaders import (
     Collection,
+    EpochConfig,
     EpochGenerator,
     IndexedLoader,
     MultiThreadedAugmenter,
@@ -15,6 +16,7 @@ from patchmill.loaders import (
     TiledIterator,
 )
 from patchmill.loaders.config import Cap, SplitConfig
+from patchmill.loaders.single_stack import divide_stack
 from patchmill.loaders.splits import split
 from patchmill.loaders.statistics import load_statistics, save_statistics
 from patchmill.utils.errors import InputError
@@ -75,6 +77,8 @@ def training_and_validation(dataset: Cases) -> tuple[Cases, Cases]:
     training, validation = dataset.subset(fold.train), dataset.subset(fold.val)
     if cf.val_data_dir is not None:
         validation = dataset.at(cf.val_data_dir).like(lambda: dataset)
+    elif isinstance(cf, EpochConfig) and cf.val_fraction and not fold.val:
+        training, validation = divide_stack(dataset, cf.val_fraction, cf.patch_size)
     if cf.pools_statistics():
         training.statistics = validation.statistics = training.measure()
     return training, validation

@@ -184,6 +184,13 @@ class Collection(Mapping[str, Case]):
             raise InputError("a subset must list each case once")
         return chosen
 
+    def with_cases(self, cases: Iterable[Case]) -> Self:
+        """The same data set with other cases, such as parts of its own."""
+        changed = self._copy()
+        changed._cases, changed._own_scalings = {case.id: case for case in cases}, {}
+        changed.pids = list(changed._cases)
+        return changed
+
     def at(self, root: Path, labelled: bool = True) -> Self:
         """A data set of this kind and with these settings in another place."""
         return type(self)(self.cf, root, labelled)

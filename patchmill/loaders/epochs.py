@@ -15,6 +15,7 @@ from patchmill.loaders.samplers.epochs import (
     each_case,
     each_tile,
 )
+from patchmill.loaders.samplers.forcing import ForcingSampler
 from patchmill.loaders.samplers.placement import Crops, EnlargedCrops, foreground_map
 from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError
@@ -36,15 +37,20 @@ class EpochConfig(PatchConfig):
     normalisation: NormalisationName | None = "robust"
 
     random_patch: bool = False
-    """Whether a sample is a random patch of an image. Otherwise each tile of one is a sample."""
+    """Whether samples are random patches, as many of each image as it has tiles. Otherwise they are
+    those tiles."""
     probability_map: bool = False
     """Place random patches by `w_foreground` and `w_background`, and not uniformly."""
     discard_border_objects: bool = False
     """In the probability map, count objects that touch the border in y or x as background."""
     w_foreground: Probability = 0.94
-    """In the probability map, the weight that all foreground pixels of an image share."""
+    """In the probability map, the weight that all foreground pixels of an image share.
+    Instances get equal parts of it."""
     w_background: Probability = 0.06
     """In the probability map, the weight that all background pixels of an image share."""
+    p_fg: Probability = 0
+    """The probability that a random patch is forced to show an object. Each instance is as likely
+    as any other, whatever its size."""
     balance_classes: bool = True
     """Give classes equal parts of the foreground's weight, or in classification of the epoch."""
     extra_data_factor: Count = 1
@@ -59,8 +65,9 @@ class EpochConfig(PatchConfig):
 
     @model_validator(mode="after")
     def _check_sampling(self) -> Self:
-        if self.probability_map and not self.random_patch:
-            raise ValueError("probability_map needs random_patch")
+        for name in ("probability_map", "p_fg"):
+            if getattr(self, name) and not self.random_patch:
+                raise ValueError(f"{name} needs random_patch")
         return self
 
 
@@ -87,28 +94,30 @@ class EpochGenerator(PatchLoader):
     """
 
     cf: EpochConfig
-    sampler: StratifiedSampler
+    sampler: StratifiedSampler | ForcingSampler
 
     def __init__(self, cf: EpochConfig, dataset: Collection) -> None:
         dataset = dataset.under(cf)
         samples = [Sample(pids) for pids in dataset.alternatives()]
-        if not (cf.random_patch or cf.has_one_patch_per_case):
+        if not cf.has_one_patch_per_case:
             samples = each_tile(dataset, samples, cf.patch_size)
+        if cf.random_patch:
+            samples = [Sample(pids) for pids, _ in samples]
         strata = defaultdict(list)
         for sample in samples:
             label = dataset.raw(sample.pids[0]).attributes.get("label")
             strata[label if cf.balance_classes else None].append(sample)
-        maps = (
-            {pid: _foreground_map(cf, dataset[pid]) for pid in dataset}
-            if cf.probability_map
-            else {}
-        )
+        mapped = dataset.pids if cf.probability_map else []
+        maps = {pid: _foreground_map(cf, dataset[pid]) for pid in mapped}
         kind = EnlargedCrops if cf.has_one_patch_per_case else Crops
         crops = kind(cf.patch_size, dataset.padding, maps)
         sampler = StratifiedSampler(
             dataset, list(strata.values()), crops, cf.extra_data_factor, cf.accumulation
         )
-        super().__init__(dataset, sampler)
+        if cf.p_fg:
+            super().__init__(dataset, ForcingSampler(sampler, cf.p_fg, cf.balance_classes))
+        else:
+            super().__init__(dataset, sampler)
 
 
 class OrderedGenerator(PatchLoader):
@@ -148,7 +157,7 @@ class OrderedGenerator(PatchLoader):
 def _foreground_map(cf: EpochConfig, case: Case) -> ProbabilityMap:
     if "seg" not in case.volumes:
         raise InputError(f"probability_map needs masks, but {case.id} has none")
-    by_class = cf.balance_classes and case.mask_kind == "semantic"
+    by_class = cf.balance_classes or case.mask_kind == "instance"
     return foreground_map(
         case.volumes["seg"], cf.w_foreground, cf.w_background, by_class, cf.discard_border_objects
     )

@@ -1,7 +1,7 @@
 """A scan, a picture or a clip, with what its arrays mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,6 +115,11 @@ class Case:
                     f"{key!r} of {self.id} has shape {shape}, but volumes are (channels, "
                     f"{', '.join(self.axes)}), and a mask is one channel of its image's size"
                 )
+
+    def with_volumes(self, **changes: Volume | None) -> "Case":
+        """The case with some volumes added or replaced, and without those set to None."""
+        volumes = {**self.volumes, **changes}
+        return replace(self, volumes={key: v for key, v in volumes.items() if v is not None})
 
     def indexed_objects(self) -> Objects:
         """`objects`, for code that cannot do without them."""

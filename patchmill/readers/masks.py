@@ -10,6 +10,7 @@ import numpy as np
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
+from patchmill.utils.regions import Region
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
 
@@ -140,6 +141,28 @@ def label_map(mask: Volume) -> Volume:
 def foreground(mask: Volume) -> Volume:
     """1 where a mask is not 0."""
     return _kept_like(mask, Converted(mask, _any, np.uint8, 1))
+
+
+def with_empty_slices_ignored(mask: Volume) -> Volume | None:
+    """A label map in which slices without any object are −1, or None if it has no object at all."""
+    is_labelled = np.zeros((*mask.shape[:-2], 1, 1), bool)
+    for region in mask.blocks():
+        labels = mask.to_array(region)[0]
+        is_labelled[region[:-2]] |= labels.max(axis=(-2, -1), keepdims=True) > 0
+    if not is_labelled.any():
+        return None
+    return mask if is_labelled.all() else _kept_like(mask, _PartlyLabelled(mask, is_labelled))
+
+
+class _PartlyLabelled(Volume):
+    def __init__(self, mask: Volume, is_labelled: Array) -> None:
+        self._mask, self._is_labelled = mask, is_labelled
+        self.shape, self.chunks, self.channel_count = mask.shape, mask.chunks, 1
+        self.dtype = np.promote_types(mask.dtype, np.int32)
+
+    def read(self, region: Region) -> Array:
+        labels = self._mask.to_array(region).astype(self.dtype)
+        return np.where(self._is_labelled[region[:-2]], labels, IGNORE)
 
 
 def _are_for_the_eye(values: list[int]) -> bool:

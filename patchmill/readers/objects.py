@@ -13,7 +13,6 @@ from patchmill.utils.labels import as_labels
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
-_ANCHORS = 256
 _ANCHORS_PER_CLASS = 4096
 
 
@@ -26,10 +25,10 @@ class _Piece(NamedTuple):
     anchors: Array
 
 
-def index_objects(mask: Volume, axes: str, are_classes: bool) -> Objects:
-    """The objects of a mask, without items."""
+def index_objects(mask: Volume, axes: str, are_classes: bool, anchors_each: int = 256) -> Objects:
+    """The objects of a mask, without items. An instance gets up to `anchors_each` anchors."""
     rng, dim = np.random.default_rng(0), len(axes)
-    most = _ANCHORS_PER_CLASS if are_classes else _ANCHORS
+    most = _ANCHORS_PER_CLASS if are_classes else anchors_each
     pieces: dict[int, list[_Piece]] = defaultdict(list)
     depth = slice_axis(axes) if dim == 3 else 0
     is_occupied = np.zeros(mask.shape[depth], bool)

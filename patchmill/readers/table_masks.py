@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.errors import InputError, shortlist
+from patchmill.utils.heat_maps import paint_points, sigmas_on_grid
 from patchmill.utils.regions import Region
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -50,8 +52,7 @@ class Points(NamedTuple):
             raise InputError(f"row {row} is no point within the image's {shape} pixels")
         if not np.isin(classes, np.arange(1, 256)).all():
             raise InputError("its column class needs whole numbers from 1 to 255")
-        centres = np.minimum(np.floor(points + 0.5), np.subtract(shape, 1)).astype(int)
-        return _Balls(shape, centres, np.asarray(classes, np.uint8), self.radius)
+        return Balls(shape, points, np.asarray(classes, np.uint8), self.radius)
 
 
 class Runs(NamedTuple):
@@ -110,12 +111,13 @@ def pair_runs(
     return pairs
 
 
-class _Balls(Volume):
-    """Painted for each region, so that a few points in a large stack take no memory."""
+class Balls(Volume):
+    """A mask that is painted for each region, so that a few points in a stack take no memory."""
 
-    def __init__(self, shape: Shape, centres: Array, classes: Array, radius: float) -> None:
+    def __init__(self, shape: Shape, points: Array, classes: Array, radius: float) -> None:
         self.shape, self.channel_count, self.dtype = shape, 1, classes.dtype
-        self._centres, self._classes, self._reach = centres, classes, int(radius)
+        self.points, self.classes, self._reach = points, classes, int(radius)
+        self._centres = np.minimum(np.floor(points + 0.5), np.subtract(shape, 1)).astype(int)
         cube = np.indices((2 * self._reach + 1,) * len(shape)).reshape(len(shape), -1).T
         offsets = cube - self._reach
         self._offsets = offsets[(offsets**2).sum(axis=1) <= radius**2]
@@ -126,8 +128,29 @@ class _Balls(Volume):
         centres = self._centres - start
         is_near = ((centres >= -self._reach) & (centres < size + self._reach)).all(axis=1)
         voxels = centres[is_near, None] + self._offsets
-        classes = np.broadcast_to(self._classes[is_near, None], voxels.shape[:2])
+        classes = np.broadcast_to(self.classes[is_near, None], voxels.shape[:2])
         is_inside = ((voxels >= 0) & (voxels < size)).all(axis=2)
         mask = np.zeros(size, self.dtype)
         mask[*voxels[is_inside].T] = classes[is_inside]
         return mask[None]
+
+
+class HeatMaps(Volume):
+    """A channel for each class with a Gaussian of height 1 around its points, painted by region.
+
+    `sigma` counts voxels along the finest axis of the `spacing`.
+    """
+
+    def __init__(
+        self, balls: Balls, n_classes: int, sigma: float, spacing: Sequence[float] | None
+    ) -> None:
+        self.shape, self.channel_count, self.dtype = balls.shape, n_classes, np.dtype(np.float32)
+        self.points, self.classes = balls.points, balls.classes
+        self._sigmas = sigmas_on_grid(sigma, np.array(spacing or [1] * len(self.shape)))
+
+    def read(self, region: Region) -> Array:
+        start = np.array([part.start for part in region])
+        size = np.array([part.stop for part in region]) - start
+        heat_maps = np.zeros((self.channel_count, *size), self.dtype)
+        paint_points(heat_maps, self.points - start, self.classes - 1, self._sigmas)
+        return heat_maps

@@ -172,6 +172,22 @@ class Converted(Volume):
         self.source.prefetch(region, outline)
 
 
+class Cropped(Volume):
+    """A region of a volume."""
+
+    def __init__(self, volume: Volume, region: Region) -> None:
+        self._volume, self._starts = volume, [part.start for part in region]
+        self.shape = tuple([part.stop - part.start for part in region])
+        self.channel_count = volume.channel_count
+        self.rescaling, self.dtype = volume.rescaling, volume.dtype
+        if volume.in_memory is not None:
+            self.in_memory = volume.in_memory[:, *region]
+
+    def read(self, region: Region) -> Array:
+        parts = zip(region, self._starts, strict=True)
+        return self._volume.read(tuple([slice(p.start + by, p.stop + by) for p, by in parts]))
+
+
 class Slice(Volume):
     """One index along a spatial axis of a volume."""
 

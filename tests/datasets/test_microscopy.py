@@ -4,6 +4,8 @@ import pytest
 import tifffile
 import zarr
 from PIL import Image
+from scipy import ndimage
+from skimage.segmentation import find_boundaries
 
 from patchmill.datasets import microscopy
 from patchmill.datasets.microscopy.operations import builders
@@ -298,6 +300,7 @@ def test_several_raws_and_self_supervision(tmp_path):
             workflow="self_supervised",
             patch_size=(8, 8),
             pepper={"amount": 0.5},
+            degradation_factor=1,
             da_prob=1,
         )
     )
@@ -335,6 +338,122 @@ def test_instances_have_boxes_and_distances_interpolate(tmp_path):
     batch = next(stream_of(tmp_path, rand_rot=True, da_prob=1, **settings))
     assert set(np.unique(batch["seg"])) == {0, 300}
     np.testing.assert_allclose(batch["continuous"], batch["data"] / 300, atol=1e-5)
+
+
+def test_instance_targets_are_of_the_augmented_patch_and_its_voxel_size(tmp_path):
+    ids = np.zeros((12, 40, 40), "u2")
+    ids[3:9, 10:30, 8:20], ids[3:9, 10:30, 20:32] = 7, 300
+    save(tmp_path / "images/a.tif", ids, "ZYX")
+    save(tmp_path / "masks/a.tif", ids, "ZYX")
+    settings = {"workflow": "instance", "patch_size": ids.shape, "resolution": (1, 0.5, 0.5)}
+    settings |= {"instance_targets": {"normalise_distance": False}, "border_weights": True}
+    batch = next(stream_of(tmp_path, zoom=True, rand_rot=True, batch_size=3, da_prob=1, **settings))
+    assert batch["spacing"][0].tolist() == [0.001, 0.0005, 0.0005]
+    for (seg,), targets, (weight,) in zip(*map(batch.get, ("seg", "instance_targets", "weight"))):
+        depths = sum(ndimage.distance_transform_edt(seg == n, (2, 1, 1)) for n in (7, 300))
+        np.testing.assert_allclose(targets[2], depths, atol=1e-4)
+        np.testing.assert_array_equal(targets[1], find_boundaries(seg, mode="inner"))
+        assert weight.max() == pytest.approx(1 + 10 * np.exp(-1 / 50))
+
+
+def test_heat_maps_of_points_follow_warps_and_reflections(tmp_path):
+    points, image = [(3.5, 30, 1), (20, 12.25, 2), (38, 38, 1)], np.zeros((2, 40, 44), "f4")
+    y, x = np.indices((40, 44))
+    for row, column, label in points:
+        image[label - 1] += np.exp(-((y - row) ** 2 + (x - column) ** 2) / 8)
+    save(tmp_path / "images/a.tif", image, "CYX")
+    (tmp_path / "masks").mkdir()
+    rows = ["y,x,class", *(",".join(map(str, point)) for point in points)]
+    (tmp_path / "masks/a.csv").write_text("\n".join(rows))
+    switches = dict.fromkeys(("zoom", "rand_rot", "cutmix", "hflip", "random_patch"), True)
+    settings = {"workflow": "detection", "n_classes": 3, "normalisation": "none"}
+    batch = next(stream_of(tmp_path, patch_size=(56, 56), **settings, **switches))
+    assert batch["heat_maps"].max() > 0.9
+    np.testing.assert_allclose(batch["heat_maps"], batch["data"], atol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"p_fg": 1, "rand_rot": True}, {"probability_map": True}])
+def test_a_small_object_is_sampled_as_often_as_a_large_one(tmp_path, settings):
+    ids = np.zeros((200, 200), "u1")
+    ids[20:50, 20:50], ids[150:152, 150:152] = 1, 2
+    save(tmp_path / "images/a.png", ids)
+    save(tmp_path / "masks/a.png", ids)
+    common = {"workflow": "instance", "patch_size": (8, 8), "random_patch": True}
+    stream = stream_of(tmp_path, batch_size=625, **common, **settings)
+    shown = next(stream)["seg"].max(axis=(1, 2, 3))
+    share = 0.47 if settings else 0.25
+    assert [np.mean(shown == 1), np.mean(shown == 2)] == pytest.approx([share, share], abs=0.06)
+    assert len(stream_of(tmp_path, batch_size=25, **common, **settings)) == 25
+
+
+def test_self_supervised_inputs_are_degraded_until_they_are_tested(tmp_path):
+    image = ndimage.gaussian_filter(RNG.random((64, 64), "f4"), 2)
+    for name in "ab":
+        save(tmp_path / f"{name}.tif", image)
+    folders = {"data_dir": tmp_path, "test_data_dir": tmp_path}
+    cf = microscopy.Config(workflow="self_supervised", patch_size=(64, 64), n_workers=0, **folders)
+    generators = microscopy.get_train_generators(cf)
+    clean = next(microscopy.get_test_generator(cf)["test"])["data"][0]
+    for name in ("train", "val_sampling", "val_patient"):
+        batch = next(iter(generators[name]))
+        np.testing.assert_array_equal(batch["target"][0], clean)
+        assert 0.08 < np.std(batch["data"] - batch["target"]) < 0.13
+        again = microscopy.get_train_generators(cf)[name]
+        assert_same(batch["data"], next(iter(again))["data"])
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+@pytest.mark.parametrize("patch", [(16, 16), (8, 16, 16)])
+def test_one_stack_validates_on_a_part_that_training_never_sees(tmp_path, patch, in_memory):
+    depths = np.broadcast_to(np.arange(50, dtype="u1")[:, None, None], (50, 16, 16))
+    save(tmp_path / "images/a.tif", depths, "ZYX")
+    save(tmp_path / "masks/a.tif", depths + 1, "ZYX")
+    settings = {"workflow": "instance", "normalisation": "none", "in_memory": in_memory}
+    cf = microscopy.Config(
+        data_dir=tmp_path, patch_size=patch, batch_size=1, n_workers=0, **settings
+    )
+    generators, seen = microscopy.get_train_generators(cf), {}
+    for name in ("train", "val_sampling", "val_patient"):
+        batches = list(generators[name])
+        assert all((batch["seg"] == batch["data"] + 1).all() for batch in batches)
+        seen[name] = {depth for batch in batches for depth in np.unique(batch["data"]).tolist()}
+    assert seen["val_sampling"] == seen["val_patient"]
+    assert not seen["train"] & seen["val_patient"]
+    assert (len(seen["train"]), len(seen["val_patient"])) == (
+        (41, 5) if len(patch) == 2 else (42, 8)
+    )
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_unlabelled_pictures_and_slices_may_be_ignored(tmp_path, in_memory):
+    mask = np.zeros((4, 8, 8), "u1")
+    mask[1, 2:4, 2:4] = 1
+    for name, own in {"a": mask, "empty": 0 * mask, "bare": None}.items():
+        save(tmp_path / f"images/{name}.tif", mask, "ZYX")
+        if own is not None:
+            save(tmp_path / f"masks/{name}.tif", own, "ZYX")
+    cf = microscopy.Config(data_dir=tmp_path, ignore_unlabelled=True, in_memory=in_memory)
+    assert microscopy.Dataset(cf).pids == ["a.tif z=1"]
+    (case,) = microscopy.Dataset(cf.replace(dim=3)).values()
+    assert case["seg"][0, :, 2, 1:3].tolist() == [[-1, -1], [0, 1], [-1, -1], [-1, -1]]
+    assert not foreground_map(case.volumes["seg"], 0.5, 0.5).to_array()[[0, 2, 3]].any()
+    with pytest.raises(InputError, match=r"bare\.tif has no mask"):
+        microscopy.Dataset(cf.replace(ignore_unlabelled=False))
+
+
+@pytest.mark.parametrize("normalisation", ["robust", "zscore"])
+@pytest.mark.parametrize("name", [name for name in SWITCHES if name not in GEOMETRIC])
+def test_no_intensity_step_erases_a_dim_image(tmp_path, name, normalisation):
+    cells = np.kron(np.random.default_rng(0).random((8, 8)) < 0.4, np.ones((8, 8), "u2"))
+    image = 100 + 200 * cells
+    # Z-scores are not meant to withstand a hot pixel.
+    image[5, 5] = 60000 if normalisation == "robust" else 300
+    save(tmp_path / "images/a.tif", image)
+    save(tmp_path / "masks/a.tif", cells)
+    settings = {"patch_size": (64, 64), "normalisation": normalisation, "da_prob": 1}
+    data = next(stream_of(tmp_path, **settings, **{name: True}))["data"]
+    kept = [np.corrcoef(own.clip(-3, 3).ravel(), cells.ravel())[0, 1] for own in data]
+    assert np.median(kept) > 0.5
 
 
 def test_faulty_files_are_named_in_one_error_and_nothing_is_written(tmp_path):

@@ -191,6 +191,18 @@ def test_a_test_set_needs_no_masks_and_large_tiles_cannot_be_padded(tmp_path):
         )
 
 
+def test_every_loader_shows_a_picture_at_the_scale_of_training(tmp_path):
+    square = np.zeros((64, 64), np.uint8)
+    square[8:24, 8:24] = 255
+    for name in ("images", "masks"):
+        for number in range(5):
+            write_picture(tmp_path / name / f"{number}.png", square)
+    cf = salt.Config(data_dir=tmp_path, patch_size=(16, 16), n_workers=0, do_aug=False)
+    generators = salt.get_train_generators(cf) | salt.get_test_generator(cf)
+    for name in ("train", "val_sampling", "evaluation", "val_patient", "test"):
+        assert next(iter(generators[name]))["seg"][0].sum() == 16, name
+
+
 def test_real_nuclei(sample_data):
     generators = salt.get_train_generators(
         salt.Config(data_dir=sample_data / "dsb2018_png", n_workers=2)

@@ -6,10 +6,11 @@ from pydantic import Field, model_validator
 
 from patchmill import transforms as t
 from patchmill.datasets.microscopy.operations import Switches
-from patchmill.loaders.config import check_length
+from patchmill.loaders.config import Switch, check_length, switched_on
+from patchmill.transforms.compose import Step
 from patchmill.transforms.targets.noise2void import Manipulator
 from patchmill.utils.config import refuse_any
-from patchmill.utils.settings import Count, Natural, Size
+from patchmill.utils.settings import Count, Natural, NonNegative, Probability, Size
 
 WITH_MASKS = ("semantic", "detection", "instance")
 WITH_TARGETS = ("image_to_image", "several_raws", "super_resolution")
@@ -29,35 +30,84 @@ def _number_of_classes(values: dict[str, Any]) -> int:
     return max(len(values["mask_values"]), 2)
 
 
+def _share_of_forced_patches(values: dict[str, Any]) -> float:
+    is_uniform = values["random_patch"] and not values["probability_map"]
+    return 0.5 if is_uniform and values["workflow"] in ("instance", "detection") else 0
+
+
 class Config(Switches):
-    """`docs/microscopy.md` explains each setting."""
+    """The settings of a microscopy workflow.
+
+    Examples
+    --------
+    >>> cf = Config(data_dir="cells", workflow="instance", random_patch=True, instance_targets=True)
+    >>> cf.p_fg, cf.pipeline(augment=False).transforms
+    (0.5, [InstanceTargetsTransform()])
+    """
 
     patch_size: Size = Field(default_factory=_default_patch)
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     fold: Natural | None = None
+    p_fg: Probability = Field(default_factory=_share_of_forced_patches)
 
     images_dir: str = "images"
+    """The folder of images within `data_dir`. Without it, `data_dir` itself is read."""
     masks_dir: str = "masks"
+    """The folder of masks, targets or tables of points, or a table of run lengths."""
     image_key: str | None = None
+    """The image's array within Zarr or HDF5 files."""
     mask_key: str | None = None
+    """The mask's array within Zarr or HDF5 files, which may be the images' own."""
     axes: _Axes | None = None
+    """The order of the images' axes, such as "ZYX". By default as each file says."""
     mask_axes: _Axes | None = None
+    """The same for the masks."""
     in_memory: bool = True
+    """Keep up to 2 GB of decoded files. Others, and all Zarr and HDF5, are read by region."""
     convert_to_rgb: bool = False
+    """Repeat a grey channel three times."""
     drop_alpha: bool = False
+    """Leave out alpha, which is otherwise a channel unless all of it is opaque."""
     mask_values: tuple[_MaskValue, ...] = ()
+    """Each class's grey level or colour in the masks, background first."""
     ignore_value: _MaskValue | None = None
+    """The grey level or colour in the masks that becomes −1."""
+    ignore_unlabelled: bool = False
+    """Take an empty or missing mask for unlabelled: leave out such images, and make the empty
+    slices of a volume −1."""
     n_classes: Annotated[int, Field(ge=2)] = Field(default_factory=_number_of_classes)
+    """The number of classes in semantic masks or tables of points, with the background."""
     point_radius: Annotated[float, Field(ge=0, le=50)] = 2
+    """The radius in pixels of the ball that a point becomes in `seg`."""
+    heat_map_sigma: Annotated[float, Field(gt=0, le=50)] = 2
+    """The sigma of a point's Gaussian in `heat_maps`, in pixels along the finest axis."""
     continuous_channels: tuple[Natural, ...] = ()
+    """The channels of instance masks that hold no ids, and are delivered as `continuous`."""
     boxes: bool = False
+    """Deliver `bb_target` and `roi_ids`, for each connected piece of an instance."""
+    sliver_width: Natural | tuple[Natural, ...] = 0
+    """With `boxes`, ignore objects that reach at most this many pixels in from the patch's edge."""
+    instance_targets: Switch = False
+    """Deliver foreground, contour and distance, with `InstanceTargetsTransform`'s arguments."""
+    border_weights: Switch = False
+    """Deliver U-Net's `weight`, with `BorderWeightTransform`'s arguments."""
     random_crop_scale: tuple[Count, ...] | None = None
+    """In super-resolution, how many times as fine the target is along each axis."""
+    degradation_factor: Annotated[float, Field(ge=1, le=32)] = 2
+    """In self-supervision, how many times coarser the input is made along y and x."""
+    degradation_noise: NonNegative = 0.1
+    """In self-supervision, the standard deviation of the input's noise, as a share of its range."""
     test_float16: bool = False
+    """Deliver test images as float16."""
 
     n2v_perc_pix: Annotated[float, Field(gt=0, le=100)] = 0.198
+    """In denoising, the percentage of pixels that are hidden."""
     n2v_manipulator: Manipulator = "uniform_withCP"
+    """How a hidden pixel is replaced: see `Noise2VoidTransform`."""
     n2v_neighborhood_radius: Count = 5
+    """The radius in pixels within which a replacement is found."""
     n2v_structMask: bool = False
+    """Also hide four neighbours on either side along x."""
 
     not_in_identity: ClassVar[set[str]] = Switches.not_in_identity | {
         *("test_float16", "in_memory", "images_dir", "masks_dir")
@@ -74,8 +124,8 @@ class Config(Switches):
         return (is_default and self.workflow in WITH_TARGETS) or super().pools_statistics()
 
     def pipeline(self, augment: bool) -> t.Compose:
-        """The augmentation, and then blind spots or boxes as the workflow needs."""
-        steps = self.augmentation_steps(augment)
+        """The augmentation, and then what the workflow makes of the augmented patch."""
+        steps = self.augmentation_steps(augment) + self.degradation()
         if self.workflow == "denoising":
             blind_spots = t.Noise2VoidTransform(
                 self.n2v_perc_pix,
@@ -85,20 +135,34 @@ class Config(Switches):
             )
             steps.append(blind_spots)
         if self.boxes:
-            steps.append(t.ConvertSegToBoundingBoxCoordinates(self.dim, (), by_piece=True))
+            settings: dict[str, Any] = {"by_piece": True, "sliver_width": self.sliver_width}
+            steps.append(t.ConvertSegToBoundingBoxCoordinates(self.dim, **settings))
+        steps += switched_on(self, "instance_targets", t.InstanceTargetsTransform)
+        steps += switched_on(self, "border_weights", t.BorderWeightTransform)
         return t.Compose(steps)
+
+    def degradation(self) -> list[Step]:
+        """The steps that make a self-supervised input of its target."""
+        if self.workflow != "self_supervised":
+            return []
+        zoom, slices = 1 / self.degradation_factor, tuple(range(self.dim - 2))
+        blur = t.SimulateLowResolutionTransform((zoom, zoom), order_upsample=1, ignore_axes=slices)
+        variance, by_extremes = self.degradation_noise**2, not self.has_unit_range
+        return [blur, t.ClippedNoiseTransform(variance=variance, by_extremes=by_extremes)]
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        check_length(self, "random_crop_scale", "resolution")
+        check_length(self, "random_crop_scale", "resolution", "sliver_width")
+        needing_masks = ("probability_map", "p_fg", "ignore_unlabelled")
+        for name in (*needing_masks, "instance_targets", "border_weights"):
+            if getattr(self, name) and self.workflow not in WITH_MASKS:
+                raise ValueError(f"{name} needs a workflow with masks")
         refuse_any(
             {
                 "super_resolution and random_crop_scale go together": (
                     (self.workflow == "super_resolution") != bool(self.random_crop_scale)
                 ),
-                "probability_map needs a workflow with masks": (
-                    self.probability_map and self.workflow not in WITH_MASKS
-                ),
+                "sliver_width needs boxes": self.sliver_width and not self.boxes,
                 "boxes and continuous_channels need the instance workflow": (
                     (self.boxes or self.continuous_channels) and self.workflow != "instance"
                 ),

@@ -9,9 +9,16 @@ from patchmill.datasets.microscopy.config import WITH_MASKS, Config
 from patchmill.datasets.microscopy.layouts import find_entries
 from patchmill.loaders import Case, Collection
 from patchmill.readers.folders import try_all
-from patchmill.readers.masks import class_values, coded, instance_mask, values_in
+from patchmill.readers.masks import (
+    class_values,
+    coded,
+    instance_mask,
+    values_in,
+    with_empty_slices_ignored,
+)
 from patchmill.readers.picture_cases import read_cases, with_equal_channels, without_spacing
 from patchmill.readers.stacks import MEMORY_BUDGET, StackReader
+from patchmill.readers.table_masks import Balls, HeatMaps
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.volume import Volume
 
@@ -20,6 +27,23 @@ class Dataset(Collection):
     """The images in `cf.data_dir`, or in another folder. Every file is checked on opening.
 
     An id is a file's name, followed by time point and slice where it holds several samples.
+
+    Parameters
+    ----------
+    cf
+        The settings.
+    root
+        Where to read, if not from `cf.data_dir`.
+    labelled
+        Whether every image must have its mask or target.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/a.npy", np.eye(40))
+    ...     Dataset(Config(data_dir=folder, workflow="denoising"))["a.npy"].shape
+    (40, 40)
     """
 
     cf: Config
@@ -38,6 +62,11 @@ class Dataset(Collection):
         cases = read_cases(entries, reader, problems, self._partner, scale, self._with_classes)
         if cf.has_one_patch_per_case:
             cases = without_spacing(cases)
+        elif cf.resolution:
+            spacing = tuple(micrometres / 1000 for micrometres in cf.resolution)
+            cases = [dataclasses.replace(case, spacing=spacing) for case in cases]
+        if cf.ignore_unlabelled and self.labelled and "seg" in cases[0].volumes:
+            cases = _labelled_parts(cases)
         return map(self._for_workflow, with_equal_channels(cases, cf.convert_to_rgb))
 
     def alternatives(self) -> list[list[str]]:
@@ -72,8 +101,7 @@ class Dataset(Collection):
 
         def convert(name: str) -> Case:
             case = masks[name]
-            seg = meaning.apply(case.volumes["seg"], found[name])
-            return dataclasses.replace(case, volumes={**case.volumes, "seg": seg})
+            return case.with_volumes(seg=meaning.apply(case.volumes["seg"], found[name]))
 
         try_all(measure, masks, problems)
         meaning = class_values([*found.values()], cf.n_classes, cf.mask_values, cf.ignore_value)
@@ -83,15 +111,19 @@ class Dataset(Collection):
         if self.cf.workflow == "instance":
             return dataclasses.replace(case, mask_kind="instance")
         if self.cf.workflow == "self_supervised":
-            image = case.volumes["data"]
-            return dataclasses.replace(case, volumes={"data": image, "target": image})
+            return case.with_volumes(target=case.volumes["data"])
+        if isinstance(balls := case.volumes.get("points"), Balls):
+            heat_maps = HeatMaps(balls, self.cf.n_classes - 1, self.cf.heat_map_sigma, case.spacing)
+            return case.with_volumes(points=None, heat_maps=heat_maps)
         return case
 
     def _partner(self, partner: Volume) -> dict[str, Volume]:
-        """`target`, or `seg` and perhaps `continuous`."""
+        """`target`, or `seg` and perhaps `continuous`, or the `points` of heat maps."""
         cf, count = self.cf, partner.channel_count
         if cf.workflow not in WITH_MASKS:
             return {"target": partner}
+        if isinstance(partner, Balls):
+            return {"seg": partner, "points": partner}
         if max(cf.continuous_channels, default=0) >= count:
             raise InputError(f"it has {count} channels, too few for continuous_channels")
         volumes = {}
@@ -102,3 +134,11 @@ class Dataset(Collection):
         if cf.continuous_channels:
             volumes["continuous"] = partner.select(cf.continuous_channels).rescaled(1)
         return volumes
+
+
+def _labelled_parts(cases: list[Case]) -> list[Case]:
+    masks = ((case, with_empty_slices_ignored(case.volumes["seg"])) for case in cases)
+    labelled = [case.with_volumes(seg=mask) for case, mask in masks if mask is not None]
+    if not labelled:
+        raise InputError("ignore_unlabelled leaves no image, since all masks are empty")
+    return labelled

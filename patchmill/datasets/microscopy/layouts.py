@@ -51,10 +51,9 @@ def find_entries(
             partners = {path: path for path in partners}
         elif has_partners and (labelled or has_masks_dir):
             points = list_files(masks, (".csv",)) if cf.workflow == "detection" else []
-            if points and (masks == images or not _files(masks)):
-                partners = {**pair_files(list(partners), points, problems)}
-            else:
-                partners = {**pair_files(list(partners), _files(masks), problems)}
+            has_points = points and (masks == images or not _files(masks))
+            files = points if has_points else _files(masks)
+            partners = {**pair_files(list(partners), files, problems, cf.ignore_unlabelled)}
         found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
     if problems and not has_masks_dir and not found and list_files(images, STACKS[1:]):
         problems.append(f"{images}: if the masks lie within these files, set mask_key")

@@ -37,50 +37,100 @@ class _Task(Settings):
     """It comes first among the settings, since defaults depend on it."""
 
     workflow: Workflow = "semantic"
+    """What is learnt, and so what the folders hold and batches deliver."""
 
 
 class Switches(EpochConfig, _Task):
     """The operations. Each is off, on, or on with a table of its arguments."""
 
     da_prob: Probability = 0.5
+    """The probability with which each operation fires for a sample."""
     affine_mode: Literal["reflect", "constant", "wrap", "symmetric"] = "reflect"
+    """How warps fill the border, as in `numpy.pad`."""
     resolution: tuple[Positive, ...] | None = None
+    """The size of a voxel along ([z,] y, x) in micrometres, in place of what the files say."""
     grayscale: Switch = False
+    """Replace three channels by their mean."""
     channel_shuffle: Switch = False
+    """Permute the channels."""
     zoom: Switch = False
+    """Magnify by a factor from `range` (0.8, 1.2)."""
     rand_rot: Switch = False
+    """Rotate by degrees from `range` (−180, 180)."""
     rotation90: Switch = False
+    """Rotate by right angles."""
     cutblur: Switch = False
+    """Lower the resolution in a box: see `CutBlurTransform`."""
     cutmix: Switch = False
+    """Paste a box from another sample: see `CutMixTransform`."""
     cutnoise: Switch = False
+    """Add noise in `iterations` (1, 3) boxes: see `CutNoiseTransform`."""
     misalignment: Switch = False
+    """Displace slices or rows: see `MisalignmentTransform`."""
     brightness: Switch = False
+    """Add a value from `factor` (−0.1, 0.1). With `mode` "2D", each slice has its own."""
     contrast: Switch = False
+    """Multiply by 1 plus a value from `factor`, with the arguments of `brightness`."""
     brightness_em: Switch = False
+    """As `brightness`, damped and clipped, and with a random gamma."""
     contrast_em: Switch = False
+    """As `contrast`, damped and clipped, and with a random gamma."""
     gamma_contrast: Switch = False
+    """Raise to a power from `gamma` (1.25, 1.75)."""
     gaussian_noise: Switch = False
+    """Add noise of `mean` 0 and `var` 0.05 on the scale from 0 to 1, or `like_image`."""
     poisson_noise: Switch = False
+    """Add shot noise."""
     salt: Switch = False
+    """Make a share `amount` (0.05) of the values white."""
     pepper: Switch = False
+    """Make a share `amount` (0.05) of the values black."""
     salt_and_pepper: Switch = False
+    """Both, with a `proportion` (0.5) of salt."""
     missing_sections: Switch = False
+    """Blank out a line across some slices: see `MissingSectionsTransform`."""
     gridmask: Switch = False
+    """Blank out a grid of squares: see `GridMaskTransform`."""
     cutout: Switch = False
+    """Fill `iterations` (1, 3) boxes of a `size` (0.05, 0.3) with `cval`; `apply_to_mask` too."""
     shear: Switch = False
+    """Shear by degrees from `range` (−20, 20)."""
     shift: Switch = False
+    """Shift by a share of each side from `range` (0.1, 0.2)."""
     vflip: Switch = False
+    """Mirror y."""
     hflip: Switch = False
+    """Mirror x."""
     zflip: Switch = False
+    """Mirror z."""
     elastic: Switch = False
+    """Deform by `alpha` (12, 16) times noise smoothed over `sigma` (4) pixels, with a `mode`."""
     g_blur: Switch = False
+    """Blur with a `sigma` (1, 2) in pixels."""
     median_blur: Switch = False
+    """Take medians over a `kernel` (3, 7) in pixels."""
     motion_blur: Switch = False
+    """Blur along a line as long as `kernel` (8, 12) in pixels."""
     dropout: Switch = False
+    """Zero a share `p` (0, 0.2) of the pixels."""
 
     @classmethod
     def augmentation_settings(cls) -> set[str]:
-        return Switches.model_fields.keys() - EpochConfig.model_fields.keys() - {"workflow"}
+        return (
+            Switches.model_fields.keys()
+            - EpochConfig.model_fields.keys()
+            - {"workflow", "resolution"}
+        )
+
+    @property
+    def has_unit_range(self) -> bool:
+        """Whether all channels lie between about 0 and 1, as most intensity formulas assume."""
+        rule = self.normalisation_rule()
+        bounded = {"div", "window", "percentile"}
+        if not self.pools_statistics():
+            # A hot pixel lies far beyond 1, and noise that went by it would drown the image.
+            bounded |= {"robust", "auto"}
+        return rule is not None and all(own.method in bounded for own in rule.rules)
 
     def own_augmentation(self) -> list[Step]:
         steps: list[Step] = []
@@ -95,7 +145,7 @@ class Switches(EpochConfig, _Task):
 def builders(cf: Switches) -> dict[str, Builder]:
     """For each switch, a function from its parameters to a transform that fires with `da_prob`."""
     chance, plane = cf.da_prob, (cf.dim - 2, cf.dim - 1)
-    by_extremes = cf.normalisation not in ("div", "window", "percentile")
+    by_extremes = not cf.has_unit_range
 
     def firing(kind: Builder, **fixed: Any) -> Builder:
         return partial(kind, p_per_sample=chance, **fixed)
@@ -125,6 +175,7 @@ def builders(cf: Switches) -> dict[str, Builder]:
         return t.OneOf([warp], p_per_sample=chance)
 
     unit = partial(firing, by_extremes=by_extremes)
+    noisy_boxes = firing(t.CutNoiseTransform, white=None if by_extremes else 1)
     electron = {
         "damping": (-0.5, 0.5),
         "gamma": (0.5, 2),
@@ -140,15 +191,13 @@ def builders(cf: Switches) -> dict[str, Builder]:
         "rotation90": firing(t.Rot90Transform, axes=plane),
         "cutblur": firing(t.CutBlurTransform),
         "cutmix": firing(t.CutMixTransform, instances=cf.workflow == "instance"),
-        "cutnoise": lambda iterations=(1, 3), **rest: firing(t.CutNoiseTransform)(
-            iterations, **rest
-        ),
+        "cutnoise": lambda iterations=(1, 3), **rest: noisy_boxes(iterations, **rest),
         "misalignment": firing(t.MisalignmentTransform),
         "brightness": toning("brightness"),
         "contrast": toning("contrast"),
         "brightness_em": toning("brightness", **electron),
         "contrast_em": toning("contrast", **electron),
-        "gamma_contrast": unit(t.ToneTransform, gamma=(1.25, 1.75)),
+        "gamma_contrast": unit(t.ToneTransform, gamma=(1.25, 1.75), clip=not by_extremes),
         "gaussian_noise": lambda mean=0, var=0.05, like_image=False: unit(t.ClippedNoiseTransform)(
             mean, var, like_image
         ),

@@ -10,6 +10,8 @@ from patchmill.engine.draft import Draft
 from patchmill.loaders import Case, Pick, TiledIterator
 from patchmill.loaders.samplers.placement import EnlargedCrops
 from patchmill.loaders.tiling import tile_coordinates
+from patchmill.transforms import Compose
+from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Array, Batch
 
 
@@ -48,6 +50,9 @@ class PatientBatchIterator(TiledIterator):
 
     def add_tiles(self, draft: Draft, pid: str, tiles: Array) -> None:
         super().add_tiles(draft, pid, tiles)
+        if (steps := self.cf.degradation()) and not self._is_testing:
+            place = self.dataset.positions[pid], *tiles[0].tolist()
+            Compose(steps).process(draft, Seed(self.seed).child(*place))
         if self._dtype == np.float16:
             draft.put("data", draft.read("data").astype(np.float16))
 

@@ -7,8 +7,7 @@ from patchmill.datasets.factory import Factory, training_and_validation
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset, masks_in
 from patchmill.datasets.salt.loaders import BatchGenerator
-from patchmill.datasets.salt.patients import OrderedBatches, restore
-from patchmill.loaders import TiledIterator as PatientBatchIterator
+from patchmill.datasets.salt.patients import OrderedBatches, PatientBatchIterator, restore
 
 __all__ = [
     "BatchGenerator",
@@ -21,7 +20,9 @@ __all__ = [
     "restore",
 ]
 
-_FACTORY = Factory(BatchGenerator, partial(BatchGenerator, validating=True), testing=OrderedBatches)
+_FACTORY = Factory(
+    BatchGenerator, partial(BatchGenerator, validating=True), PatientBatchIterator, OrderedBatches
+)
 
 
 def get_train_generators(cf: Config) -> dict[str, Any]:

@@ -16,40 +16,70 @@ _FILLS: dict[str, Any] = {"constant": "uniform", "zero": 0, "pixel": "noise"}
 
 class _Augmentation(PatchConfig):
     fill_mode: Literal["reflect", "symmetric", "constant", "nearest", "wrap"] = "reflect"
+    """What warps show beyond the picture."""
     horizontal_flip: bool = True
+    """Mirror x in half the samples."""
     vertical_flip: bool = True
+    """Mirror y in half the samples."""
     brightness_range: s.NonNegative | None = 0
+    """Add up to ± this, in normalised units."""
     gradation_range: s.NonNegative | None = 0
+    """Multiply by ramps whose ends are within 1 ± this."""
     zoom_range: Annotated[float, Field(ge=0, lt=1)] | None = 0.2
+    """Zoom by 1 ± this."""
     rotation_range: s.NonNegative | None = 0
+    """Rotate by up to ± these degrees."""
     height_shift_range: s.NonNegative | None = 0
+    """Shift by up to half this share of the height."""
     width_shift_range: s.NonNegative | None = 0
+    """Shift by up to half this share of the width."""
     random_erase: Literal["constant", "zero", "pixel", "none"] = "constant"
+    """Fill a rectangle with a random constant, zero, noise per pixel, or erase none."""
     erase_probability: s.Probability = 0.5
+    """The share of samples in which a rectangle is erased."""
     erase_area: s.ShareRange = (0.02, 0.4)
+    """Its range of shares of the picture."""
     erase_aspect: s.PositiveRange = (0.3, 1 / 0.3)
+    """Its range of height over width."""
 
 
 class Config(_Augmentation):
-    """`docs/salt.md` explains each setting."""
+    """The settings of binary segmentation with pixel weights.
+
+    >>> Config(data_dir="salt", idx_kfold=2).fold
+    2
+    """
 
     dim: Literal[2] = 2
     batch_size: s.Count = 32
     patch_size: s.Size = (128, 128)
     normalisation: NormalisationName | None = "auto"
     images_dir: str = "images"
+    """The folder of pictures within `data_dir`."""
     masks_dir: str = "masks"
+    """The folder of masks, or a table of run lengths."""
     with_depth: bool = False
+    """Deliver three channels: grey, a ramp downwards, and an arch across."""
     with_path: bool = True
+    """Add `path` in evaluation and testing."""
     deep_supervised: bool = False
+    """Add `label`: whether there is any foreground."""
     pack_target: bool = False
+    """Add `target`, with mask and weight as two channels."""
     filter_vert_hori: bool = True
+    """Skip masks that are nothing but stripes of full length."""
     mixup: s.Positive | None = None
+    """The alpha of mixup, which halves a pass."""
     weight_fg: s.NonNegative = 1
+    """The loss weight of foreground."""
     weight_bg: s.NonNegative = 1
+    """The loss weight of background."""
     adjust: Adjustment = "resize"
+    """How pictures reach `patch_size`: by resizing, by a mode of padding, or never."""
     mask_padding: bool = True
+    """Give padding the weight 0."""
     ignore_tiny: s.Probability = 0
+    """Give foreground the weight 0 where it covers at most this share."""
 
     synonyms: ClassVar[dict[str, str]] = {"n_splits": "n_cv_splits", "idx_kfold": "fold"}
 

@@ -1,12 +1,9 @@
 """A folder of pictures and their binary masks."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from patchmill.datasets.salt.config import Config
 from patchmill.loaders import Case, Collection
@@ -15,12 +12,9 @@ from patchmill.readers.layouts import pair_files
 from patchmill.readers.masks import binary_mask
 from patchmill.readers.picture_cases import Entry, read_cases, with_equal_channels, without_spacing
 from patchmill.readers.pictures import PICTURES
+from patchmill.readers.position_channels import WithDepth
 from patchmill.readers.stacks import File, StackReader
 from patchmill.readers.table_masks import pair_runs
-from patchmill.utils.colours import LUMINANCE
-from patchmill.utils.regions import Region
-from patchmill.utils.types import Array
-from patchmill.utils.volume import Volume
 
 
 class Dataset(Collection):
@@ -45,8 +39,7 @@ class Dataset(Collection):
     def finish(self, case: Case) -> Case:
         if not self.cf.with_depth:
             return case
-        volumes = {**case.volumes, "data": _WithDepth(case.volumes["data"])}
-        return dataclasses.replace(case, volumes=volumes)
+        return case.with_volumes(data=WithDepth(case.volumes["data"]))
 
     def strata(self, groups: Mapping[str, str]) -> dict[str, Any]:
         """Groups rank by the size of their masks, and then by name."""
@@ -67,18 +60,3 @@ def masks_in(root: Path, cf: Config) -> Path:
     masks, table = root / cf.masks_dir, root / "train.csv"
     is_default = "masks_dir" not in cf.model_fields_set
     return table if is_default and table.is_file() and not masks.exists() else masks
-
-
-class _WithDepth(Volume):
-    """The grey image, a ramp from top to bottom, and an arch from left to right."""
-
-    def __init__(self, image: Volume) -> None:
-        self._image, self.shape = image, image.shape
-        self.channel_count, self.dtype = 3, np.dtype(np.float32)
-
-    def read(self, region: Region) -> Array:
-        image = self._image.to_array(region)
-        down = np.linspace(0, 1, self.shape[0])[region[0], None]
-        across = np.linspace(0, 1, self.shape[1])[region[1]]
-        grey = np.einsum("c,cyx->yx", LUMINANCE, image) if len(image) == 3 else image[0]
-        return np.array(np.broadcast_arrays(grey, down, across * (1 - across)), np.float32)

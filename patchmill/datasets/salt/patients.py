@@ -8,6 +8,7 @@ from patchmill.loaders import PatchLoader, Ticket
 from patchmill.loaders.samplers.epochs import OrderedSampler, each_case
 from patchmill.loaders.samplers.placement import WholeCases
 from patchmill.utils.types import Array, Shape
+from patchmill.validation.whole_cases import WholeCaseIterator
 
 
 class OrderedBatches(PatchLoader):
@@ -26,6 +27,16 @@ class OrderedBatches(PatchLoader):
         draft.batch["original_shape"] = [case.shape for case in cases]
         if self.cf.with_path:
             draft.batch["path"] = [str(case.source) for case in cases]
+
+
+class PatientBatchIterator(WholeCaseIterator):
+    """Each picture as one tile at the scale of training, and as it is in the `patient_` keys."""
+
+    def __init__(self, cf: Config, dataset: Dataset) -> None:
+        # Alone in their batches, pictures may differ in size.
+        loader = OrderedBatches(cf.replace(batch_size=1, mixup=None), dataset)
+        super().__init__(loader, loader.placement)
+        self.cf = cf
 
 
 def restore(cf: Config, prediction: Array, original_shape: Shape) -> Array:

@@ -109,19 +109,25 @@ def foreground_map(
     by_class: bool = False,
     without_border_objects: bool = False,
 ) -> ProbabilityMap:
-    """Foreground and background each share their weight. The map takes a byte a voxel.
+    """Foreground and background each share their weight, and ignored voxels have none.
 
-    With `by_class`, each class has an equal part of the foreground's.
+    With `by_class`, each class or instance has an equal part of the foreground's. The map takes a
+    byte a voxel, or two for more than 254 instances.
     """
     from skimage.segmentation import clear_border  # a third of a second to import
 
-    labels = mask.to_array()[0].clip(0)
+    given = mask.to_array()[0]
+    labels = given.clip(0)
     if without_border_objects:
         inner = np.zeros(labels.shape, bool)
         inner[..., 1:-1, 1:-1] = True
         labels = clear_border(labels, mask=inner)
-    levels = (labels if by_class and labels.max() < 256 else labels > 0).astype(np.uint8)
-    counts = np.bincount(levels.ravel())
-    shares = np.full(len(counts), foreground / max(int(np.count_nonzero(counts[1:])), 1))
-    shares[0] = background
+    is_foreground = labels > 0
+    values, numbers = np.unique(labels[is_foreground] if by_class else [1], return_inverse=True)
+    ignored = len(values) + 1
+    levels = np.zeros(labels.shape, np.min_scalar_type(ignored))
+    levels[is_foreground], levels[given < 0] = numbers + 1, ignored
+    counts = np.bincount(levels.ravel(), minlength=ignored + 1)
+    shares = np.full(len(counts), foreground / max(len(values), 1))
+    shares[0], shares[ignored] = background, 0
     return ProbabilityMap(levels, shares / np.maximum(counts, 1))

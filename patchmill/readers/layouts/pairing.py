@@ -120,10 +120,12 @@ def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Layout:
     return Layout(cases, problems, unpaired)
 
 
-def pair_files(images: list[Path], masks: list[Path], problems: list[str]) -> dict[Path, Path]:
+def pair_files(
+    images: list[Path], masks: list[Path], problems: list[str], skips_bare: bool = False
+) -> dict[Path, Path]:
     """Each image's mask or target. Where both lie in one folder, the masks' names must say so.
 
-    What does not pair up is added to `problems`.
+    What does not pair up is added to `problems`, but with `skips_bare` no image without a mask.
     """
     if images == masks:
         masks = [path for path in masks if is_mask_name(_stem(path))]
@@ -145,9 +147,10 @@ def pair_files(images: list[Path], masks: list[Path], problems: list[str]) -> di
     problems += layout.problems.values()
     problems += [f"{entry.path} has no image" for entry in layout.unpaired]
     bare = [case.channels[""] for case in layout.cases if not case.masks]
-    if bare and masks and all(_TRACKING_MASK.fullmatch(entry.id) for entry in mask_entries):
-        # The Cell Tracking Challenge annotates only some frames of a movie.
-        logging.getLogger("patchmill").warning("%d frames have no mask and are left out", len(bare))
+    # The Cell Tracking Challenge annotates only some frames of a movie.
+    is_tracking = all(_TRACKING_MASK.fullmatch(entry.id) for entry in mask_entries)
+    if bare and masks and (skips_bare or is_tracking):
+        logging.getLogger("patchmill").warning("%d images have no mask and are left out", len(bare))
     else:
         problems += [f"{path} has no mask or target" for path in bare]
     return {case.channels[""]: case.masks[""] for case in layout.cases if case.masks}
