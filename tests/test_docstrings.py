@@ -25,7 +25,6 @@ STILL_TO_DO = [
     "engine",
     "loaders.detection",
     "loaders.patches",
-    "loaders.samplers",
     "loaders.tiled",
     "transforms.compose",
     "transforms.recipes",

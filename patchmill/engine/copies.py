@@ -23,7 +23,7 @@ REPEATING_MODES = {"reflect": 0, "grid-mirror": 0, "grid-wrap": 0, "mirror": 1, 
 
 def note_copies(batch: Batch, geometry: PendingGeometry) -> None:
     """Bring `seg_copies` up to date with geometry that has just been carried out."""
-    modes = {traits.sampling("label").mode for traits in set(geometry.plans.traits)}
+    modes = {own.resampling.label.mode for own in geometry.plans.traits if own.resampling}
     if "seg" not in geometry.sources or modes.isdisjoint(REPEATING_MODES):
         return
     samples = zip(geometry.plans, geometry.input_shapes(), strict=True)

@@ -77,6 +77,7 @@ class OnSample:
 def _add_batch_axis(batch: Batch) -> list[str]:
     """Change the keys whose kind is known, and return them."""
     kinds = {"data": "image", "seg": "label"} | USUAL_KINDS | (batch.get("kinds") or {})
+    kinds = dict.fromkeys(batch.get("units") or (), "size") | kinds
     keys = [key for key in kinds if batch.get(key) is not None]
     for key in keys:
         values = np.asarray(batch[key])

@@ -507,3 +507,15 @@ def test_real_instances_keep_their_ids(sample_data, folder, settings, least_id):
         batches = list(stream)
     assert max(batch["seg"].max() for batch in batches) >= least_id
     assert {*batches[0]["roi_ids"][0]} == {*np.unique(batches[0]["seg"][0])} - {0}
+
+
+def test_boxes_stay_tight_when_parts_move_between_reflecting_warps(blocks):
+    switches = dict.fromkeys(("rand_rot", "cutmix", "misalignment", "shear", "boxes"), True)
+    batch = next(stream_of(blocks, workflow="instance", patch_size=(80, 80), **switches))
+    assert "seg_copies" not in batch
+    for (seg,), boxes, ids in zip(batch["seg"], batch["bb_target"], batch["roi_ids"]):
+        assert {*ids} == {*np.unique(seg)} - {0}
+        for (y1, x1, y2, x2), label in zip(boxes, ids):
+            inside = seg[y1:y2, x1:x2] == label
+            assert inside[[0, -1]].any(axis=1).all()
+            assert inside[:, [0, -1]].any(axis=0).all()

@@ -45,3 +45,8 @@ def test_one_size_for_each_sample_stays_an_array():
 def test_unfit_units_are_refused(units, message):
     with pytest.raises(ValueError, match=message):
         t.AffineTransform((2, 2))(**ball(2) | {"units": {"sizes": units}})
+
+
+def test_the_sizes_of_a_single_sample_follow():
+    sample = {"data": np.ones((1, 8, 8)), "area": np.array([2.0, 3.0]), "units": {"area": "mm2"}}
+    assert t.OnSample(t.AffineTransform((2, 2)))(sample)["area"] == pytest.approx([8, 12])

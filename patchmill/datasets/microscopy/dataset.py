@@ -65,7 +65,7 @@ class Dataset(Collection):
         elif cf.resolution:
             spacing = tuple(micrometres / 1000 for micrometres in cf.resolution)
             cases = [dataclasses.replace(case, spacing=spacing) for case in cases]
-        if cf.ignore_unlabelled and self.labelled and "seg" in cases[0].volumes:
+        if cf.ignore_unlabelled and "seg" in cases[0].volumes:
             cases = _labelled_parts(cases)
         return map(self._for_workflow, with_equal_channels(cases, cf.convert_to_rgb))
 

@@ -46,6 +46,8 @@ class _Augmentation(PatchConfig):
 class Config(_Augmentation):
     """The settings of binary segmentation with pixel weights.
 
+    Examples
+    --------
     >>> Config(data_dir="salt", idx_kfold=2).fold
     2
     """

@@ -18,7 +18,7 @@ NO_SIDE = -1
 def side_axes(batch: Batch, count: int) -> list[int]:
     """The spatial axis that runs between left and right in each of `count` samples."""
     if "side_axes" in batch:
-        return list(batch["side_axes"])
+        return list(np.broadcast_to(batch["side_axes"], count))
     if "orientation" not in batch:
         raise ValueError(
             "left and right partners need the axis that runs between them: give the batch an "
