@@ -22,7 +22,8 @@ WORKLOADS = {
     "mri": ["mri"],
     "targets": ["targets"],
     "transport": ["w9", "ray"],
-    "validation": ["w12", "clustering"],
+    "validation": ["w12", "clustering", "dice_validation"],
+    "large_volume": ["large_volume"],
     "scoring": ["w17", "matching"],
     "folders": ["w13", "folder_growth"],
     "stores": ["w10", "w11", "growth", "start_up"],
@@ -31,7 +32,7 @@ WORKLOADS = {
     "wide": ["wide"],
     "gpu": ["gpu"],
 }
-ON_REQUEST = {"wide", "gpu"}
+ON_REQUEST = {"wide", "gpu", "large_volume"}
 
 
 def main() -> None:

@@ -1,12 +1,14 @@
-"""W12: tiling and blending, and the clustering of boxes."""
+"""W12: tiling and blending, the clustering of boxes, and the validation of a whole scan."""
 
 import tempfile
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 from monai.inferers import sliding_window_inference
 
 from benchmarks.harness import Race, Reading, median_seconds, phantom, take_turns
+from benchmarks.large_volume import in_own_process
 from patchmill.datasets import volumes
 from patchmill.loaders import Case, Collection, EpochConfig, TiledIterator
 from patchmill.loaders.tiling import tile_coordinates
@@ -68,4 +70,21 @@ def clustering():
     seconds = median_seconds(lambda: weighted_box_clustering(table, tiles, views=4))
     yield Reading(
         "Stitching and clustering 50,000 boxes of one patient", f"{seconds:.2f} s", "under 2 s"
+    )
+
+
+def dice_validation():
+    shape = 512, 512, 265
+    levels = phantom(shape)[0]
+    classes = np.digitize(levels, [0.5, 0.8, 1.1]).astype(np.int16).transpose(2, 0, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("scan.nii", "scan_mask.nii"):
+            sitk.WriteImage(sitk.GetImageFromArray(classes), f"{folder}/{name}")
+        volumes.prepare(folder, None, f"{folder}/store", normalisation="none", n_workers=0)
+        # The first run may compile kernels.
+        _, (seconds, gigabytes) = (in_own_process("validate_store", folder) for _ in range(2))
+    yield Reading(
+        "Validating 512×512×265 with four classes by Dice, apart from the predictor",
+        f"{seconds:.1f} s, {gigabytes:.2f} GB",
+        "3 s, 1 GB",
     )

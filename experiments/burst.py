@@ -5,18 +5,14 @@ python experiments/burst.py --data photos --test-data unseen --exp-dir runs/burs
 The sizes here suit small photos and a CPU.
 """
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from training import parse_arguments, psnr, report, run, train
+from training import parse_arguments, run, train
 from unet import UNet
 
 from patchmill.datasets import burst
-from patchmill.plots import save, view_frames
-from patchmill.utils.colours import to_srgb
-
-TEST_SEEDS = 16
+from patchmill.validation import validate
 
 
 class Merger(nn.Module):
@@ -57,25 +53,10 @@ def main() -> None:
         example=example,
     )
 
-    tests = [
-        b
-        for seed in range(TEST_SEEDS)
-        for b in burst.get_test_generator(cf.replace(seed=seed, n_workers=0))["test"]
-    ]
-    rows = {
-        "reference": [batch["data"][:, :, 0] for batch in tests],
-        "network": [run(model, batch).cpu().numpy() for batch in tests],
-        "target": [batch["target"] for batch in tests],
-    }
-    shown = [
-        (name, to_srgb(np.concatenate(images)[:8].swapaxes(0, 1))) for name, images in rows.items()
-    ]
-    save(view_frames(shown), arguments.out / "result.png")
-    report(
-        arguments.out,
-        psnr_reference=psnr(rows["reference"], rows["target"]),
-        psnr_network=psnr(rows["network"], rows["target"]),
-    )
+    photos, out = burst.get_test_generator(cf)["test"], arguments.out
+    reference = validate(photos, lambda chunk: chunk["data"][:, :, 0], out / "baseline")
+    print(f"reference frame\n{reference}")
+    print(f"network\n{validate(photos, lambda chunk: run(model, chunk), out / 'test')}")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ python experiments/microscopy.py --data picture.tif --exp-dir runs/denoising
 
 import numpy as np
 from torch import Tensor
-from training import parse_arguments, psnr, report, run, train
+from training import parse_arguments, run, train
 from unet import UNet
 
 from patchmill.datasets import microscopy
 from patchmill.plots import save, view_frames
 from patchmill.readers.stacks import read_picture
-from patchmill.validation import predict_patient
+from patchmill.validation import validate
 
 NOISE = 0.1
 
@@ -26,13 +26,16 @@ def main() -> None:
     clean, out = read_picture(arguments.data).astype(np.float32), arguments.out
     clean /= clean.max()
     noisy = clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape, np.float32)
-    (out / "images").mkdir(parents=True, exist_ok=True)
-    np.save(out / "images/noisy.npy", noisy)
+    for folder, values in (("images", noisy), ("masks", clean)):
+        (out / folder).mkdir(parents=True, exist_ok=True)
+        np.save(out / folder / "picture.npy", values)
 
     cf = microscopy.Config(
         **arguments.settings | {"data_dir": out},
         workflow="denoising",
         axes="CYX",
+        mask_axes="CYX",
+        normalisation="none",
         patch_size=(64, 64),
         batch_size=32,
         random_patch=True,
@@ -47,13 +50,14 @@ def main() -> None:
         model, microscopy.get_train_generators(cf)["train"], blind_spot_loss, arguments.steps, out
     )
 
-    pictures = microscopy.PatientBatchIterator(cf, microscopy.Dataset(cf))
-    denoised = predict_patient(pictures, "noisy.npy", lambda chunk: run(model, chunk)).probabilities
-    save(
-        view_frames([("clean, noisy, denoised", np.stack([clean, noisy, denoised], 1))]),
-        out / "result.png",
-    )
-    report(out, psnr_noisy=psnr([noisy], [clean]), psnr_denoised=psnr([denoised], [clean]))
+    # Only this workflow reads the clean picture, as the target to score by.
+    paired = cf.replace(workflow="image_to_image")
+    pictures = microscopy.PatientBatchIterator(paired, microscopy.Dataset(paired))
+    print(f"noisy\n{validate(pictures, lambda chunk: chunk['data'], out / 'baseline')}")
+    print(f"denoised\n{validate(pictures, lambda chunk: run(model, chunk), out / 'test')}")
+    denoised = np.load(out / "test/images/picture.npy").reshape(clean.shape)
+    frames = np.stack([clean, noisy, denoised], axis=1)
+    save(view_frames([("clean, noisy, denoised", frames)]), out / "result.png")
 
 
 if __name__ == "__main__":

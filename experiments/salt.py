@@ -5,7 +5,7 @@ python experiments/salt.py --data tiles --exp-dir runs/salt
 
 from torch import Tensor
 from torch.nn import functional
-from training import parse_arguments, report, run, train
+from training import parse_arguments, run, train
 from unet import UNet
 
 from patchmill.datasets import salt
@@ -30,12 +30,9 @@ def main() -> None:
     def predict(batch: dict) -> Tensor:
         return run(model, batch).sigmoid()
 
-    result = validate(generators["evaluation"], predict, out / "val")
     batch = next(iter(generators["evaluation"]))
     view_batch(batch, {"probabilities": predict(batch).cpu().numpy()}, out=out / "predictions.png")
-    # Two empty masks agree fully.
-    dice = result.tables["dice"]["dice"].fillna(1)
-    report(out, foreground_iou=float((dice / (2 - dice)).mean()))
+    print(validate(generators["evaluation"], predict, out / "val"))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
@@ -16,8 +15,7 @@ from tqdm import tqdm
 from patchmill.loaders import MultiThreadedAugmenter
 from patchmill.loaders.pytorch import as_tensors
 from patchmill.plots import plot_curves, save, view_batch
-from patchmill.utils.files import atomic, write_json
-from patchmill.utils.types import to_numpy
+from patchmill.utils.files import atomic
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CHECKPOINT_VERSION = 1
@@ -103,15 +101,3 @@ def on_device(batch: dict) -> dict:
 def run(model: nn.Module, batch: dict) -> Tensor:
     """A trained model's output for a batch of arrays."""
     return model(torch.as_tensor(batch["data"], device=DEVICE))
-
-
-def psnr(images: list, references: list) -> float:
-    """The peak signal-to-noise ratio in dB over some batches of values from 0 to 1."""
-    errors = [np.ravel(to_numpy(a) - b) ** 2 for a, b in zip(images, references, strict=True)]
-    return float(-10 * np.log10(np.concatenate(errors).mean()))
-
-
-def report(out: Path, **metrics: float) -> None:
-    """Print metrics, and save them as `metrics.json`."""
-    print(*(f"{name:16} {value:.3f}" for name, value in metrics.items()), sep="\n")
-    write_json(out / "metrics.json", metrics)

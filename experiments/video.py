@@ -3,13 +3,15 @@
 python experiments/video.py --data first.mp4 --test-data second.mp4 --exp-dir runs/video
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from training import parse_arguments, psnr, report, run, train
+from training import parse_arguments, run, train
 from unet import UNet
 
 from patchmill.datasets import video
+from patchmill.validation import predict_all, validate
 
 
 class Upsampler(nn.Module):
@@ -41,19 +43,18 @@ def main() -> None:
         example=example,
     )
 
-    # Testing takes real time only: no pans, and no spatial axis in its place.
-    unseen = cf.replace(
-        data_dir=arguments.test_data, across={"probability": 0}, shift={"probability": 0}
-    )
-    pairs = list(video.BatchGenerator(unseen, video.Dataset(unseen)))
-    targets = [batch["target"] for batch in pairs]
-    report(
-        arguments.out,
-        psnr_repeated=psnr(
-            [batch["data"].repeat(cf.upsample_scale, 2) for batch in pairs], targets
-        ),
-        psnr_network=psnr([run(model, batch) for batch in pairs], targets),
-    )
+    def repeat(chunk: dict) -> np.ndarray:
+        return chunk["data"].repeat(cf.upsample_scale, axis=2)
+
+    def predict(chunk: dict) -> Tensor:
+        return run(model, chunk)
+
+    unseen, out = cf.replace(data_dir=arguments.test_data), arguments.out
+    clip = video.get_test_generator(unseen)["test"]
+    print(f"repeated frames\n{validate(clip, repeat, out / 'baseline', test_aug=False)}")
+    print(f"network\n{validate(clip, predict, out / 'test', test_aug=False)}")
+    # Each network needs a folder of its own.
+    predict_all(clip, predict, out / f"upsampled_{arguments.steps}", test_aug=False, video_crf=18)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,9 @@ STILL_TO_DO = [
     "engine",
     "loaders.detection",
     "loaders.patches",
-    "loaders.tiled",
     "transforms.compose",
     "transforms.recipes",
     "transforms.spatial",
-    "validation",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.
 EXTRAS = {"loaders.pytorch": "torch", "integrations.lightning": "lightning"}

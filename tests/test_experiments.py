@@ -79,10 +79,10 @@ def test_an_interrupted_training_ends_with_the_same_weights(small_scans, tmp_pat
 @pytest.mark.parametrize(
     ("name", "metric"),
     [
-        ("salt", "foreground_iou"),
-        ("microscopy", "psnr_denoised"),
-        ("video", "psnr_network"),
-        ("burst", "psnr_network"),
+        ("salt", "mean_dice"),
+        ("microscopy", "mean_psnr"),
+        ("video", "mean_psnr"),
+        ("burst", "mean_psnr"),
     ],
 )
 def test_scripts_on_folders(tmp_path, name, metric):
@@ -96,5 +96,6 @@ def test_scripts_on_folders(tmp_path, name, metric):
     out = run(
         name, data, tmp_path / "run", 3, *(["--test-data", data] * (name in ("video", "burst")))
     )
-    assert json.loads((out / "metrics.json").read_text())[metric] > 0
+    results = out / ("val" if name == "salt" else "test")
+    assert json.loads((results / "metrics.json").read_text())[metric] > 0
     assert (out / "batch.png").exists()

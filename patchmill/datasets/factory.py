@@ -16,6 +16,7 @@ from patchmill.loaders import (
     TiledIterator,
 )
 from patchmill.loaders.config import Cap, SplitConfig
+from patchmill.loaders.folder_plan import like_training, save_plan
 from patchmill.loaders.single_stack import divide_stack
 from patchmill.loaders.splits import split
 from patchmill.loaders.statistics import load_statistics, save_statistics
@@ -45,6 +46,7 @@ class Factory:
         """The fold's `train`, `val_sampling` and `val_patient`, and `n_val` for `cf.val_mode`."""
         cf = _settings(dataset)
         training, validation = training_and_validation(dataset)
+        save_plan(training)
         if cf.pools_statistics():
             save_statistics(cf, training)
         generators: dict[str, Any] = {
@@ -91,7 +93,7 @@ def held_out(cf: SplitConfig, open_dataset: Callable[..., Cases]) -> Cases:
     """
     dataset = functools.cache(functools.partial(open_dataset, cf))
     if cf.test_data_dir is not None:
-        cases = open_dataset(cf, cf.test_data_dir, False).like(dataset)
+        cases = like_training(open_dataset(cf, cf.test_data_dir, False), dataset)
     elif cf.held_out_test_set:
         raise InputError("held_out_test_set needs test_data_dir, the data to test on")
     elif cf.fold is None:

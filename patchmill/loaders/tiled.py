@@ -1,11 +1,16 @@
 """Walk whole scans, images or clips tile by tile."""
 
 import bisect
+import dataclasses
 import itertools
 import math
+from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
 from patchmill.loaders.annotations import whole_annotation
 from patchmill.loaders.base import PATIENTS, IndexedLoader, Ticket
@@ -13,11 +18,13 @@ from patchmill.loaders.collection import Collection
 from patchmill.loaders.patches import add_patches
 from patchmill.loaders.samplers.base import Pick
 from patchmill.loaders.tiling import tile_coordinates
+from patchmill.loaders.units import ImageUnits, image_units
 from patchmill.readers.case import Case
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.machine import Shard
 from patchmill.utils.types import Array, Batch, Shape
+from patchmill.utils.volume import Converted
 
 
 class TiledIterator(IndexedLoader):
@@ -34,10 +41,21 @@ class TiledIterator(IndexedLoader):
         Of tiles, in voxels. By default that of the settings.
     tile_size
         By default the settings' `patch_size`.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
+    >>> patients = TiledIterator(cf, arrays.Dataset(cf, masks, masks, "yx"), min_overlap=4)
+    >>> batch = next(patients)
+    >>> batch["data"].shape, batch["patient_data"].shape
+    ((4, 1, 8, 8), (1, 1, 12, 12))
     """
 
     merges_slices = True
     """Whether boxes found slice by slice stand for 3D objects."""
+    has_run_lengths = False
+    """Whether predicted masks also go into a table of run lengths by default."""
 
     def __init__(
         self,
@@ -53,9 +71,33 @@ class TiledIterator(IndexedLoader):
         self.tiles_per_chunk: int = cf.batch_size
 
     def case(self, pid: str) -> Case:
-        """The case that an id names."""
+        """The case that an id names. Its `target` is what a perfect network would return."""
         self._check(pid)
-        return self.dataset[pid]
+        case = self.dataset[pid]
+        if "target" not in case.volumes or self.cf.normalisation_rule() is None:
+            return case
+        stored = self.dataset.raw(pid).volumes["target"]
+        target = Converted(stored, self.image_units(pid).normalised, np.float32)
+        attributes = dict(case.attributes)
+        attributes.pop("target_normalisation", None)
+        volumes = {**case.volumes, "target": target}
+        return dataclasses.replace(case, volumes=volumes, attributes=attributes)
+
+    def scored(self) -> "TiledIterator":
+        """The iterator that `validate` walks: this one, unless its targets have to be made."""
+        return self
+
+    def image_units(self, pid: str) -> ImageUnits:
+        """How an image that a network makes of a case is stored."""
+        return image_units(self.dataset, pid)
+
+    def frame_rate(self, pid: str) -> Fraction | None:
+        """The frames a second of a case that comes from a video file."""
+        return None
+
+    def size_of(self, pid: str) -> Shape:
+        """The size at which a network sees a case's tiles."""
+        return self.tile_size
 
     def sliced_axis(self, pid: str) -> int | None:
         """The axis of a case along which tiles are one slice thick, if they are flat."""
@@ -100,6 +142,15 @@ class TiledIterator(IndexedLoader):
         draft.batch |= {"patch_crop_coords": tiles, "original_img_shape": shape}
         return draft.resolve()
 
+    def mirrored(self, chunk: Batch, flips: Shape) -> Batch:
+        """A chunk with its tiles flipped along some of their axes."""
+        draft = Draft(chunk)
+        if flips:
+            size = chunk["data"].shape[2:]
+            plan = Plan.reorient(size, range(len(size)), flips)
+            draft.move(kinds_of(chunk), [plan] * len(chunk["data"]))
+        return draft.resolve()
+
     def in_chunks(self, tiles_per_chunk: int | None = None) -> "TileChunks":
         """A loader over all cases' tiles, a few at a time, so that large ones cost no more."""
         count = self.tiles_per_chunk if tiles_per_chunk is None else tiles_per_chunk
@@ -131,6 +182,21 @@ class TileChunks(IndexedLoader):
 
     A chunk has the per-tile keys of a case's batch, and `is_last_chunk` of its case. Ranks take
     whole cases.
+
+    Parameters
+    ----------
+    patients
+        The cases, and how they are tiled.
+    tiles_per_chunk
+        The most tiles in a batch.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
+    >>> patients = TiledIterator(cf, arrays.Dataset(cf, masks, masks, "yx"))
+    >>> [(len(chunk["data"]), chunk["is_last_chunk"]) for chunk in TileChunks(patients, 3)]
+    [(3, False), (1, True)]
     """
 
     def __init__(self, patients: TiledIterator, tiles_per_chunk: int) -> None:

@@ -176,7 +176,7 @@ class Cropped(Volume):
     """A region of a volume."""
 
     def __init__(self, volume: Volume, region: Region) -> None:
-        self._volume, self._starts = volume, [part.start for part in region]
+        self.source, self.starts = volume, [part.start for part in region]
         self.shape = tuple([part.stop - part.start for part in region])
         self.channel_count = volume.channel_count
         self.rescaling, self.dtype = volume.rescaling, volume.dtype
@@ -184,8 +184,8 @@ class Cropped(Volume):
             self.in_memory = volume.in_memory[:, *region]
 
     def read(self, region: Region) -> Array:
-        parts = zip(region, self._starts, strict=True)
-        return self._volume.read(tuple([slice(p.start + by, p.stop + by) for p, by in parts]))
+        parts = zip(region, self.starts, strict=True)
+        return self.source.read(tuple([slice(p.start + by, p.stop + by) for p, by in parts]))
 
 
 class Slice(Volume):

@@ -30,6 +30,15 @@ def weighted_box_clustering(
         `patch_crop_coords`. With them, boxes that tile edges have cut are completed first.
     views
         How often each tile was looked at: mirrors times networks.
+    iou
+        The overlap above which boxes are of one object.
+
+    Examples
+    --------
+    >>> from patchmill.validation.tables import box_table
+    >>> boxes = box_table(np.array([[0, 0, 4, 4], [0, 0, 4, 6]]), classes=1, scores=[0.9, 0.6])
+    >>> weighted_box_clustering(boxes)[["score", "x2"]].round(2).to_numpy().tolist()
+    [[0.75, 4.8]]
     """
     table, tile_boxes, boxes = _prepare(detections, tiles)
     leaders, weights = greedy_groups(boxes, table["class"].to_numpy(), iou)
@@ -65,7 +74,24 @@ def weighted_box_clustering(
 def non_max_suppression(
     detections: pd.DataFrame, tiles: Array | None = None, iou: float = 0.1
 ) -> pd.DataFrame:
-    """Keep only the best box of each cluster. The arguments are as for weighted box clustering."""
+    """Keep only the best box of each cluster of one patient's boxes.
+
+    Parameters
+    ----------
+    detections
+        A table of boxes. `tile` and `view` number where each came from; both default to 0.
+    tiles
+        `patch_crop_coords`. With them, boxes that tile edges have cut are completed first.
+    iou
+        The overlap above which boxes are of one object.
+
+    Examples
+    --------
+    >>> from patchmill.validation.tables import box_table
+    >>> boxes = box_table(np.array([[0, 0, 4, 4], [0, 0, 4, 6]]), classes=1, scores=[0.9, 0.6])
+    >>> non_max_suppression(boxes)["score"].tolist()
+    [0.9]
+    """
     table, _, boxes = _prepare(detections, tiles)
     table[BOX_COLUMNS] = boxes
     heads = np.unique(greedy_groups(boxes, table["class"].to_numpy(), iou)[0])
@@ -77,6 +103,20 @@ def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
 
     Boxes are compared with the best one, whose score and regression values the 3D box has. It
     encloses them, but those with under a quarter of that score do not widen it in-plane.
+
+    Parameters
+    ----------
+    detections
+        A table of one patient's boxes.
+    iou
+        The overlap in the plane above which boxes join.
+
+    Examples
+    --------
+    >>> from patchmill.validation.tables import box_table
+    >>> boxes = box_table(np.array([[0, 0, 4, 4], [0, 0, 4, 6]]), classes=1, scores=[0.9, 0.6])
+    >>> merge_slices(boxes.assign(z1=[3, 4], z2=[4, 5]))[["z1", "z2"]].to_numpy().tolist()
+    [[3.0, 5.0]]
     """
     lower, upper = corners(boxes_in(detections))
     order = np.lexsort((-volumes_of(lower, upper), -detections["score"].to_numpy()))

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import FiniteFloat
 
-from patchmill.utils.config import Settings
 from patchmill.utils.errors import InputError, shortlist
-from patchmill.utils.settings import Natural, Probability
 from patchmill.utils.types import Array
 from patchmill.validation.curves import FROC_RATES, roc
 from patchmill.validation.instances import instance_measure
-from patchmill.validation.matching import Match, Matches, match_by_distance, match_by_overlap
+from patchmill.validation.matching import Matches, match_by_distance, match_by_overlap
 from patchmill.validation.measures import (
     MASK_METRICS,
     Measure,
@@ -24,20 +21,10 @@ from patchmill.validation.measures import (
     measure_all,
     patient_auc,
 )
+from patchmill.validation.options import MetricOptions
+from patchmill.validation.points import point_measure
 from patchmill.validation.report import Evaluation
 from patchmill.validation.tables import best_first, regression_columns
-
-
-class MetricOptions(Settings):
-    """How detections are scored. `docs/validation.md` explains each option."""
-
-    match: Match = "iou"
-    iou: Probability = 0.1
-    ious: tuple[Probability, ...] = tuple(percent / 100 for percent in range(10, 55, 5))
-    threshold: FiniteFloat = 0.5
-    class_of_interest: int | None = None
-    bin_edges: tuple[FiniteFloat, ...] = ()
-    resamples: Natural = 500
 
 
 def evaluate(
@@ -49,20 +36,40 @@ def evaluate(
     *,
     excluded: pd.DataFrame | None = None,
     instances: pd.DataFrame | None = None,
+    regions: pd.DataFrame | None = None,
+    points: pd.DataFrame | None = None,
     **options: Any,
 ) -> Evaluation:
     """Score a table of boxes against another.
 
     Parameters
     ----------
+    detections
+        A row for each box, with `pid`, `class`, `score`, `y1`, `x1`, `y2`, `x2`, `z1` and `z2` in
+        voxels, and perhaps `regression_1` and so on.
+    truth
+        The annotated objects, likewise but without scores.
     pids
         All scans, the clean ones too.
-    dice, instances
-        The rows of `mask_table` and of `instance_table`, with a `pid`.
+    class_names
+        The name of each class, counted from 1.
+    dice, regions, instances
+        The rows of `mask_table` for classes and for regions, and of `instance_table`, with a `pid`.
     excluded
         Findings on which a mark counts neither way, for matching by distance.
-    options
-        See `MetricOptions`.
+    points
+        Each `pid`'s `hits`, `misses` and `false_alarms` among points.
+    **options
+        Those of `MetricOptions`.
+
+    Examples
+    --------
+    >>> from patchmill.validation.tables import box_table
+    >>> boxes = box_table(np.array([[0, 0, 4, 4], [0, 0, 4, 6]]), classes=1, scores=[0.9, 0.6])
+    >>> boxes["pid"] = "a"
+    >>> metrics = evaluate(boxes, boxes[:1], ["a"], resamples=0).metrics
+    >>> metrics["mean_ap"], metrics["false_alarms"]
+    (1.0, 1)
     """
     settings, order = MetricOptions(**options), {pid: n for n, pid in enumerate(pids)}
     if unknown := {*detections["pid"], *truth["pid"]} - order.keys():
@@ -116,9 +123,16 @@ def evaluate(
         tables |= {"classes": _with_masks(classes, dice), "dice": dice}
         headline.append(mask_means(dice, pids))
         details |= masks_by_class(dice)
+    if regions is not None:
+        tables["regions"] = regions.rename(columns={"class": "region"})
+        headline.append(mask_means(regions, pids, "region_"))
+        details |= {f"region_{name}": means for name, means in masks_by_class(regions).items()}
     if instances is not None:
         tables["instances"] = instances
         headline.append(instance_measure(instances, pids))
+    if points is not None:
+        tables["points"] = points
+        headline.append(point_measure(points, pids))
     metrics = measure_all(headline, len(order), settings.resamples) | details
     return Evaluation(metrics | {"scans": len(order), "options": settings.model_dump()}, tables)
 
@@ -131,7 +145,7 @@ def _match(
 ) -> tuple[Matches, dict[float, Matches]]:
     """The matches that all metrics use, and those at each of several IoUs."""
     if settings.match == "distance":
-        return match_by_distance(detections, truth, excluded), {}
+        return match_by_distance(detections, truth, excluded, settings.max_marks), {}
     if excluded is not None:
         raise InputError("excluded findings have no boxes to overlap: match by distance")
     matches, *others = match_by_overlap(detections, truth, [settings.iou, *settings.ious])

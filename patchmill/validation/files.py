@@ -1,22 +1,16 @@
-"""Read predictions, and take results back to the original scans."""
+"""Read predictions, and take boxes back to the original scans."""
 
-import errno
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from patchmill.engine.regrid import resample_labels
-from patchmill.readers.medical.files import NIFTI, read_channels, write_volume
 from patchmill.readers.tables import read_user_table, to_numbers
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
 from patchmill.utils.errors import InputError, shortlist
-from patchmill.utils.files import atomic
-from patchmill.utils.store.reader import Store, StoredScan
-from patchmill.utils.types import Array
+from patchmill.utils.store.reader import Store
 from patchmill.validation.luna16 import ALIASES, WORLD_COLUMNS
 from patchmill.validation.tables import boxes_in, regression_columns
 
@@ -29,6 +23,24 @@ def read_predictions(
     """Read a table of boxes, or a submission to LUNA16. One error names the faulty rows.
 
     Without a column `class`, the detections stand for objects of any class.
+
+    Parameters
+    ----------
+    path
+        A CSV or Excel file with `pid`, `score` and a box in voxels, or with LUNA16's columns.
+    pids
+        The scans that its rows may name.
+    class_names
+        The name of each class. A row may give the number or the name.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "boxes.csv")
+    ...     _ = path.write_text("pid,class,score,y1,x1,y2,x2,z1,z2\\na,cyst,0.9,0,0,4,4,0,2")
+    ...     read_predictions(path, ["a"], {1: "nodule", 2: "cyst"})["class"].tolist()
+    [2]
     """
     text = read_user_table(Path(path), "pid", {"regression": "regression_1", **ALIASES})
     if "score" not in text:
@@ -62,7 +74,28 @@ def read_predictions(
 
 
 def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFrame:
-    """Add each box's centre in millimetres (LPS), and the box in its original file's voxels."""
+    """Add each box's centre in millimetres (LPS), and the box in its original file's voxels.
+
+    Parameters
+    ----------
+    detections
+        A table of boxes in the store's voxels, with a `pid`.
+    store
+        The store that holds those scans.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from patchmill.utils.grid import Grid
+    >>> from patchmill.utils.store import Scan, Source, Truth, build_store
+    >>> mask, grid = np.zeros((8, 8, 8), np.uint8), Grid((8, 8, 8), spacing=(2, 2, 2))
+    >>> source = Source("a", lambda: Scan(mask[None], {"default": Truth(mask, [])}, grid))
+    >>> boxes = pd.DataFrame([["a", 0, 0, 3, 3, 0, 3]], columns=["pid", *BOX_COLUMNS])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     store = build_store(folder, [source], kind="volumes", n_workers=0)
+    ...     with_world_coordinates(boxes, store)["world_x"].tolist()
+    [2.0]
+    """
     lower, upper = corners(boxes_in(detections))
     centres, originals = np.empty((len(lower), 3)), np.empty((len(lower), 6))
     ends = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -77,32 +110,3 @@ def with_world_coordinates(detections: pd.DataFrame, store: Store) -> pd.DataFra
     return detections.assign(
         **dict(zip(names, np.hstack([centres, originals]).round(4).T, strict=True))
     )
-
-
-@contextmanager
-def result_file(path: Path) -> Iterator[Path]:
-    """As `atomic`, but errors name the file, which that of a full disk does not."""
-    try:
-        with atomic(path) as partial:
-            yield partial
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
-
-
-def export_mask(labels: Array, scan: StoredScan, path: str | Path) -> None:
-    """Save labels `(y, x, z)` on the original scan's grid. The extension decides the format."""
-    values = resample_labels(labels.transpose(2, 0, 1), scan.grid, scan.original_grid)
-    with result_file(Path(path)) as partial:
-        try:
-            write_volume(values, scan.original_grid, partial)
-        except RuntimeError as error:
-            raise OSError(errno.EIO, str(error)) from None
-        # ITK, which writes the other formats, misses a disk that fills with the last bytes.
-        if not partial.name.lower().endswith(NIFTI) and not _holds(partial, values):
-            raise OSError(errno.EIO, "it was not written whole: is the disk full?")
-
-
-def _holds(path: Path, values: Array) -> bool:
-    with suppress(InputError):
-        return np.array_equal(read_channels(path, as_labels=True)[0].values, values)
-    return False

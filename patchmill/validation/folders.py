@@ -40,7 +40,13 @@ _LOWEST_COLOUR = 2**24
 
 
 class ScoreOptions(Settings):
-    """How two folders of masks are compared."""
+    """How two folders of masks are compared. These are the options of `score`.
+
+    Examples
+    --------
+    >>> ScoreOptions(ignore=255).instances
+    False
+    """
 
     tolerance: NonNegative = 1
     """Millimetres within which surfaces agree, for the normalised surface distance."""
@@ -51,6 +57,7 @@ class ScoreOptions(Settings):
     partial: bool = False
     """Whether true masks without a prediction are left out, and not refused."""
     resamples: Natural = 500
+    """The number of bootstrap samples of the cases, for 95% intervals."""
 
 
 class _Pair(NamedTuple):
@@ -61,7 +68,24 @@ class _Pair(NamedTuple):
 
 
 def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluation:
-    """Compare the masks of the same names in two folders. See `ScoreOptions`."""
+    """Compare the masks of the same names in two folders.
+
+    Parameters
+    ----------
+    truth, predictions
+        The folders of the annotated and of the predicted masks: scans, pictures or stacks.
+    **options
+        Those of `ScoreOptions`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as annotated, tempfile.TemporaryDirectory() as predicted:
+    ...     np.save(f"{annotated}/a.npy", np.array([[1, 1, 1], [0, 0, 0]]))
+    ...     np.save(f"{predicted}/a.npy", np.array([[1, 0, 0], [0, 0, 0]]))
+    ...     score(annotated, predicted, resamples=0).metrics["mean_dice"]
+    0.5
+    """
     settings = ScoreOptions(**options)
     files = _pair_files(Path(truth), Path(predictions), settings.partial)
     pids, masks, instances = [], [], []

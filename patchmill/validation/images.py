@@ -1,70 +1,75 @@
-"""Restored and finer images: back to their file's values, and their PSNR and SSIM."""
+"""PSNR and SSIM of images as they are saved, a few planes at a time."""
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from patchmill.loaders import TiledIterator
 from patchmill.utils.errors import InputError
-from patchmill.utils.normalisation import Scaling
+from patchmill.utils.regions import Region
 from patchmill.utils.types import Array
-from patchmill.validation.prediction import PatientPrediction
+from patchmill.utils.volume import Converted, Volume
+from patchmill.validation.outputs.base import Findings
+from patchmill.validation.outputs.spool import bands
 
-# Values further beyond a type's range than this share of it are no overshoot, and are not clipped.
-_MOST_OVERSHOOT = 0.25
 _SSIM_WINDOW = 7
+# SSIM holds some fifteen arrays of floats of this size.
+_VALUES_AT_ONCE = 2**22
 
 
-def restored_image(prediction: PatientPrediction, patients: TiledIterator) -> Array:
-    """`(c, *spatial)` in the units and the type of the target's file, or else of the image's."""
-    dataset, pid, values = patients.dataset, prediction.pid, prediction.probabilities
-    case = dataset.raw(pid)
-    if values is None:
-        raise InputError("this data set's targets are images: return (tiles, channels, *size)")
-    if tuple(patients.tiles(pid)[:, 1::2].max(axis=0)) != case.shape:
-        raise InputError(f"the network sees only the centre of {pid}, so it has no whole image")
-    if not np.isfinite(values).all():
-        raise InputError(f"the prediction for {pid} holds NaN or infinite values")
-    scaling = _scaling(patients, pid)
-    if scaling is None:
-        return values
-    values = scaling.restore(values)
-    dtype = case.volumes.get("target", case.volumes["data"]).dtype
-    if dtype.kind not in "iu":
-        return values
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    if max(low - values.min(), values.max() - high) > _MOST_OVERSHOOT * (high - low):
-        return values
-    return np.asarray(np.rint(values).clip(low, high), dtype)
-
-
-def image_scores(image: Array, target: Array, pid: str) -> dict[str, float]:
-    """`psnr` and `ssim` of `(c, *spatial)`, over the range of the target's type or values."""
-    # Together they take a third of a second to import.
-    from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-
-    if image.shape != target.shape:
+def image_scores(findings: Findings, patients: TiledIterator) -> dict[str, float]:
+    """`psnr` and `ssim` over the range of the target's integer type, or else of its values."""
+    pid, image, case = findings.pid, findings.volume, patients.case(findings.pid)
+    units = patients.image_units(pid)
+    target = Converted(case.volumes["target"], units.stored, units.dtype)
+    assert image is not None
+    found, wanted = ((volume.channel_count, *volume.shape) for volume in (image, target))
+    if found != wanted:
         raise InputError(
-            f"the prediction for {pid} has the channels and size {image.shape}, but its target "
-            f"{target.shape}"
+            f"the prediction for {pid} has the channels and size {found}, but its target {wanted}"
         )
-    if target.dtype.kind in "iu":
-        data_range = float(np.iinfo(target.dtype).max - np.iinfo(target.dtype).min)
-    else:
-        data_range = float(target.max()) - float(target.min()) or 1.0
-    sides = [side for side in target.shape[1:] if side > 1]
-    image, target = (values.reshape(-1, *sides).astype(np.float32) for values in (image, target))
-    with np.errstate(divide="ignore"):
-        psnr = peak_signal_noise_ratio(target, image, data_range=data_range)
-    shortest = min(_SSIM_WINDOW, *sides)
+    squares, lowest, highest = 0.0, math.inf, -math.inf
+    for region in bands(target, most_values=_VALUES_AT_ONCE):
+        values = target.read(region)
+        squares += np.square(np.subtract(image.read(region), values, dtype=float)).sum()
+        lowest, highest = min(lowest, float(values.min())), max(highest, float(values.max()))
+    if units.dtype.kind in "iu":
+        lowest, highest = np.iinfo(units.dtype).min, np.iinfo(units.dtype).max
+    data_range = highest - lowest or 1.0
+    psnr = 10 * math.log10(data_range**2 * math.prod(wanted) / squares) if squares else math.inf
+    return {"psnr": psnr, "ssim": _ssim(image, target, data_range, case.axes.startswith("t"))}
+
+
+def _ssim(image: Volume, target: Volume, data_range: float, by_frame: bool) -> float:
+    """The mean over all windows, which lie within frames in a clip."""
+    from skimage.metrics import structural_similarity  # a third of a second to import
+
+    sides = [side for side in target.shape[1 if by_frame else 0 :] if side > 1]
+    shortest = min([_SSIM_WINDOW, *sides])
     window = shortest - 1 + shortest % 2
-    ssim = np.nan
-    if window > 1:
-        ssim = structural_similarity(
-            target, image, win_size=window, data_range=data_range, channel_axis=0
-        )
-    return {"psnr": float(psnr), "ssim": float(ssim)}
+    if window == 1 or not sides:
+        return math.nan
+    spans_planes = not by_frame and target.shape[0] > 1
+
+    def pictures(volume: Volume, region: Region) -> Array:
+        values = volume.read(region).astype(np.float32)
+        return values.reshape(-1, *([values.shape[1], *sides[1:]] if spans_planes else sides))
+
+    scores, weights = [], []
+    for region, planes in _bands_of_windows(target, window if spans_planes else 1):
+        pair = pictures(target, region), pictures(image, region)
+        options = {"win_size": window, "data_range": data_range, "channel_axis": 0}
+        scores.append(structural_similarity(*pair, **options))
+        weights.append(planes)
+    return float(np.average(scores, weights=weights))
 
 
-def _scaling(patients: TiledIterator, pid: str) -> Scaling | None:
-    """How the target was normalised. Without one, the training's targets or the image tell."""
-    scalings = patients.dataset.scalings_of(pid)
-    return scalings.get("target") or scalings.get("data")
+def _bands_of_windows(volume: Volume, window: int) -> Iterator[tuple[Region, int]]:
+    """Bands that hold each window once, and the number of planes on which their windows start."""
+    last_start = volume.shape[0] - window
+    plane = volume.channel_count * math.prod(volume.shape[1:])
+    for planes, *others in bands(volume, most_values=max(_VALUES_AT_ONCE, window * plane)):
+        count = min(planes.stop, last_start + 1) - planes.start
+        if count > 0:
+            yield (slice(planes.start, planes.start + count + window - 1), *others), count

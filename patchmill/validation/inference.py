@@ -6,26 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from patchmill.loaders import DetectionDataset, TiledIterator
 from patchmill.utils.files import digest, read_json, write_json
 from patchmill.utils.tables import write_csv
+from patchmill.validation.cases import process_cases
 from patchmill.validation.files import with_world_coordinates
-from patchmill.validation.findings import findings_of
-from patchmill.validation.images import restored_image
-from patchmill.validation.prediction import (
-    PatientPrediction,
-    Predictor,
-    predict_with,
-    views_of,
-)
-from patchmill.validation.saving import RECORDS, ResultFolder
+from patchmill.validation.options import InferenceOptions
+from patchmill.validation.outputs.base import Findings, Job
+from patchmill.validation.prediction import Predictor
 from patchmill.validation.tables import joined
-from patchmill.validation.tasks import InferenceOptions, Task, predicted_label, task_of
+from patchmill.validation.tasks import task_of
+from patchmill.validation.views import views_of
 from patchmill.validation.whole_cases import Patients, as_tiles
+from patchmill.validation.writing.folder import ResultFolder
 
 _TABLES = {"masks": "detections.csv", "labels": "labels.csv"}
+
+Record = dict[str, Any]
+"""What is noted of a finished case: its `inputs`, its `file`, its `rows` and its `runs`."""
 
 
 def predict_all(
@@ -33,53 +32,68 @@ def predict_all(
 ) -> dict[str, Path | None]:
     """Predict every case, and save the results on the cases' own grids. No annotation is needed.
 
-    A case that an earlier call has finished, from the same image and with the same options, is
-    skipped. So give each network its own `out`.
+    Memory holds one slab of probabilities, a tile thick. A case that an earlier call has finished,
+    from the same image and with the same options, is skipped. So give each network its own `out`.
 
     Parameters
     ----------
     patients
         A data set's `test` or `val_patient`.
     predict
-        A function from a chunk of tiles to their predictions, or a list of them.
+        A function from a chunk of tiles to their predictions, or a list of them as an ensemble.
     out
         The folder for `masks` and `detections.csv`, for `images`, or for `labels.csv`.
-    options
-        `docs/validation.md` lists them.
+    **options
+        Those of `InferenceOptions` and `PredictionOptions`.
 
     Returns
     -------
-    The file of each case's mask or image, or None where it has only rows in a table.
-    """
-    settings, tiles = InferenceOptions(**options), as_tiles(patients)
-    task, folder = task_of(tiles), ResultFolder(out, tiles.dataset)
-    files: dict[str, Path | None] = {}
-    tables, skipped = [], 0
-    for pid in tqdm(tiles.pids, "predicting", unit="case", disable=None):
-        path = folder.root / RECORDS / f"{folder.names[pid]}.json"
-        inputs = _digest_of_inputs(tiles, pid, settings)
-        record = _finished(path, inputs, folder.root)
-        if record is None:
-            # Until it is written anew, the record must not vouch for a file of other inputs.
-            path.unlink(missing_ok=True)
-            prediction = predict_with(tiles, pid, predict, settings)
-            record = {"inputs": inputs} | _save(prediction, tiles, task, folder, settings)
-            del prediction
-            write_json(path, record)
-        else:
-            skipped += 1
-        files[pid] = folder.root / record["file"] if record["file"] else None
-        tables.append(pd.DataFrame(record["rows"]).assign(pid=pid))
-    if skipped:
-        message = "%d cases were finished in %s already: for another network, choose another out"
-        logging.getLogger("patchmill").warning(message, skipped, out)
+    dict
+        The file of each case's mask or image, or None where it has only rows in a table.
 
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> from patchmill.datasets import arrays
+    >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
+    >>> patients = arrays.PatientBatchIterator(cf, arrays.Dataset(cf, masks, masks, "yx"))
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     files = predict_all(patients, lambda chunk: chunk["data"], out)
+    ...     files["a"].name, int(np.load(files["a"]).trace())
+    ('a.npy', 12)
+    """
+    settings, tiled = InferenceOptions(**options), as_tiles(patients)
+    task, folder = task_of(tiled), ResultFolder(out, tiled, settings)
+    records = _finished(tiled, settings, folder)
+    if records:
+        message = "%d cases were finished in %s already: for another network, choose another out"
+        logging.getLogger("patchmill").warning(message, len(records), out)
+
+    def save(findings: Findings) -> Record:
+        path = folder.save(findings)
+        record = {
+            "inputs": _digest_of_inputs(tiled, findings.pid, settings),
+            "file": path.relative_to(folder.root).as_posix() if path else None,
+            "rows": findings.rows.to_dict("list"),
+            "runs": folder.runs_of(findings),
+        }
+        write_json(folder.record_of(findings.pid), record)
+        return record
+
+    pids = [pid for pid in tiled.pids if pid not in records]
+    jobs = [Job(tiled, pid, settings, folder.scratch, is_scored=False) for pid in pids]
+    records |= zip(pids, process_cases(jobs, task, predict, save), strict=True)
+
+    folder.save_runs([row for pid in tiled.pids for row in records[pid]["runs"]])
     if task in _TABLES:
+        tables = [pd.DataFrame(records[pid]["rows"]).assign(pid=pid) for pid in tiled.pids]
         table = joined([table for table in tables if len(table)] or tables)
-        if isinstance(tiles.dataset, DetectionDataset):
-            table = with_world_coordinates(table, tiles.dataset.store)
+        if isinstance(tiled.dataset, DetectionDataset):
+            table = with_world_coordinates(table, tiled.dataset.store)
         write_csv(table, folder.root / _TABLES[task])
-    return files
+    names = {pid: records[pid]["file"] for pid in tiled.pids}
+    return {pid: folder.root / name if name else None for pid, name in names.items()}
 
 
 def _digest_of_inputs(patients: TiledIterator, pid: str, settings: InferenceOptions) -> str:
@@ -89,31 +103,15 @@ def _digest_of_inputs(patients: TiledIterator, pid: str, settings: InferenceOpti
     return digest([pid, image, options, tiling, views_of(patients, pid, settings)])
 
 
-def _finished(path: Path, inputs: str, root: Path) -> dict[str, Any] | None:
-    """The record of a case that needs no more work."""
-    if not path.exists():
-        return None
-    record: dict[str, Any] = read_json(path)
-    has_file = not record["file"] or (root / record["file"]).exists()
-    return record if record["inputs"] == inputs and has_file else None
-
-
-def _save(
-    prediction: PatientPrediction,
-    patients: TiledIterator,
-    task: Task,
-    folder: ResultFolder,
-    settings: InferenceOptions,
-) -> dict[str, Any]:
-    """Save a case's file. Return its name, and the columns of the case's rows in the table."""
-    path, rows = None, pd.DataFrame()
-    if task == "labels":
-        rows = pd.DataFrame([predicted_label(prediction, patients)])
-    elif task == "images":
-        path = folder.save_image(prediction.pid, restored_image(prediction, patients))
-    else:
-        labels, rows = findings_of(prediction, patients, settings)
-        if labels is not None:
-            path = folder.save_mask(prediction.pid, labels)
-    name = path.relative_to(folder.root).as_posix() if path else None
-    return {"file": name, "rows": rows.to_dict("list")}
+def _finished(
+    patients: TiledIterator, settings: InferenceOptions, folder: ResultFolder
+) -> dict[str, Record]:
+    """The records of the cases that need no more work."""
+    records = {}
+    for pid in patients.pids:
+        if folder.record_of(pid).exists():
+            record = read_json(folder.record_of(pid))
+            has_file = not record["file"] or (folder.root / record["file"]).exists()
+            if has_file and record["inputs"] == _digest_of_inputs(patients, pid, settings):
+                records[pid] = record
+    return records

@@ -20,6 +20,15 @@ def instance_table(
 
     Voxels where the truth is negative are ignored, and so is an unmatched object mostly on them.
 
+    Parameters
+    ----------
+    predicted, truth
+        Masks of one shape, with an id for each object and 0 for the background.
+    ious
+        The least overlaps of a hit, each of which gets a row.
+
+    Examples
+    --------
     >>> instance_table(np.array([7, 7, 7, 0, 2]), np.array([1, 1, 0, 3, 0]), [0.5, 0.7])
        iou  hits  misses  false_alarms
     0  0.5     1       1             1

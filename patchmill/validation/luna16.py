@@ -41,6 +41,28 @@ def read_findings(path: str | Path, dataset: DetectionDataset) -> pd.DataFrame:
     """Read `annotations.csv` or `annotations_excluded.csv`, as far as it is about these scans.
 
     A finding whose diameter is empty or negative is 10 mm wide.
+
+    Parameters
+    ----------
+    path
+        A table with `seriesuid`, `coordX`, `coordY`, `coordZ` and `diameter_mm`, in millimetres.
+    dataset
+        The scans, which the table names by their ids or their DICOM series.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import volumes
+    >>> import tempfile
+    >>> from patchmill.utils.grid import Grid
+    >>> from patchmill.utils.store import Scan, Source, Truth, build_store
+    >>> mask, grid = np.zeros((8, 8, 8), np.uint8), Grid((8, 8, 8), spacing=(2, 2, 2))
+    >>> source = Source("a", lambda: Scan(mask[None], {"default": Truth(mask, [])}, grid))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     store = build_store(Path(folder, "store"), [source], kind="volumes", n_workers=0)
+    ...     dataset = volumes.Dataset(volumes.Config(data_dir=store.root))
+    ...     _ = Path(folder, "excluded.csv").write_text("seriesuid,coordX,coordY,coordZ\\na,2,4,6")
+    ...     read_findings(Path(folder, "excluded.csv"), dataset)["diameter_mm"].tolist()
+    [10.0]
     """
     text = read_user_table(Path(path), "pid", ALIASES)
     if not {*WORLD_COLUMNS} <= {*text.columns}:

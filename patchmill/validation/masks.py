@@ -1,20 +1,18 @@
 """Boxes from segmentations, and how well masks agree."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from patchmill.engine.kernels.labels import find_objects
-from patchmill.utils.boxes import corners, from_corners
-from patchmill.utils.labels import most_likely, split_components
+from patchmill.utils.boxes import corners
+from patchmill.utils.labels import most_likely
 from patchmill.utils.types import Array
+from patchmill.validation.options import Components, Score
+from patchmill.validation.outputs.classes import object_evidence
+from patchmill.validation.outputs.components import ObjectFinder
 from patchmill.validation.surfaces import surface_distances
-from patchmill.validation.tables import best_first, box_table, boxes_in
-
-Components = Literal["class", "foreground"]
-Score = Literal["max", "median"]
+from patchmill.validation.tables import boxes_in
 
 # Headers hold float32, whose rounding must not push a distance over an equal tolerance.
 _ROUNDING = 1e-6
@@ -32,6 +30,8 @@ def boxes_from_segmentation(
 
     Parameters
     ----------
+    probabilities
+        The spatial axes are y, x and perhaps z. One channel is the probability of the foreground.
     labels
         The most likely class of each voxel, if that is known already.
     score
@@ -39,30 +39,19 @@ def boxes_from_segmentation(
     components
         With "foreground", touching voxels of different classes are one object, of the class that
         is most likely over all of it.
+    min_voxels
+        Components with fewer voxels get no box.
+
+    Examples
+    --------
+    >>> boxes = boxes_from_segmentation(np.array([[[0.6, 0.7, 0.1, 0.9]]]))
+    >>> boxes[["score", "x1", "x2"]].to_numpy().tolist()
+    [[0.9, 3.0, 4.0], [0.7, 0.0, 2.0]]
     """
     labels = most_likely(probabilities) if labels is None else labels
-    # The components' ids take eight bytes a voxel, so they cover only where there is foreground.
-    _, starts, stops = find_objects(np.minimum(labels, 1))
-    if not len(starts):
-        return box_table(np.empty((0, 2 * labels.ndim)), 1)
-    region = tuple(map(slice, starts[0], stops[0]))
-    instances, classes = split_components(
-        labels[region] if components == "class" else labels[region] > 0
-    )
-    inside = instances > 0
-    owners = instances[inside] - 1
-    chances = (probabilities[1:] if len(probabilities) > 1 else probabilities)[:, *region]
-    if components == "foreground":
-        totals = [np.bincount(owners, channel[inside]) for channel in chances]
-        classes = np.argmax(totals, axis=0) + 1
-
-    own_chances, voxel_classes = np.empty(len(owners), probabilities.dtype), classes[owners]
-    for label in np.unique(classes):
-        np.copyto(own_chances, chances[label - 1][inside], where=voxel_classes == label)
-    scores = pd.Series(own_chances, dtype=float).groupby(owners).agg(score).to_numpy()
-    _, lower, upper = find_objects(instances)
-    table = box_table(from_corners(lower + starts, upper + starts), classes, scores)
-    return best_first(table[np.bincount(owners) >= min_voxels])
+    finder = ObjectFinder("yxz"[: labels.ndim], score)
+    finder.add(*object_evidence(labels, probabilities, components))
+    return finder.table(min_voxels)
 
 
 def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
@@ -76,7 +65,21 @@ def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
 
 
 def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.DataFrame:
-    """Each class's `dice`, which is NaN where both masks lack it. Negative truth is ignored."""
+    """Each class's `dice`, which is NaN where both masks lack it. Negative truth is ignored.
+
+    Parameters
+    ----------
+    predicted, truth
+        Maps of classes, of one shape.
+    classes
+        Those that get a row.
+
+    Examples
+    --------
+    >>> table = dice_table(np.array([1, 1, 0, 1]), np.array([1, 0, 2, -1]), [1, 2])
+    >>> table["dice"].round(2).tolist()
+    [0.67, 0.0]
+    """
     if predicted.shape != truth.shape:
         raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
     labels = list(classes)
@@ -105,6 +108,8 @@ def mask_table(
 
     Parameters
     ----------
+    predicted, truth
+        Maps of classes, of one shape.
     classes
         They get a row even if both masks lack them, with NaN.
     spacing

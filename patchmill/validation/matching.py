@@ -1,6 +1,7 @@
 """Match detections to true objects. Only neighbours are compared, so time grows linearly."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -15,8 +16,6 @@ from patchmill.validation.tables import CENTRE_COLUMNS, boxes_in
 
 Match = Literal["iou", "distance"]
 
-# LUNA16's limit. It rises with the objects of scans that have far more than any there.
-_MOST_MARKS, _MOST_MARKS_PER_OBJECT = 100, 4
 _QUERIES_AT_ONCE = 256
 # Scans and classes lie this far apart along a fourth axis, so that one tree serves them all.
 _GROUP_DISTANCE = 1e9
@@ -53,15 +52,22 @@ def match_by_overlap(
 
 
 def match_by_distance(
-    detections: pd.DataFrame, truth: pd.DataFrame, excluded: pd.DataFrame | None = None
+    detections: pd.DataFrame,
+    truth: pd.DataFrame,
+    excluded: pd.DataFrame | None,
+    max_marks: int | None,
 ) -> Matches:
     """LUNA16's rule: the best mark within an object's radius hits it, and the others are ignored.
 
-    So are marks on `excluded` findings, and those beyond the limit of their scan.
+    So are marks on `excluded` findings, and those beyond the best `max_marks` of their scan.
     """
-    object_counts = detections["pid"].map(truth["pid"].value_counts()).fillna(0).to_numpy()
-    limits = np.maximum(_MOST_MARKS, _MOST_MARKS_PER_OBJECT * object_counts)
-    is_surplus = detections.groupby("pid").cumcount().to_numpy() >= limits
+    limit = max_marks or np.inf
+    is_surplus = detections.groupby("pid").cumcount().to_numpy() >= limit
+    if truth["pid"].value_counts().max() > limit:
+        logging.getLogger("patchmill").warning(
+            "a scan has more objects than the %d marks that count: for all, set max_marks=None",
+            limit,
+        )
 
     rows, objects = _marks_within(detections, truth, ["pid", "class"])
     found_by = np.full(len(truth), len(detections))

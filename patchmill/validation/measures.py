@@ -100,12 +100,12 @@ def case_means(values: dict[str, Array]) -> Measure:
     return lambda weights: {name: mean(table, weights) for name, table in values.items()}
 
 
-def mask_means(masks: pd.DataFrame, pids: Sequence[str]) -> Measure:
+def mask_means(masks: pd.DataFrame, pids: Sequence[str], prefix: str = "") -> Measure:
     """`mean_dice` and the like, of a table with a row for each `pid` and `class`."""
     values = {}
     for name in masks.columns.intersection(MASK_METRICS):
         table = masks.pivot(index="pid", columns="class", values=name).reindex(pids)
-        values[f"mean_{name}"] = table.to_numpy(float)
+        values[f"mean_{prefix}{name}"] = table.to_numpy(float)
     return case_means(values)
 
 

@@ -17,7 +17,8 @@ from patchmill.validation.curves import FROC_RATES
 
 _HEADLINE = (
     *("mean_ap", "mean_ap_over_ious", "froc_score", "patient_auc"),
-    *("mean_dice", "mean_hd95", "mean_nsd", "instance_f1", "instance_ap"),
+    *("mean_dice", "mean_hd95", "mean_nsd", "mean_region_dice"),
+    *("instance_f1", "instance_ap", "point_f1"),
     *("mean_psnr", "mean_ssim", "accuracy"),
 )
 # Lines along the edges stay visible.
@@ -26,11 +27,23 @@ _UNIT = (-0.02, 1.02)
 
 @dataclass
 class Evaluation:
-    """Metrics, where NaN marks one that the data leave undefined, and the tables behind them."""
+    """The result of scoring. Printing it shows the headline metrics and the table of classes.
+
+    Parameters
+    ----------
+    metrics
+        The figures by name. NaN marks one that the data leave undefined.
+    tables
+        The tables behind them by name, such as `classes`, `dice`, `objects` and `detections`.
+
+    Examples
+    --------
+    >>> print(Evaluation({"accuracy": 0.9, "intervals": {"accuracy": [0.8, 1]}}, {}))
+    accuracy          0.900  (95% interval 0.800 to 1.000)
+    """
 
     metrics: dict[str, Any]
     tables: dict[str, pd.DataFrame]
-    """`docs/validation.md` lists them."""
 
     def save(self, out: str | Path) -> None:
         """Write `metrics.json`, a CSV file for each table, and a plot of each curve."""
@@ -55,7 +68,18 @@ class Evaluation:
 
 
 def mean_over_folds(metrics: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """The mean and the standard deviation of each number in several folds' `metrics`."""
+    """The mean and the standard deviation of each number in several folds' `metrics`.
+
+    Parameters
+    ----------
+    metrics
+        Each fold's `Evaluation.metrics`, or what its `metrics.json` holds.
+
+    Examples
+    --------
+    >>> float(mean_over_folds([{"mean_dice": 0.5}, {"mean_dice": 1}]).loc["mean_dice", "mean"])
+    0.75
+    """
     table = pd.json_normalize([dict(fold) for fold in metrics]).select_dtypes("number")
     return table.loc[:, ~table.columns.str.startswith("options.")].agg(["mean", "std", "count"]).T
 

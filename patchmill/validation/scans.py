@@ -30,7 +30,31 @@ def evaluate_scans(
     """Score boxes against one of a store's annotations, or against a table of objects.
 
     Detections without a `class` find objects of any class. Marks in world millimetres, as in a
-    submission to LUNA16, are matched by distance. `options` go to `evaluate`.
+    submission to LUNA16, are matched by distance.
+
+    Parameters
+    ----------
+    detections
+        A table of boxes or marks, as `read_predictions` gives it.
+    dataset
+        The scans to score.
+    truth
+        The name of an annotation in the store, such as "default", or a table of objects.
+    dice
+        The rows of `mask_table`, with a `pid`.
+    excluded
+        Findings on which a mark counts neither way, as `read_findings` gives them.
+    **options
+        Those of `evaluate`.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> masks = {"a": np.ones((8, 8), np.uint8)}
+    >>> dataset = arrays.Dataset(arrays.Config(patch_size=(8, 8)), masks, masks, "yx")
+    >>> boxes = box_table(np.array([[0, 0, 8, 8]]), classes=1).assign(pid="a")
+    >>> evaluate_scans(boxes, dataset, boxes, resamples=0).metrics["hits"]
+    1
     """
     if isinstance(dataset, DetectionDataset):
         if isinstance(truth, str):

@@ -1,19 +1,16 @@
-"""What a data set asks of a network, and the options that `validate` and `predict_all` share."""
+"""What a data set asks of a network."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from patchmill.loaders import TiledIterator
+from patchmill.transforms import Compose, OneOf
 from patchmill.utils.errors import InputError
-from patchmill.validation.findings import SegmentationOptions
-from patchmill.validation.prediction import PatientPrediction, PredictionOptions
+from patchmill.utils.types import Array
 
 Task = Literal["masks", "images", "labels"]
-
-
-class InferenceOptions(PredictionOptions, SegmentationOptions):
-    """How tiles become a case, and a mask its objects."""
+Kind = TypeVar("Kind")
 
 
 def task_of(patients: TiledIterator) -> Task:
@@ -28,9 +25,26 @@ def task_of(patients: TiledIterator) -> Task:
     return "masks" if patients.dataset.class_names else "images"
 
 
-def predicted_label(prediction: PatientPrediction, patients: TiledIterator) -> dict[str, Any]:
+def is_class_specific(patients: TiledIterator) -> bool:
+    """Whether the network was taught masks of classes, and not just of the foreground."""
+    return bool(getattr(patients.cf, "class_specific_seg", True))
+
+
+def is_per_slice(patients: TiledIterator, pid: str) -> bool:
+    """Whether each slice of a case has objects of its own."""
+    return patients.sliced_axis(pid) is not None and not patients.merges_slices
+
+
+def steps_in(step: Any, kind: type[Kind]) -> list[Kind]:
+    """The steps of one kind in a pipeline, however deep."""
+    if isinstance(step, Compose | OneOf):
+        return [found for inner in step.transforms for found in steps_in(inner, kind)]
+    return [step] if isinstance(step, kind) else []
+
+
+def predicted_label(pid: str, chances: Array | None, patients: TiledIterator) -> dict[str, Any]:
     """A table's row with a case's most likely class, and the probability of each."""
-    names, chances = patients.dataset.class_names, prediction.probabilities
+    names = patients.dataset.class_names
     if chances is not None and chances.shape == (1,) and len(names) == 2:
         chances = np.concatenate([1 - chances, chances])
     if chances is None or chances.shape != (len(names),) or not np.isfinite(chances).all():
@@ -39,5 +53,5 @@ def predicted_label(prediction: PatientPrediction, patients: TiledIterator) -> d
         )
     labels = sorted(names)
     label = labels[chances.argmax()]
-    row = {"pid": prediction.pid, "predicted": label, "predicted_name": names[label]}
+    row = {"pid": pid, "predicted": label, "predicted_name": names[label]}
     return row | {f"probability_{n}": float(p) for n, p in zip(labels, chances, strict=True)}

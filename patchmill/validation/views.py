@@ -1,22 +1,106 @@
 """The mirrored views in which a network sees each tile."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from patchmill.loaders import TiledIterator
 from patchmill.loaders.config import LoaderConfig
 from patchmill.transforms import Compose, MirrorTransform, OneOf, ReorientTransform
 from patchmill.utils.axes import plane_axes
 from patchmill.utils.errors import InputError
-from patchmill.utils.types import Shape
+from patchmill.utils.label_scheme import LabelScheme, Pairs
+from patchmill.utils.types import Array, Batch, Shape
+from patchmill.validation.options import PredictionOptions
+from patchmill.validation.tasks import is_class_specific, steps_in
 
 _Flips = frozenset[int]
 _PLAIN: _Flips = frozenset()
 
 
+class View(NamedTuple):
+    """The axes of a tile that are flipped, and the classes that change places by it."""
+
+    flips: Shape = ()
+    partners: Pairs = ()
+    region_order: Shape = ()
+    """For a network with a channel for each region, the channel of each one's partner."""
+
+    def show(self, patients: TiledIterator, chunk: Batch) -> Batch:
+        """A chunk as training would have mirrored it."""
+        shown = patients.mirrored(chunk, self.flips)
+        if not self.partners or "seg" not in shown:
+            return shown
+        has_boxes = "bb_target" in shown
+        if has_boxes:
+            shown["class_targets"] = list(map(self.exchanged, shown["class_targets"]))
+        holds_classes = has_boxes or patients.case(chunk["pid"][0]).mask_kind == "semantic"
+        if holds_classes and is_class_specific(patients):
+            shown["seg"] = self.exchanged(shown["seg"])
+        return shown
+
+    def undo(self, values: Array) -> Array:
+        """The output `(channels, *tile)` for the tile as it lies."""
+        values = np.flip(values, tuple(axis + 1 for axis in self.flips))
+        if len(values) == len(self.region_order):
+            return values[list(self.region_order)]
+        # An output for the foreground alone knows no sides.
+        if self.partners and len(values) > np.max(self.partners):
+            return np.asarray(values[self.exchanged(np.arange(len(values)))])
+        return values
+
+    def exchanged(self, classes: Array) -> Array:
+        """Each class replaced by its partner."""
+        result = classes.copy()
+        for left, right in self.partners:
+            result[classes == left], result[classes == right] = right, left
+        return result
+
+
+def views_of(patients: TiledIterator, pid: str, settings: PredictionOptions) -> list[View]:
+    """The views of a case's tiles. The plain one is last, as a network may change its input."""
+    dataset, sliced = patients.dataset, patients.sliced_axis(pid)
+    axes, orientation = dataset.axes_of(pid), dataset.orientation or ""
+    if sliced is not None:
+        axes, orientation = (text[:sliced] + text[sliced + 1 :] for text in (axes, orientation))
+    side_axis, partners = _sides(patients.cf, dataset.labels, orientation)
+    exchanging: View | None = View((), partners)
+    outputs = getattr(settings, "outputs", None)
+    if partners and dataset.labels.regions and outputs in (None, "regions"):
+        exchanging = _with_region_order(View((), partners), dataset.labels)
+    views = []
+    for flips in mirrored_views(settings.test_aug, patients.cf, axes):
+        if side_axis not in flips:
+            views.append(View(flips))
+        elif exchanging is not None:
+            views.append(exchanging._replace(flips=flips))
+    return views
+
+
+def _sides(cf: LoaderConfig, labels: LabelScheme, orientation: str) -> tuple[int, Pairs]:
+    """The axis between left and right, or −1, and the classes that training exchanged along it."""
+    axis = orientation.replace("R", "L").find("L")
+    for mirror in steps_in(Compose(cf.augmentation_steps(cf.do_aug)), MirrorTransform):
+        own_axis = axis if mirror.swap_axis is None else mirror.swap_axis
+        if mirror.swap_labels is not None and own_axis in mirror.axes:
+            return own_axis, mirror.swap_labels
+    return axis, labels.partners
+
+
+def _with_region_order(view: View, labels: LabelScheme) -> View | None:
+    """None if a region has no mirror image among the others, so that no channel would hold it."""
+    regions = [set(members) for members in labels.regions.values()]
+    mirrored = [set(view.exchanged(np.array([*members])).tolist()) for members in regions]
+    if any(members not in regions for members in mirrored):
+        return None
+    return view._replace(region_order=tuple(map(regions.index, mirrored)))
+
+
 def mirrored_views(
     test_aug: bool | tuple[Shape, ...] | None, cf: LoaderConfig, axes: str
 ) -> list[Shape]:
-    """The flipped axes of each view. The plain one is last, as a network may change its input."""
+    """The flipped axes of each view, and last those of the plain one."""
     if test_aug is None:
         views = _training_mirrors(cf, axes)
     elif test_aug is True:
@@ -71,10 +155,6 @@ def _mirror_outcomes(mirror: MirrorTransform) -> set[_Flips]:
     if mirror.p_per_axis == 0:
         return {_PLAIN}
     sizes = [len(mirror.axes)] if mirror.p_per_axis == 1 else range(len(mirror.axes) + 1)
-    outcomes = {
+    return {
         frozenset(flips) for size in sizes for flips in itertools.combinations(mirror.axes, size)
     }
-    if mirror.swap_labels:
-        # In these views the network would name each organ's partner.
-        return {flips for flips in outcomes if mirror.swap_axis not in flips}
-    return outcomes

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from patchmill.loaders import Case, PatchLoader, Pick, TiledIterator
+from patchmill.loaders import Case, MultiThreadedAugmenter, PatchLoader, Pick, TiledIterator
 from patchmill.loaders.samplers.placement import WholeCases
 from patchmill.loaders.tiling import tile_coordinates
 from patchmill.utils.boxes import BOX_COLUMNS, corners, from_corners
@@ -11,19 +11,20 @@ from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array, Shape
 from patchmill.validation.tables import boxes_in
 
-Patients = TiledIterator | PatchLoader
+Patients = TiledIterator | PatchLoader | MultiThreadedAugmenter
 """A data set's `val_patient` or `test`."""
 
 
 class WholeCaseIterator(TiledIterator):
     """Each picture as one tile, adjusted as it was for training."""
 
+    has_run_lengths = True
+
     def __init__(self, loader: PatchLoader, placement: WholeCases) -> None:
         super().__init__(loader.cf, loader.dataset, min_overlap=0)
         self.placement = placement
 
     def size_of(self, pid: str) -> Shape:
-        """The size at which the network sees a case."""
         return self.placement.plan(self.case(pid)).shape
 
     def tiles(self, pid: str) -> Array:
@@ -31,6 +32,12 @@ class WholeCaseIterator(TiledIterator):
 
     def pick(self, case: Case, corner: list[int]) -> Pick:
         return Pick(case, self.placement.plan(case))
+
+    def restore(self, pid: str, values: Array) -> Array:
+        """An output `(c, *size)` at the picture's own size. One of another size stays as it is."""
+        if values.shape[1:] != self.size_of(pid):
+            return values
+        return self.placement.restore(values, self.dataset.shape_of(pid))
 
     def restore_boxes(self, pid: str, detections: pd.DataFrame) -> pd.DataFrame:
         """Boxes in the picture's own pixels, without those that lie wholly in its padding."""
@@ -47,13 +54,16 @@ class WholeCaseIterator(TiledIterator):
 
 
 def as_tiles(patients: Patients) -> TiledIterator:
-    """The iterator itself, or one over the cases of a loader that has a whole-case `placement`."""
-    if isinstance(patients, TiledIterator):
-        return patients
-    placement = getattr(patients, "placement", None)
-    if not isinstance(placement, WholeCases):
-        raise InputError(
-            f"a {type(patients).__name__} gives no whole cases: pass a data set's val_patient or "
-            "test, or a PatientBatchIterator"
-        )
-    return WholeCaseIterator(patients, placement)
+    """The iterator itself, or one over the cases of a loader with a `placement` or `patients`."""
+    loader = getattr(patients, "generator", patients)
+    if isinstance(loader, TiledIterator):
+        return loader
+    if isinstance(loader, PatchLoader):
+        if isinstance(placement := getattr(loader, "placement", None), WholeCases):
+            return WholeCaseIterator(loader, placement)
+        if isinstance(tiled := getattr(loader, "patients", None), TiledIterator):
+            return tiled
+    raise InputError(
+        f"a {type(loader).__name__} gives no whole cases: pass a data set's val_patient or test, "
+        "or a PatientBatchIterator"
+    )

@@ -182,7 +182,7 @@ def test_epochs_are_topped_up_and_validation_is_in_checksum_order(photos):
         set(pids), key=lambda name: zlib.adler32(name[:-4].encode())
     )
     assert_same(list(generators["val_sampling"]), first)
-    assert next(generators["val_patient"])["patient_data"].shape == (1, 3, 84, 90)
+    assert next(generators["val_patient"])["patient_target"].shape == (1, 3, 42, 45)
 
 
 def test_the_cache_freezes_heals_and_misses(photos, tmp_path):

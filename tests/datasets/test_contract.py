@@ -175,7 +175,10 @@ def test_batches_and_cases_name_their_axes(setup, inputs):
         assert (batch["axes"], batch["data"].ndim) == (expected, 2 + len(expected))
         assert batch["data"].dtype == np.float32
     whole = next(module.PatientBatchIterator(cf, dataset))
-    assert whole["axes"] == ("yx" if setup == "burst" else expected)
+    assert whole["axes"] == expected
+    if setup == "burst":
+        assert whole["patient_data"].shape == (1, 3, cf.burst_length, *case.shape)
+        return
     assert whole["patient_axes"] == case.axes
     assert_same(whole["patient_data"][0], case["data"])
 

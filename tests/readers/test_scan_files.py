@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from patchmill.datasets import volumes
 from patchmill.readers.medical.files import read_channels
 from patchmill.utils.errors import InputError
-from patchmill.validation.files import export_mask
+from patchmill.validation import export_mask
 from tests.readers.scans import RAS, affines, assert_in_place, read, volume_of
 
 DTYPES = st.sampled_from(["u1", "i1", "<i2", ">i2", ">u2", "<i4", "<u4", "<i8", "<f4", ">f8"])

@@ -5,31 +5,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
-import tifffile
-from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from patchmill.datasets import arrays, microscopy, volumes
+from patchmill.datasets import microscopy, volumes
 from patchmill.utils.errors import InputError
 from patchmill.validation import export_mask, predict_all, read_predictions, validate
 from tests.datasets.files import write_image, write_picture
 from tests.samples import configure
 from tests.support import boxes_scan, store_of
-from tests.validation.support import patients_of
+from tests.validation.support import array_patients, patients_of, picture
 
 
 def bright(chunk):
     return (chunk["data"] > 0.43).astype(np.float32)
-
-
-def picture(path):
-    with Image.open(path) as opened:
-        return np.array(opened)
-
-
-def array_patients(masks):
-    cf = arrays.Config(patch_size=(16, 16))
-    return arrays.PatientBatchIterator(cf, arrays.Dataset(cf, masks, masks, "yx"))
 
 
 def test_scans_without_masks_are_predicted_and_finished_ones_skipped(tmp_path):
@@ -171,14 +159,6 @@ def test_finer_images_are_saved_in_their_files_units_and_scored(tmp_path, normal
     np.testing.assert_array_equal(saved, target[::2, ::2].repeat(2, axis=0).repeat(2, axis=1))
 
 
-def test_a_clip_can_get_more_frames(inputs, tmp_path):
-    module, cf = configure("video", inputs)
-    patients = module.get_test_generator(cf)["test"]
-    files = predict_all(patients, lambda chunk: chunk["data"].repeat(2, axis=2), tmp_path)
-    frames = np.stack([picture(inputs / f"frames/{n // 2}.bmp") for n in range(48)])
-    np.testing.assert_allclose(tifffile.imread(files["frames"]), frames / 255, atol=1e-5)
-
-
 def test_pictures_get_one_label_and_an_accuracy(inputs, tmp_path):
     module, cf = configure("classes", inputs, test_data_dir=inputs / "classes")
     patients = module.get_test_generator(cf)["test"]
@@ -188,7 +168,7 @@ def test_pictures_get_one_label_and_an_accuracy(inputs, tmp_path):
     assert result.metrics["accuracy"] == pytest.approx(0.6)
     assert result.tables["classes"]["accuracy"].tolist() == [1, 0]
 
-    patients = module.get_test_generator(cf.replace(test_data_dir=inputs / "photos"))["test"]
+    patients = module.get_test_generator(cf.replace(test_data_dir=inputs / "classes/a"))["test"]
     predict_all(patients, lambda chunk: np.array([[0.1, 0.9]]), tmp_path)
     assert pd.read_csv(tmp_path / "labels.csv")["predicted_name"].tolist() == ["b"] * 6
     with pytest.raises(InputError, match=r"return their probabilities as \(tiles, 2\)"):

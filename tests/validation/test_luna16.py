@@ -6,8 +6,10 @@ import pytest
 
 from patchmill import commands
 from patchmill.datasets import volumes
+from patchmill.utils.boxes import from_corners
 from patchmill.utils.errors import InputError
-from patchmill.validation import evaluate_scans, read_findings, read_predictions
+from patchmill.validation import evaluate, evaluate_scans, read_findings, read_predictions
+from patchmill.validation.tables import box_table
 from tests.datasets.files import write_image
 from tests.support import boxes_scan, store_of
 
@@ -97,3 +99,12 @@ def test_the_command_takes_the_challenges_tables_by_series(root, tmp_path):
     assert metrics["froc_score"] == 1
     with pytest.raises(InputError, match="match them by distance"):
         commands.evaluate(*arguments, {"match": "iou"})
+
+
+def test_a_hundred_marks_count_however_many_objects_a_scan_has(caplog):
+    lower = np.column_stack([10 * np.arange(120), np.zeros((120, 2))])
+    objects = box_table(from_corners(lower, lower + 4), 1).assign(pid="a")
+    options = {"match": "distance", "resamples": 0}
+    assert evaluate(objects, objects, ["a"], **options).metrics["hits"] == 100
+    assert "set max_marks=None" in caplog.text
+    assert evaluate(objects, objects, ["a"], max_marks=None, **options).metrics["hits"] == 120

@@ -193,6 +193,6 @@ def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, set
 
 
 def test_validation_without_masks_is_refused(inputs):
-    module, cf = configure("video", inputs)
-    with pytest.raises(InputError, match=r"frames has no mask, target or label.*predict_all"):
+    module, cf = configure("microscopy", inputs, test_data_dir=inputs / "pictures/images")
+    with pytest.raises(InputError, match=r"bmp has no mask, target or label.*predict_all"):
         validate(module.get_test_generator(cf)["test"], lambda chunk: chunk["data"])

@@ -24,6 +24,25 @@ class Dataset(Collection):
     """The photos in `cf.data_dir`, or in another folder, in linear light.
 
     Their ids are the file names, ordered by the Adler-32 checksum of their stems.
+
+    Parameters
+    ----------
+    cf
+        The settings.
+    root
+        The folder to read, if not `cf.data_dir`.
+    labelled
+        It makes no difference, since each photo is its own target.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("L", (32, 32), 255).save(f"{folder}/photo.png")
+    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2)
+    ...     Dataset(cf)["photo.png"]["data"][:, 0, 0].tolist()
+    [1.0, 1.0, 1.0]
     """
 
     cf: Config
@@ -59,12 +78,15 @@ class Dataset(Collection):
         return case
 
 
-def linear_light(is_srgb: bool | None, values: Array) -> Array:
-    """Stored values as linear light. Unless `is_srgb` says, only bytes are taken for sRGB."""
-    is_bytes = values.dtype == np.uint8
-    if is_srgb is None:
-        is_srgb = is_bytes
-    if is_srgb and is_bytes:
+def is_srgb(linearise: bool | None, dtype: np.dtype) -> bool:
+    """Whether files of a type are sRGB. Unless `linearise` says, only bytes are."""
+    return dtype == np.uint8 if linearise is None else linearise
+
+
+def linear_light(linearise: bool | None, values: Array) -> Array:
+    """Stored values as linear light."""
+    is_encoded = is_srgb(linearise, values.dtype)
+    if is_encoded and values.dtype == np.uint8:
         return np.asarray(LINEAR_BYTES.take(values))
     scaled: Array = np.divide(values, full_scale(values.dtype), dtype=np.float32)
-    return from_srgb(scaled) if is_srgb else scaled
+    return from_srgb(scaled) if is_encoded else scaled

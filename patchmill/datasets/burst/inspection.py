@@ -14,7 +14,27 @@ from patchmill.utils.seeds import Seed
 
 
 def view_example(generator: BatchGenerator, stages: bool = False) -> Figure:
-    """Each burst of the first batch beside its target, or the first burst after each stage."""
+    """Each burst of the first batch beside its target, or the first burst after each stage.
+
+    Parameters
+    ----------
+    generator
+        The source of the bursts.
+    stages
+        Show the camera stage by stage.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> from patchmill.datasets.burst import Config, Dataset
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("RGB", (32, 32)).save(f"{folder}/photo.png")
+    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2, batch_size=1)
+    ...     figure = view_example(BatchGenerator(cf, Dataset(cf)))
+    >>> type(figure).__name__
+    'Figure'
+    """
     if not stages:
         return previews.view_example(generator)
     steps, rows = generator.cf.pipeline(True).transforms, []
@@ -26,7 +46,24 @@ def view_example(generator: BatchGenerator, stages: bool = False) -> Figure:
 
 
 def explain(generator: BatchGenerator) -> str:
-    """The stages as resolved, what each drew for the first burst, and how long it took."""
+    """The stages as resolved, what each drew for the first burst, and how long it took.
+
+    Parameters
+    ----------
+    generator
+        The source of the bursts.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> from patchmill.datasets.burst import Config, Dataset
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("RGB", (32, 32)).save(f"{folder}/photo.png")
+    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2, batch_size=1)
+    ...     "SensorNoiseTransform" in explain(BatchGenerator(cf, Dataset(cf)))
+    True
+    """
     pipeline = Compose(generator.cf.pipeline(True).transforms, record=True)
     # The first run loads kernels.
     _, draft = (generator.make(0, Shard(), Seed.of(generator.seed), pipeline) for _ in range(2))

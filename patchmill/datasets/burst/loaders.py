@@ -1,4 +1,4 @@
-"""Clean, jittered bursts; finished ones from a cache; and whole photos in tiles."""
+"""Clean, jittered bursts, and finished ones from a cache."""
 
 import warnings
 import zipfile
@@ -10,21 +10,18 @@ from urllib.parse import quote
 import numpy as np
 
 from patchmill.datasets.burst.config import Config
-from patchmill.datasets.burst.dataset import Dataset, linear_light
-from patchmill.engine import stencils
+from patchmill.datasets.burst.dataset import Dataset
+from patchmill.datasets.burst.frames import clean_targets, cut_frames, sample_jitters
+from patchmill.datasets.burst.patients import PatientBatchIterator
 from patchmill.engine.draft import Draft
-from patchmill.engine.kernels.separable import apply_stencils
-from patchmill.loaders import PatchLoader, Ticket, TiledIterator
+from patchmill.loaders import PatchLoader, Ticket
 from patchmill.loaders.samplers.epochs import OrderedSampler, ShuffledSampler, each_case
 from patchmill.loaders.samplers.placement import WholeCases
-from patchmill.transforms import DemosaicTransform
-from patchmill.transforms.camera.sensor import SUB_PLANES
 from patchmill.utils.files import atomic, digest
-from patchmill.utils.seeds import Seed, below, between
-from patchmill.utils.types import Array, Batch
+from patchmill.utils.seeds import Seed, below
+from patchmill.utils.types import Batch
 from patchmill.utils.volume import Volume
 
-_BIG_JITTERS_PER_BURST = 1.5
 _CACHE_VERSION = 2
 
 
@@ -34,6 +31,23 @@ class BatchGenerator(PatchLoader):
     An epoch is a random order of the photos, topped up to whole batches on every rank. When
     `validating`, it is each photo once, in order, with the same bursts every time. `jitter` holds
     each frame's offset in the photo's pixels.
+
+    Parameters
+    ----------
+    cf, dataset
+        The settings, and the photos.
+    validating
+        Whether every pass is the same.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.new("RGB", (32, 32)).save(f"{folder}/photo.png")
+    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2)
+    ...     next(BatchGenerator(cf, Dataset(cf)))["data"].shape
+    (4, 3, 8, 18, 18)
     """
 
     cf: Config
@@ -42,6 +56,12 @@ class BatchGenerator(PatchLoader):
         dataset = dataset.under(cf)
         kind = OrderedSampler if validating else ShuffledSampler
         super().__init__(dataset, kind(dataset, each_case(dataset), WholeCases((), "never")))
+
+    @property
+    def patients(self) -> PatientBatchIterator:
+        """The same photos whole, as `validate` and `predict_all` take them."""
+        assert isinstance(self.dataset, Dataset)
+        return PatientBatchIterator(self.cf, self.dataset)
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         self.add_bursts(draft, self.describe(draft, ticket), ticket.rng())
@@ -57,15 +77,12 @@ class BatchGenerator(PatchLoader):
         cf, size = self.cf, self.cf.patch_size + 2
         shape = len(pids), 3 if cf.demosaicked_input else 1, cf.burst_length, size, size
         bursts = draft.allocate(shape, np.dtype(np.float32))
-        jitters = [self._jitters(rng) for _ in pids]
+        jitters = [sample_jitters(cf, rng) for _ in pids]
         for burst, pid, offsets in zip(bursts, pids, jitters, strict=True):
             photo = self.dataset.raw(pid).volumes["data"]
-            self._cut_frames(photo, offsets + self._corner(rng, photo), burst)
-        target = bursts[:, :, 0].copy()
-        if not cf.demosaicked_input:
-            target = DemosaicTransform().run({"data": target}, 0)["data"]
+            cut_frames(cf, photo, offsets + self._corner(rng, photo), burst)
         draft.put("data", bursts)
-        draft.batch |= {"target": target, "jitter": np.array(jitters)}
+        draft.batch |= {"target": clean_targets(cf, bursts), "jitter": np.array(jitters)}
 
     def _corner(self, rng: np.random.Generator, photo: Volume) -> list[int]:
         """Where the first frame starts. Even positions keep a mosaic's phase."""
@@ -75,33 +92,6 @@ class BatchGenerator(PatchLoader):
         if cf.cropping == "center":
             return [2 * (margin + spare // 2) for spare in room]
         return [2 * (margin + below(rng, spare + 1)) for spare in room]
-
-    def _cut_frames(self, photo: Volume, corners: Array, burst: Array) -> None:
-        side = burst.shape[-1] * self.cf.down_sample
-        planes = [np.s_[...]] if self.cf.demosaicked_input else SUB_PLANES
-        for frame, (y, x) in enumerate(corners.tolist()):
-            window = photo.read((slice(y, y + side), slice(x, x + side)))
-            for sites in planes:
-                burst[:, frame][sites] = self._shrunk(window[sites])
-
-    def _jitters(self, rng: np.random.Generator) -> Array:
-        cf = self.cf
-        offsets = [[0, 0]]
-        for _ in range(cf.burst_length - 1):
-            chance = rng.poisson(_BIG_JITTERS_PER_BURST) / cf.burst_length
-            jitter = cf.big_jitter if rng.random() < chance else cf.small_jitter
-            most = jitter * cf.down_sample // 2
-            offsets.append([2 * between(rng, (-most, most)) for _ in range(2)])
-        return np.array(offsets)
-
-    def _shrunk(self, window: Array) -> Array:
-        factor = self.cf.down_sample
-        if self.cf.down_sample_method == "nearest":
-            return linear_light(self.cf.linearise, window[:, ::factor, ::factor])
-        light = np.ascontiguousarray(linear_light(self.cf.linearise, window))
-        return apply_stencils(
-            light, [stencils.grouping(side, factor, True) for side in window.shape[1:]]
-        )
 
 
 class CachedBursts(BatchGenerator):
@@ -138,10 +128,3 @@ class CachedBursts(BatchGenerator):
                 f"bursts cannot be cached in {path.parent}: {error.strerror}", stacklevel=1
             )
         return burst
-
-
-class PatientBatchIterator(TiledIterator):
-    """Each clean photo in linear light, in tiles of `cf.patch_size`."""
-
-    def __init__(self, cf: Config, dataset: Dataset, min_overlap: int = 16) -> None:
-        super().__init__(cf, dataset, min_overlap, (cf.patch_size, cf.patch_size))

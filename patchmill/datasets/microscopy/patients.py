@@ -1,6 +1,6 @@
 """Whole images in tiles."""
 
-import dataclasses
+import copy
 
 import numpy as np
 
@@ -18,7 +18,21 @@ from patchmill.utils.types import Array, Batch
 class PatientBatchIterator(TiledIterator):
     """Whole images in order, in tiles. For classification the one tile is the resized centre.
 
-    When `testing`, targets stay as they are stored, and `cf.test_float16` applies.
+    Parameters
+    ----------
+    cf, dataset
+        The settings, and the images.
+    testing
+        Whether targets stay as they are stored, and `cf.test_float16` applies.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/a.npy", np.eye(40))
+    ...     cf = Config(data_dir=folder, workflow="denoising", patch_size=(32, 32))
+    ...     next(PatientBatchIterator(cf, Dataset(cf)))["data"].shape
+    (4, 1, 32, 32)
     """
 
     cf: Config
@@ -26,16 +40,21 @@ class PatientBatchIterator(TiledIterator):
     def __init__(self, cf: Config, dataset: Dataset, testing: bool = False) -> None:
         super().__init__(cf, dataset)
         self._is_testing = testing
+        self.has_run_lengths = cf.masks_dir.lower().endswith(".csv")
         self._dtype = np.float16 if testing and cf.test_float16 else np.float32
 
     def case(self, pid: str) -> Case:
         case = super().case(pid)
         if not self._is_testing or "target" not in case.volumes:
             return case
-        volumes = {**case.volumes, "target": self.dataset.raw(pid).volumes["target"].rescaled(1)}
         if self.cf.workflow == "self_supervised":
-            del volumes["target"]
-        return dataclasses.replace(case, volumes=volumes)
+            return case.with_volumes(target=None)
+        return case.with_volumes(target=self.dataset.raw(pid).volumes["target"].rescaled(1))
+
+    def scored(self) -> "PatientBatchIterator":
+        scored = copy.copy(self)
+        scored._is_testing = False
+        return scored
 
     def tiles(self, pid: str) -> Array:
         if self.cf.has_one_patch_per_case:

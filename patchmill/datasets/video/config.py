@@ -33,36 +33,57 @@ class Within(Settings):
     """Blocks whose time is the clip's."""
 
     probability: NonNegative = 0.4
+    """The weight of this kind among the three."""
     flip_prob: Probability = 0.33
+    """The probability of a flip in the plane."""
     rotation_prob: Probability = 0.5
+    """The probability of a rotation in the plane by a multiple of 90°."""
     z_flip_prob: Probability = 0.33
+    """The probability that time is reversed."""
     tps_prob: Probability = 0
+    """The probability of a thin-plate warp."""
 
 
 class Across(Settings):
     """Blocks in which a spatial axis plays time."""
 
     probability: NonNegative = 0.4
+    """The weight of this kind among the three."""
     flip_prob: Probability = 0.33
+    """The probability of a flip in the plane."""
     rotation_prob: Probability = 0.5
+    """The probability of a rotation in the plane by a multiple of 90°."""
     new_z_flip_prob: Probability = 0.33
+    """The probability that the axis which plays time is reversed."""
     tps_prob: Probability = 0
+    """The probability of a thin-plate warp."""
     prob_ver_new_z: NonNegative = 0.5
+    """The weight with which y plays time."""
     prob_hor_new_z: NonNegative = 0.5
+    """The weight with which x plays time."""
     new_z_sample_range: CountRange = (1, 2)
+    """The range of the number of pixels that make one frame."""
 
 
 class Shift(Within):
     """Synthetic pans over one frame."""
 
     probability: NonNegative = 0.2
+    """The weight of this kind among the three."""
     flip_prob: Probability = 0.3
+    """The probability of a flip in the plane."""
     z_flip_prob: Probability = 0
+    """The probability that time is reversed."""
     range_ver: Range = (-1, 1)
+    """The range of the vertical speed, in pixels a frame."""
     range_hor: Range = (-1, 1)
+    """The range of the horizontal speed, in pixels a frame."""
     entire_pixels: bool = True
+    """Whether speeds are whole numbers."""
     valid: bool = True
+    """Whether a pan stays within the frame. Otherwise zeros come into view."""
     prob_for_across: Probability = 0.3
+    """The probability that a spatial axis of the pan then plays time."""
 
 
 def _target_as_data(**batch: Any) -> Batch:
@@ -77,37 +98,70 @@ def _data_as_target(**batch: Any) -> Batch:
 
 
 class Config(LoaderConfig):
-    """`data_dir` is a video file or a folder of frames. `docs/video.md` explains each setting."""
+    """The pairs that are cut from the video, stack or folder of frames at `data_dir`.
+
+    Examples
+    --------
+    >>> Config(data_dir="clip.mp4", patch_size=(8, 32, 32), shift={"probability": 0}).patch_size
+    (8, 32, 32)
+    """
 
     dim: Literal[3] = 3
+    """A block has time and two spatial axes."""
     batch_size: Count = 10
+    """The number of pairs in a batch."""
     num_iter_per_epoch: Count = 10
+    """The number of samples in an epoch, rounded up to whole batches."""
     prefix: str = ""
+    """In a folder, only the frames whose names start with this are read."""
     max_clip_gb: Positive = 16
+    """The most gigabytes that the decoded clip may take on disk."""
 
     crop_size_temporal: Count = 16
+    """The number of frames in a target. `patch_size` sets this and the next."""
     crop_size_spatial: Count = 16
+    """The side of a target in pixels."""
     upsample_scale: Count = 2
+    """How many target frames make an input frame."""
     hr_lr_relation: Literal[0, 1] = 0
+    """With 0 an input frame is the mean of those, and with 1 the first."""
     spatial_resize_options: tuple[Share, ...] = Field(_SCALES, min_length=1)
+    """The scales s at which blocks are cut, sampled in proportion to s²."""
     temporal_jump_options: tuple[Count, ...] = Field((1, 2, 3, 4, 5), min_length=1)
+    """The speed-ups j at which blocks are cut, sampled in proportion to 1/j."""
     within: Within = Field(default_factory=Within)
+    """A table of settings for blocks whose time is the clip's."""
     across: Across = Field(default_factory=Across)
+    """A table of settings for blocks in which y or x plays time."""
     shift: Shift = Field(default_factory=Shift)
+    """A table of settings for pans over one frame."""
     tps_grid: Annotated[int, Field(ge=2, le=12)] = 4
+    """The thin-plate warp's control points along each side."""
     tps_strength: NonNegative = 0.05
+    """How far those move, as a share of the side."""
 
     activity: Literal["grad", "2d", "3d"] = "grad"
+    """What measures texture and motion: the gradient, or Sobel filters in 2D or 3D."""
     gradient_percentile: Annotated[float, Field(ge=0, le=100)] | Literal[False] = 70
+    """A block's chance is its share of voxels above this percentile of activity, or with false its
+    mean activity."""
     cutoff_max_grad: Positive = 0.2
+    """The Sobel filters' response is clipped at this, for values from 0 to 1."""
     temporal_weight: NonNegative = 1
+    """The weight of the Sobel filter along time against those in space."""
 
     with_weight: bool = False
+    """Add a `weight` that is 0 within the two margins below."""
     loss_mask_temporal: Natural = 2
+    """The margin at each end in time, in frames."""
     loss_mask_spatial: Natural = 0
+    """The margin at each edge, in pixels."""
     tile_size: Size = (16, 128, 128)
+    """The frames, rows and columns of the tiles in which the clip is predicted."""
     min_overlap: Natural = 4
+    """The least overlap of those tiles, in frames and in pixels."""
     debug: bool = False
+    """Have the generator count in `coverage` how often each voxel was used."""
 
     not_in_identity: ClassVar[set[str]] = LoaderConfig.not_in_identity | {"max_clip_gb", "debug"}
 

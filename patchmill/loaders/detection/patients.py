@@ -20,8 +20,18 @@ class PatientBatchIterator(TiledIterator):
 
     Parameters
     ----------
+    cf, dataset
+        The settings, and the patients.
     truth
         The store's annotation to deliver. By default the one that `cf` validates against.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
+    >>> batch = next(PatientBatchIterator(cf, arrays.Dataset(cf, masks, masks, "yx")))
+    >>> batch["patient_bb_target"][0].tolist()
+    [[0, 0, 12, 12]]
     """
 
     cf: DetectionConfig

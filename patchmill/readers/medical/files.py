@@ -21,7 +21,7 @@ from patchmill.readers.medical.images import (
     naming_errors,
     spans_space,
 )
-from patchmill.readers.medical.nifti import read_nifti, write_nifti
+from patchmill.readers.medical.nifti import read_nifti
 from patchmill.readers.series import unit_length
 from patchmill.readers.stacks import read_picture
 from patchmill.utils.errors import InputError
@@ -60,18 +60,6 @@ def read_channels(path: Path, as_labels: bool = False) -> list[Image]:
     modality = "picture" if path.name.lower().endswith(FLAT) else ""
     channels = (np.ascontiguousarray(channel, native) for channel in values)
     return [Image(channel, placement, modality=modality) for channel in channels]
-
-
-def write_volume(values: Array, grid: Grid, path: Path) -> None:
-    """Save (z, y, x) in the format that the extension names."""
-    if path.name.lower().endswith(NIFTI):
-        write_nifti(values, grid, path)
-        return
-    image = sitk.GetImageFromArray(values)
-    image.SetSpacing(grid.spacing)
-    image.SetOrigin(grid.origin)
-    image.SetDirection(grid.direction)
-    sitk.WriteImage(image, str(path), useCompression=True)
 
 
 def nrrd_header(path: Path) -> dict[str, Any]:

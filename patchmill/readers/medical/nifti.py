@@ -59,16 +59,19 @@ def read_nifti(path: Path) -> tuple[Array, Placement]:
     return values.reshape(-1, *size[::-1]), Placement.of(*_grids(header, size))
 
 
-def write_nifti(values: Array, grid: Grid, path: Path) -> None:
-    """Save (z, y, x). The grid may be sheared."""
+def nifti_header(grid: Grid, dtype: np.dtype) -> nibabel.Nifti1Header:
+    """The header that voxels (z, y, x) follow directly. The grid may be sheared."""
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = axes_of(grid), grid.origin
-    image = nibabel.Nifti1Image(values.T, _RAS_TO_LPS @ affine, dtype=values.dtype)
+    # No voxel is stored for this image, whose header is all that is wanted.
+    blank = np.broadcast_to(np.zeros((), dtype), grid.size)
+    image = nibabel.Nifti1Image(blank, _RAS_TO_LPS @ affine, dtype=dtype)
     if not is_sheared(grid):
         image.set_qform(image.affine, "scanner", update_affine=False)
     image.set_sform(image.affine, "scanner")
     image.header.set_xyzt_units("mm")
-    image.to_filename(path)
+    image.header.set_slope_inter(1, 0)
+    return image.header
 
 
 def _read_header(stream: Any) -> Any:

@@ -1,0 +1,120 @@
+"""What a network has learnt of a folder of pictures, kept in `exp_dir` for new ones."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from patchmill.loaders.collection import Collection
+from patchmill.loaders.config import PatchConfig, SplitConfig
+from patchmill.loaders.detection.config import DetectionConfig
+from patchmill.readers.case import Case
+from patchmill.utils.errors import InputError
+from patchmill.utils.files import read_json, write_json
+
+PLAN_FILE = "pictures.json"
+PLAN_VERSION = 1
+
+Cases = TypeVar("Cases", bound=Collection)
+
+# A network that was trained under one value of these is wrong under another.
+_PREPROCESSING = {
+    *("normalisation", "application_mode", "mean", "std", "window", "percentiles"),
+    *("dim", "workflow", "with_depth", "adjust"),
+}
+
+
+class FolderPlan(NamedTuple):
+    """What new pictures must agree with. Pooled statistics have a file of their own."""
+
+    channels: int
+    class_names: dict[int, str]
+    dtypes: dict[str, str]
+    """That of each of a case's volumes."""
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, training: Collection) -> "FolderPlan":
+        """The plan that some training data make."""
+        volumes = training.raw(training.pids[0]).volumes
+        dtypes = {key: volume.dtype.name for key, volume in volumes.items()}
+        names, settings = dict(training.class_names), _preprocessing(training)
+        return cls(volumes["data"].channel_count, names, dtypes, settings)
+
+
+def save_plan(training: Collection) -> None:
+    """Note the plan of a folder of pictures, if there is an `exp_dir`."""
+    cf = training.cf
+    if _has_plan(training) and isinstance(cf, SplitConfig) and cf.exp_dir is not None:
+        plan = FolderPlan.of(training)._asdict()
+        write_json(cf.exp_dir / PLAN_FILE, {"version": PLAN_VERSION, **plan})
+
+
+def like_training(cases: Cases, training: Callable[[], Cases]) -> Cases:
+    """New cases with the training's channels and classes. With a saved plan, that stays closed."""
+    plan = _saved_plan(cases) if _has_plan(cases) else None
+    if plan is None and _has_plan(cases) and cases.root != cases.cf.data_dir:
+        # Without a plan, only classes and pooled statistics cannot do without the training data.
+        with suppress(InputError):
+            plan = FolderPlan.of(training())
+    if plan is None:
+        return cases.like(training)
+    stand_in = cases.subset([])
+    stand_in.class_names = plan.class_names
+    cases = cases.like(lambda: stand_in)
+    cases = cases.with_cases(_with_channels(cases.raw(pid), plan.channels) for pid in cases)
+    cases.training_dtypes = plan.dtypes
+    return cases
+
+
+def _has_plan(cases: Collection) -> bool:
+    """A store carries its own."""
+    return isinstance(cases.cf, PatchConfig) and not isinstance(cases.cf, DetectionConfig)
+
+
+def _preprocessing(cases: Collection) -> dict[str, Any]:
+    return cases.cf.model_dump(mode="json", include=_PREPROCESSING)
+
+
+def _saved_plan(cases: Collection) -> FolderPlan | None:
+    assert isinstance(cases.cf, SplitConfig)
+    if cases.cf.exp_dir is None or not (path := cases.cf.exp_dir / PLAN_FILE).exists():
+        return None
+    match read_json(path):
+        case {"version": int(version)} if version > PLAN_VERSION:
+            raise InputError(f"{path} has version {version}: upgrade patchmill to read it")
+        case {
+            "channels": int(channels),
+            "class_names": dict(names),
+            "dtypes": dict(dtypes),
+            "settings": dict(settings),
+        }:
+            class_names = {int(label): name for label, name in names.items()}
+            plan = FolderPlan(channels, class_names, dtypes, settings)
+        case _:
+            raise InputError(f"{path} holds no plan of patchmill's: use another exp_dir")
+    for name, value in _preprocessing(cases).items():
+        if (trained := plan.settings.get(name, value)) != value:
+            raise InputError(
+                f"{path} says that training had {name}={trained!r}, not {value!r}: set that, or "
+                "the exp_dir of another training"
+            )
+    return plan
+
+
+def _with_channels(case: Case, count: int) -> Case:
+    """Grey pictures may be saved with one channel, or with three equal ones."""
+    image = case.volumes["data"]
+    if image.channel_count == count:
+        return case
+    is_grey = {image.channel_count, count} == {1, 3} and all(
+        (values == values[0]).all() for values in map(image.read, image.blocks())
+    )
+    if not is_grey:
+        raise InputError(
+            f"{case.source or case.id} has {image.channel_count} channels, but the training data "
+            f"had {count}: save it like those"
+        )
+    fitted = image.select([0] * count)
+    volumes = {key: fitted if volume is image else volume for key, volume in case.volumes.items()}
+    return dataclasses.replace(case, volumes=volumes)

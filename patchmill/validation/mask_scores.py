@@ -1,0 +1,182 @@
+"""Hold the mask and the objects found in each case against its annotation."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from patchmill.loaders import Case, Collection, DetectionDataset, TiledIterator
+from patchmill.loaders.annotations import annotated_points, number_components
+from patchmill.loaders.detection.objects import ObjectCollection
+from patchmill.utils.boxes import corners, from_corners
+from patchmill.utils.errors import shortlist
+from patchmill.utils.label_scheme import IGNORE
+from patchmill.utils.types import Array, Batch
+from patchmill.validation.instances import instance_table
+from patchmill.validation.masks import mask_table, without_ignored
+from patchmill.validation.options import MetricOptions, ValidationOptions
+from patchmill.validation.originals import MaskPair, on_original_grid, original_ids
+from patchmill.validation.outputs.base import Findings
+from patchmill.validation.outputs.classes import representatives
+from patchmill.validation.points import point_counts
+from patchmill.validation.report import Evaluation
+from patchmill.validation.scans import SPHERE_COLUMNS, evaluate_scans
+from patchmill.validation.tables import (
+    CENTRE_COLUMNS,
+    FOREGROUND,
+    box_table,
+    boxes_in,
+    in_table_order,
+    table_order,
+)
+from patchmill.validation.tasks import is_class_specific, is_per_slice
+
+Tables = dict[str, pd.DataFrame]
+
+
+def score_case(findings: Findings, patients: TiledIterator, settings: ValidationOptions) -> Tables:
+    """One case's `detections` and `objects`, and any rows of `dice`, `regions` and `instances`."""
+    dataset, pid = patients.dataset, findings.pid
+    annotation, axes = patients.annotation(pid), dataset.axes_of(pid)
+    mask, detections = annotation.pop("seg")[0, 0], findings.rows
+    if mask.dtype.kind == "i" and mask.min() < 0:
+        detections = without_ignored(detections, mask.transpose(table_order(axes)))
+    objects = _true_boxes(annotation, axes, is_per_slice(patients, pid))
+    if findings.kind == "regions":
+        # Regions cannot tell apart the classes that lie in just the same ones.
+        objects["class"] = representatives(dataset.labels)[objects["class"]]
+    tables = {"detections": detections, "objects": objects}
+    if findings.kind == "points":
+        tables |= _point_scores(detections, objects, patients.case(pid), settings.point_tolerance)
+    if findings.volume is None:
+        return tables
+
+    if isinstance(dataset, DetectionDataset):
+        pair = on_original_grid(findings.volume, mask, dataset, pid)
+    else:
+        pair = MaskPair(findings.volume.to_array()[0], mask, patients.case(pid).spacing)
+    del mask
+    if _has_instances(findings, patients):
+        is_numbered = findings.kind == "instances"
+        found = pair.predicted if is_numbered else number_components(pair.predicted)[0]
+        tables["instances"] = instance_table(found, _true_instances(dataset, pid))
+    tables["dice"] = _class_scores(pair, findings, patients, settings.tolerance)
+    if dataset.labels.regions and _knows_classes(findings, patients):
+        tables["regions"] = _region_scores(pair, dataset, settings.tolerance)
+    return tables
+
+
+def mask_evaluation(
+    tables: Tables, patients: TiledIterator, settings: ValidationOptions
+) -> Evaluation:
+    """The metrics from the joined tables of `score_case`."""
+    dataset, first = patients.dataset, patients.case(patients.pids[0])
+    objects, dice = tables["objects"], tables.get("dice")
+    has_rows = isinstance(dataset, ObjectCollection) and first.mask_kind == "instance"
+    if has_rows and not is_per_slice(patients, first.id):
+        assert isinstance(dataset, ObjectCollection)
+        listed = dataset.objects()
+        objects = objects.join(listed.filter(SPHERE_COLUMNS))
+        objects.insert(1, "roi_id", listed["roi_id"])
+    if dice is not None and len(resampled := dice["pid"][~dice["on_original_grid"]].unique()):
+        logging.getLogger("patchmill").warning(
+            "%s lacks the original masks of %s, so they are scored on its own grid: prepare it "
+            "again in a new folder to score masks as they are saved",
+            dataset.root,
+            shortlist(resampled, 3),
+        )
+    given = MetricOptions.model_fields.keys() & settings.model_fields_set
+    options = {name: getattr(settings, name) for name in given}
+    if "points" in tables:
+        options = {"match": "distance", "max_marks": None} | options
+    options |= {name: tables.get(name) for name in ("instances", "regions", "points")}
+    result = evaluate_scans(
+        tables["detections"], dataset, objects[objects["class"] > 0], dice, **options
+    )
+    result.metrics["options"]["tolerance"] = settings.tolerance
+    return result
+
+
+def _point_scores(
+    points: pd.DataFrame, objects: pd.DataFrame, case: Case, tolerance: float
+) -> Tables:
+    """The counts of `points`, and the `objects` as spheres within which a point finds them."""
+    if annotated := annotated_points(case.volumes.get("heat_maps")):
+        positions, classes = annotated
+        boxes = from_corners(positions, positions + 1)
+        objects = box_table(in_table_order(boxes, case.axes), classes)
+    steps = np.ones(3)
+    if case.spacing is not None:
+        steps[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
+    radius = tolerance * min(case.spacing or [1])
+    centres = np.mean(corners(boxes_in(objects)), axis=0)
+    spheres = objects.assign(**dict(zip(CENTRE_COLUMNS, centres.T, strict=True)))
+    counts = point_counts(points, objects, steps, radius)
+    return {"points": counts, "objects": spheres.assign(diameter_mm=2 * radius)}
+
+
+def _has_instances(findings: Findings, patients: TiledIterator) -> bool:
+    """A store numbers the objects of any mask, so there it takes a network for instances."""
+    if patients.case(findings.pid).mask_kind != "instance":
+        return False
+    return findings.kind == "instances" or not isinstance(patients.dataset, DetectionDataset)
+
+
+def _true_instances(dataset: Collection, pid: str) -> Array:
+    if isinstance(dataset, DetectionDataset):
+        return original_ids(dataset, pid)
+    return np.asarray(dataset[pid]["seg"][0])
+
+
+def _knows_classes(findings: Findings, patients: TiledIterator) -> bool:
+    return findings.kind != "instances" and is_class_specific(patients)
+
+
+def _class_scores(
+    pair: MaskPair, findings: Findings, patients: TiledIterator, tolerance: float | None
+) -> pd.DataFrame:
+    predicted, annotated = pair.predicted, pair.annotated
+    names = dict(patients.dataset.class_names)
+    if not _knows_classes(findings, patients):
+        predicted, annotated = np.minimum(predicted, 1), np.minimum(annotated, 1)
+        names = names if list(names) == [1] else {1: FOREGROUND}
+    elif findings.kind == "regions":
+        stand_ins = representatives(patients.dataset.labels)
+        annotated = _looked_up(stand_ins, annotated)
+        names = {label: name for label, name in names.items() if stand_ins[label] == label}
+    table = mask_table(predicted, annotated, names or [1], pair.spacing, tolerance)
+    table.insert(1, "name", [names.get(label, f"class {label}") for label in table["class"]])
+    return table.assign(on_original_grid=pair.is_original)
+
+
+def _region_scores(pair: MaskPair, dataset: Collection, tolerance: float | None) -> pd.DataFrame:
+    classes = np.arange(max(pair.predicted.max(), pair.annotated.max(), 0) + np.int64(1))
+    rows = []
+    for number, (name, members) in enumerate(dataset.labels.regions.items(), start=1):
+        is_member = np.isin(classes, members)
+        predicted, annotated = (_looked_up(is_member, labels) for labels in pair[:2])
+        row = mask_table(predicted, annotated, [1], pair.spacing, tolerance)
+        row.insert(1, "name", name)
+        rows.append(row.assign(**{"class": number}))
+    return pd.concat(rows)
+
+
+def _looked_up(values: Array, classes: Array) -> Array:
+    """The value of each voxel's class, where the ignore label finds the last entry: itself."""
+    table = np.append(values, IGNORE)
+    return np.asarray(table.astype(np.min_scalar_type(-len(table)))[classes])
+
+
+def _true_boxes(annotation: Batch, axes: str, per_slice: bool) -> pd.DataFrame:
+    ending = "_2d" if per_slice else ""
+    boxes = annotation[f"bb_target{ending}"]
+    classes = np.concatenate(annotation[f"class_targets{ending}"])
+    values = annotation.get(f"regression_targets{ending}")
+    if per_slice:
+        axes = "".join(axis for axis in axes if axis in "yx")
+    ordered = in_table_order(np.concatenate(boxes), axes)
+    table = box_table(ordered, classes, 1, values and np.concatenate(values))
+    if not per_slice:
+        return table
+    slices = np.repeat(np.arange(len(boxes)), list(map(len, boxes)))
+    return table.assign(z1=slices, z2=slices + 1)

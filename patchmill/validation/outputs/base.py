@@ -1,0 +1,68 @@
+"""What turns a case's slabs into its result."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from patchmill.loaders import TiledIterator
+from patchmill.utils.errors import InputError
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
+from patchmill.validation.blending import Slab
+from patchmill.validation.options import InferenceOptions, Outputs
+from patchmill.validation.outputs.spool import Spool
+
+
+class Job(NamedTuple):
+    """One case, and what is wanted of it."""
+
+    patients: TiledIterator
+    pid: str
+    settings: InferenceOptions
+    scratch: Path | None
+    """The folder for results that are not finished yet."""
+    is_scored: bool
+
+    @property
+    def axes(self) -> str:
+        """The case's spatial axes."""
+        return self.patients.dataset.axes_of(self.pid)
+
+    def axes_of(self, slab: Slab) -> str:
+        """The same in a slab's order."""
+        return self.axes[slab.axis] + self.axes.replace(self.axes[slab.axis], "")
+
+    def spool(self, slab: Slab, dtype: Any, channels: int = 1) -> Spool:
+        """Room for a result on the grid of a slab's output."""
+        return Spool(channels, slab.shape, dtype, self.scratch)
+
+    def check_finite(self, values: Array) -> None:
+        """Refuse a prediction that is not a number."""
+        if not np.isfinite([values.min(), values.max()]).all():
+            raise InputError(f"the prediction for {self.pid} holds NaN or infinite values")
+
+
+class Findings(NamedTuple):
+    """The result for one case."""
+
+    pid: str
+    kind: Outputs | Literal["image", "boxes", "label"]
+    volume: Volume | None
+    """The mask or the image, on the case's grid and in the type in which it is saved."""
+    rows: pd.DataFrame
+    """Boxes, points or the one label. Boxes have no `class` if the network knows none."""
+
+
+class Reducer(ABC):
+    """Keeps what is needed of each slab, and makes the result from it."""
+
+    @abstractmethod
+    def add(self, slab: Slab) -> None:
+        """Take the next planes."""
+
+    @abstractmethod
+    def finish(self) -> Findings:
+        """The result, once all planes have come."""

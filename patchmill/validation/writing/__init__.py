@@ -1,0 +1,1 @@
+"""Write results in the formats of their inputs, a few planes at a time."""

@@ -1,0 +1,180 @@
+"""Results that are made slab by slab are those of whole arrays, in bounded memory."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from patchmill.datasets import microscopy
+from patchmill.utils.errors import InputError
+from patchmill.validation import blending, inference, predict_all, predict_patient
+from patchmill.validation.outputs import spool
+from patchmill.validation.outputs.components import ObjectFinder
+from patchmill.validation.tables import boxes_in, in_array_order
+from patchmill.validation.writing.folder import ResultFolder
+from tests.support import boxes_scan, store_of
+from tests.validation.support import array_patients, patients_of
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 999), axes=st.sampled_from(["yx", "zyx", "yxz", "xzy"]))
+def test_slabs_give_the_mask_of_the_whole_blend(tmp_path_factory, seed, axes):
+    rng = np.random.default_rng(seed)
+    image = rng.random((3, *rng.integers(1, 30, len(axes))), np.float32)
+    size = rng.integers(5, 14, rng.integers(2, len(axes) + 1))
+    mask = np.arange(image[0].size).reshape(image.shape[1:]) % 3
+    changes = {"patch_size": size, "min_overlap": int(rng.integers(6))}
+    patients = array_patients([mask], [image], f"c{axes}", **changes)
+    # It depends on the place in the tile, so that wrong weights would show.
+    bias = rng.random((3, *size), np.float32)
+    options = {"tiles_per_chunk": int(rng.integers(1, 30)), "test_aug": [(0,)]}
+
+    def predict(chunk):
+        return chunk["data"] + bias
+
+    whole = predict_patient(patients, "0", predict, **options).probabilities
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blending, "_VALUES_IN_A_SLAB", int(rng.integers(1, 3000)))
+        path = predict_all(patients, predict, tmp_path_factory.mktemp("out"), **options)["0"]
+    chosen = np.take_along_axis(whole, np.load(path)[None], axis=0)[0]
+    np.testing.assert_allclose(chosen, whole.max(axis=0), atol=1e-5)
+
+
+@given(
+    seed=st.integers(0, 999),
+    axes=st.sampled_from(["yx", "zyx", "yxz"]),
+    score=st.sampled_from(["max", "median"]),
+)
+def test_components_across_slabs_are_scipys(seed, axes, score):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 12, len(axes))
+    labels = rng.integers(1, 3, shape, np.uint8) * (rng.random(shape) < rng.random())
+    chances, finder = rng.random(shape), ObjectFinder(axes, score)
+    cuts = np.flatnonzero(rng.random(shape[0] - 1) < 0.5) + 1
+    for planes in np.split(np.arange(shape[0]), cuts):
+        finder.add(labels[planes], chances[None, planes])
+
+    expected = []
+    for label in (1, 2):
+        ids = ndimage.label(labels == label, np.ones((3,) * len(axes)))[0]
+        for number, box in enumerate(ndimage.find_objects(ids), start=1):
+            own = chances[ids == number]
+            ends = [(part.start, part.stop) for part in box]
+            corners = [*np.transpose(ends[:2]).ravel(), *np.ravel(ends[2:])]
+            expected += [[getattr(np, score)(own), label, *corners]] if len(own) > 1 else []
+    table = finder.table(min_voxels=2)
+    found = np.column_stack([table[["score", "class"]], in_array_order(boxes_in(table), axes)])
+    np.testing.assert_allclose(found.ravel(), np.ravel(sorted(expected, reverse=True)))
+
+
+@given(seed=st.integers(0, 999), dim=st.sampled_from([2, 3]))
+def test_a_spool_gives_back_any_region(seed, dim):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(-9, 9, (2, *rng.integers(1, 20, dim)), np.int16)
+    values[:, :7] *= seed % 2
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spool, "_CELL_SIDE", 5)
+        patch.setattr(spool, "_MOST_BYTES_IN_MEMORY", 500)
+        volume = spool.Spool(2, values.shape[1:], np.int16, None)
+    for region in spool.bands(volume, int(rng.integers(dim)), int(rng.integers(2000))):
+        volume.write(region, values[:, *region])
+    region = tuple(slice(*sorted(rng.choice(size + 1, 2, False))) for size in volume.shape)
+    np.testing.assert_array_equal(volume.read(region), values[:, *region])
+
+
+def peak_bytes(patients, classes, out):
+    def predict(chunk):
+        return np.concatenate([np.rint(chunk["data"]) == n + 1 for n in range(classes)], axis=1)
+
+    tracemalloc.start()
+    predict_all(patients, predict, out, test_aug=False, tiles_per_chunk=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["store", "zarr"])
+def test_memory_grows_with_neither_length_nor_beyond_a_slab_classes(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(spool.bands, "__defaults__", (0, 2**18))
+    monkeypatch.setattr("patchmill.utils.volume._BLOCK_VALUES", 2**18)
+    monkeypatch.setattr(blending, "_VALUES_IN_A_SLAB", 2**16)
+
+    def measure(length, classes):
+        root = tmp_path / f"{length}-{classes}"
+        scan = boxes_scan((96, 96, length), [(1, np.s_[9:40, 20:50, 5 : length - 5])])
+        if kind == "store":
+            patients = patients_of(
+                store_of(root, {"a": scan}), patch_size=(32, 32, 32), min_overlap=4
+            )
+        else:
+            image = scan.image[0].transpose(2, 0, 1).astype(np.uint8)
+            zarr = pytest.importorskip("zarr")
+            zarr.create_array(root / "images/a.zarr", data=image, chunks=(32, 96, 96))
+            settings = {"normalisation": "none", "n_classes": classes, "min_overlap": 4}
+            cf = microscopy.Config(data_dir=root, patch_size=(32, 32, 32), **settings)
+            patients = microscopy.PatientBatchIterator(cf, microscopy.Dataset(cf, labelled=False))
+        return peak_bytes(patients, classes, root / "out")
+
+    measure(40, 2)  # loads kernels
+    short, slab = measure(128, 2), 96 * 96 * 32 * 4
+    assert measure(640, 2) < short + 2 * slab  # a mask of bytes alone would add four
+    assert measure(128, 10) < short + 8 * 1.4 * slab
+
+
+def test_reading_the_network_and_writing_overlap(tmp_path, monkeypatch):
+    patients = array_patients({pid: np.eye(16, dtype=np.uint8) for pid in "abc"})
+    is_read, is_predicting = {pid: threading.Event() for pid in "abc"}, threading.Event()
+    is_saved, chunk, save = threading.Event(), patients.chunk, ResultFolder.save
+
+    def read(pid, tiles):
+        is_read[pid].set()
+        return chunk(pid, tiles)
+
+    def predict(chunk):
+        if chunk["pid"] == ["b"]:
+            is_predicting.set()
+            assert is_read["c"].wait(20)
+            assert is_saved.wait(20)
+        return chunk["data"]
+
+    def slow_save(self, findings):
+        assert is_predicting.wait(20)
+        is_saved.set()
+        return save(self, findings)
+
+    monkeypatch.setattr(patients, "chunk", read)
+    monkeypatch.setattr(ResultFolder, "save", slow_save)
+    assert len(predict_all(patients, predict, tmp_path)) == 3
+    assert not [thread for thread in threading.enumerate() if "patchmill" in thread.name]
+
+
+def test_a_failed_write_stops_the_run_and_the_next_goes_on(tmp_path, monkeypatch):
+    patients, seen = array_patients({pid: np.eye(16, dtype=np.uint8) for pid in "abcde"}), []
+
+    def predict(chunk):
+        seen.extend(chunk["pid"])
+        return chunk["data"]
+
+    def write_json(path, record, write=inference.write_json):
+        if path.stem == "b":
+            raise OSError("the disk is full")
+        write(path, record)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(inference, "write_json", write_json)
+        with pytest.raises(OSError, match="full"):
+            predict_all(patients, predict, tmp_path, test_aug=False)
+    predict_all(patients, predict, tmp_path, test_aug=False)
+    assert "".join(seen) == "abc" + "bcde"
+    assert pd.read_csv(tmp_path / "detections.csv")["pid"].tolist() == list("abcde")
+
+
+def test_a_mask_is_not_made_of_nan(tmp_path):
+    with pytest.raises(InputError, match="NaN"):
+        predict_all(array_patients([np.eye(16, dtype=int)]), lambda c: c["data"] * np.nan, tmp_path)
