@@ -1,5 +1,6 @@
 """Epochs of patches, for data sets whose cases need no index of their objects."""
 
+import math
 from collections import defaultdict
 from typing import Literal, Self
 
@@ -98,15 +99,10 @@ class EpochGenerator(PatchLoader):
 
     def __init__(self, cf: EpochConfig, dataset: Collection) -> None:
         dataset = dataset.under(cf)
-        samples = [Sample(pids) for pids in dataset.alternatives()]
-        if not cf.has_one_patch_per_case:
-            samples = each_tile(dataset, samples, cf.patch_size)
-        if cf.random_patch:
-            samples = [Sample(pids) for pids, _ in samples]
-        strata = defaultdict(list)
-        for sample in samples:
-            label = dataset.raw(sample.pids[0]).attributes.get("label")
-            strata[label if cf.balance_classes else None].append(sample)
+        strata: dict[object, list[Sample]] = defaultdict(list)
+        for pids in dataset.alternatives():
+            label = dataset.raw(pids[0]).attributes.get("label")
+            strata[label if cf.balance_classes else None] += _samples_of(cf, dataset, pids)
         mapped = dataset.pids if cf.probability_map else []
         maps = {pid: _foreground_map(cf, dataset[pid]) for pid in mapped}
         kind = EnlargedCrops if cf.has_one_patch_per_case else Crops
@@ -152,6 +148,16 @@ class OrderedGenerator(PatchLoader):
             samples = each_tile(dataset, each_case(dataset), cf.patch_size)
             sampler = OrderedSampler(dataset, samples, Crops(cf.patch_size, dataset.padding))
         super().__init__(dataset, sampler)
+
+
+def _samples_of(cf: EpochConfig, dataset: Collection, pids: list[str]) -> list[Sample]:
+    """What an epoch holds of one image and its alternatives."""
+    if cf.has_one_patch_per_case:
+        return [Sample(pids)]
+    if not cf.random_patch:
+        return each_tile(dataset, [Sample(pids)], cf.patch_size)
+    sides = zip(dataset.shape_of(pids[0]), cf.patch_size, strict=True)
+    return [Sample(pids)] * math.prod(math.ceil(whole / part) for whole, part in sides)
 
 
 def _foreground_map(cf: EpochConfig, case: Case) -> ProbabilityMap:

@@ -177,7 +177,9 @@ def test_only_healthy_scans_can_be_validated(tmp_path, dim, predict):
     ("setup", "level"), [("microscopy", 0.505), ("salt", 0.43), ("stacks", 0.5)]
 )
 def test_picture_folders_are_validated_against_their_masks(inputs, tmp_path, setup, level):
-    module, cf = configure(setup, inputs)
+    # Resizing would cost a perfect network some pixels.
+    padding = {"adjust": "reflect", "patch_size": (40, 40)} if setup == "salt" else {}
+    module, cf = configure(setup, inputs, **padding)
     patients = module.get_train_generators(cf)["val_patient"]
     result = validate(patients, lambda chunk: (chunk["data"] > level).astype("f4"), tmp_path)
     if setup == "stacks":
