@@ -10,7 +10,7 @@ from patchmill.engine.cpu.batch import Target, render_batch
 from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
-from patchmill.engine.plan import Plan, Resampling
+from patchmill.engine.plan import Resampling
 from patchmill.engine.plans import Plans
 from patchmill.engine.stack import Stack, shapes_of
 from patchmill.utils.regions import EVERYWHERE
@@ -45,10 +45,11 @@ class PendingGeometry:
         for sample, (first, second) in enumerate(zip(self.plans.traits, steps.traits, strict=True)):
             if first.exact and second.stays_inside:
                 source = next(iter(self.sources.values()))[sample]
-                if _shows_padding(self.plans[sample], source.shape):
+                if not all(self.plans[sample].inside_along(source.shape)):
                     return True
-            elif first.stays_inside and second.exact and _shows_padding(steps[sample], first.shape):
-                return True
+            elif first.stays_inside and second.exact:
+                if not all(steps[sample].inside_along(first.shape)):
+                    return True
         return False
 
     def input_shapes(self) -> list[Shape]:
@@ -82,11 +83,12 @@ class PendingGeometry:
         if isinstance(first, Stack) or not first[0].is_on_disk():
             return
         for key, volumes in self.sources.items():
-            for volume, plan in zip(volumes, self.plans_for(key), strict=True):
+            plans = self.plans_for(key)
+            outlines = plans.outlines(OUTLINE_MARGIN)
+            for volume, plan, outline in zip(volumes, plans, outlines, strict=True):
                 is_cubic = plan.traits.sampling(self.kinds[key]).order == 3 and not plan.exact
                 if region := footprint_within(plan, volume.shape, MARGIN + 1 if is_cubic else 0):
-                    outline = EVERYWHERE if is_cubic else plan.outline(OUTLINE_MARGIN)
-                    volume.prefetch(region, outline)
+                    volume.prefetch(region, EVERYWHERE if is_cubic else outline)
 
     def render(self, allocate: Callable[[Shape, np.dtype], Array]) -> dict[str, Array]:
         """Carry out the plans for every array."""
@@ -101,11 +103,6 @@ class PendingGeometry:
                 render_batch(plans, [target])
         render_batch(self.plans, on_first_grid)
         return arrays
-
-
-def _shows_padding(plan: Plan, shape: Shape) -> bool:
-    spans = zip(plan.footprint(), shape, strict=True)
-    return any(low < 0 or high > size - 1 for (low, high), size in spans)
 
 
 def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[Shape, np.dtype]:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from patchmill.engine.field import Field
-from patchmill.utils.regions import Outline
 from patchmill.utils.types import Array, Shape
 
 Order = Literal[0, 1, 3]
@@ -296,14 +295,10 @@ class Plan:
             bounds.append((low, high))
         return bounds
 
-    def outline(self, margin: float) -> Outline:
-        """The positions that are read, which for a rotation are far fewer than the footprint's."""
-        reach = self.field.reach() if self.field else (0.0, 0.0)
-        rows = []
-        for (*slopes, offset), slack in zip(self.matrix[:2].tolist(), reach, strict=False):
-            halves = [slope * (n - 1) / 2 for slope, n in zip(slopes, self.shape, strict=True)]
-            rows.append([*(*halves, 0.0)[:3], offset + sum(halves), slack + margin])
-        return np.array(rows)
+    def inside_along(self, shape: Shape) -> list[bool]:
+        """For each axis of an input of `shape`, whether nothing is read beyond its edges."""
+        spans = zip(self.footprint(), shape, strict=True)
+        return [low >= 0 and high <= size - 1 for (low, high), size in spans]
 
 
 def _refinement(factors: Array) -> Array:

@@ -84,6 +84,18 @@ class Plans(Sequence[Plan]):
         """The shape of each output."""
         return [traits.shape for traits in self.traits]
 
+    def outlines(self, margin: float) -> Array:
+        """The `Outline` of what each plan reads: for a rotation, far less than its footprint."""
+        dim = self.matrices.shape[1] - 1
+        outlines = np.zeros((len(self), 2, 5))
+        halves = self.matrices[:, :2, :-1] * ((np.array(self.shapes()) - 1) / 2)[:, None]
+        outlines[:, :, :dim] = halves
+        outlines[:, :, 3] = self.matrices[:, :2, -1] + halves.sum(axis=2)
+        if any(self.fields):
+            outlines[:, :, 4] = [field.reach()[:2] if field else (0, 0) for field in self.fields]
+        outlines[:, :, 4] += margin
+        return outlines
+
     def scattered(self, samples: Sequence[int], shapes: Sequence[Shape]) -> "Plans":
         """These plans for some `samples` of a batch with `shapes`. The others stay as they are."""
         if len(samples) == len(shapes):

@@ -17,6 +17,12 @@ A row holds half of each of the box's three edges, its centre, and a margin arou
 EVERYWHERE: Outline = np.array([[0, 0, 0, 0, 2.0**40]] * 2)
 
 
+def bounds_of(outlines: Array) -> tuple[Array, Array]:
+    """The lowest and the highest position along each axis of one outline, or of each of many."""
+    radii = np.abs(outlines[..., :3]).sum(axis=-1) + outlines[..., 4]
+    return outlines[..., 3] - radii, outlines[..., 3] + radii
+
+
 def whole(shape: Shape) -> Region:
     """All of an array."""
     return tuple([slice(0, size) for size in shape])

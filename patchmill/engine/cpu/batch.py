@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.engine.cpu.padding import PAD_MODES
+from patchmill.engine.cpu.planes import PlaneRenderer
 from patchmill.engine.cpu.render import TAPS, Routes, render, tiebreak_code
-from patchmill.engine.cpu.window import whole_window
+from patchmill.engine.cpu.window import axis_borders, is_whole_plane_ready
 from patchmill.engine.kernels.copy import suits_kernels
+from patchmill.engine.kernels.fields import NO_FIELD
 from patchmill.engine.kernels.moves import PADDINGS, move_voxels
 from patchmill.engine.kernels.planes import warp_planes
 from patchmill.engine.plan import Sampling, Traits
 from patchmill.engine.plans import Plans
-from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, stacked
+from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, shapes_of, stacked
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
@@ -41,14 +43,20 @@ def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
             groups[traits].append(sample)
     done = [_render_groups(plans, groups, target) for target in targets]
 
+    remaining = sorted(set(range(len(plans))) - set.intersection(*done))
+    planes = None
+    if targets[0].out.ndim == 4 and not all(plans.traits[sample].exact for sample in remaining):
+        planes = PlaneRenderer(plans, shapes_of(targets[0].volumes))
+
     # One sample's keys follow each other, since they share its routes and its dense field.
-    for sample in sorted(set(range(len(plans))) - set.intersection(*done)):
-        plan = plans[sample]
+    for sample in remaining:
         routes: Routes = {}
         for (volumes, kind, out), finished in zip(targets, done, strict=True):
-            if sample not in finished:
-                sampling = plans.traits[sample].sampling(kind)
-                render(volumes[sample], plan, sampling, out[sample], routes)
+            if sample in finished:
+                continue
+            volume, sampling = volumes[sample], plans.traits[sample].sampling(kind)
+            if not (planes and planes.render(sample, volume, sampling, out[sample])):
+                render(volume, plans[sample], sampling, out[sample], routes)
 
 
 def _render_groups(plans: Plans, groups: dict[Traits, list[int]], target: Target) -> set[int]:
@@ -98,13 +106,12 @@ def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
             sources = _converted(sources, out.dtype)
     if not sources.flags.c_contiguous or sources[0].size > _FITS_THE_CACHE:
         return False
-    window = whole_window(sources[0], sampling, plane=2, column=None)
-    if window is None or window.axes != (0, 2, 1):
+    if not is_whole_plane_ready(sources[0], sampling):
         return False
+    height, width = [axis_borders(n, sampling.order, sampling.mode) for n in sources.shape[2:]]
     fill, taps = out.dtype.type(sampling.fill), TAPS[sampling.order]
-    warp_planes(
-        sources, out, samples, matrices, window.borders, fill, taps, tiebreak_code(sampling)
-    )
+    tiebreak = tiebreak_code(sampling)
+    warp_planes(sources, out, samples, matrices, NO_FIELD, (height, width), fill, taps, tiebreak)
     return True
 
 

@@ -136,9 +136,7 @@ def _vote_by_splines(
 
 def _spline_support(plan: Plan, shape: Shape) -> Region:
     """The voxels that can matter. Beyond an edge, a border mode may lead anywhere on that axis."""
-    region = []
-    for (low, high), size in zip(plan.footprint(), shape, strict=True):
-        is_inside = low >= 0 and high <= size - 1
-        start, stop = max(math.floor(low) - MARGIN, 0), min(math.ceil(high) + 1 + MARGIN, size)
-        region.append(slice(start, stop) if is_inside else slice(0, size))
-    return tuple(region)
+    everything = whole(shape)
+    near = footprint_within(plan, shape, MARGIN) or everything
+    spans = zip(near, everything, plan.inside_along(shape), strict=True)
+    return tuple([part if is_inside else axis for part, axis, is_inside in spans])

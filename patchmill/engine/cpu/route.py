@@ -6,6 +6,7 @@ import numpy as np
 
 from patchmill.engine.kernels.fields import NO_FIELD, DenseField
 from patchmill.engine.plan import Plan
+from patchmill.engine.plans import Plans
 from patchmill.utils.regions import Outline
 from patchmill.utils.types import Array, Shape
 
@@ -40,7 +41,7 @@ class Route:
     def outline(self) -> Outline:
         """That of the plan, with the neighbours that linear interpolation reads."""
         if self._outline is None:
-            self._outline = self.plan.outline(OUTLINE_MARGIN)
+            self._outline = Plans.of([self.plan]).outlines(OUTLINE_MARGIN)[0]
         return self._outline
 
     def arrange(self, out: Array) -> Array:

@@ -13,7 +13,7 @@ from patchmill.engine.kernels import spline
 from patchmill.engine.kernels.copy import copy, suits_kernels
 from patchmill.engine.kernels.simd import LANES
 from patchmill.engine.kernels.taps import MIRROR, NO_FOLD, WRAP
-from patchmill.engine.plan import Sampling
+from patchmill.engine.plan import BorderMode, Order, Sampling
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -86,29 +86,47 @@ def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtyp
     The axis of a stack of planes comes in the middle, and that of columns last. Stored values are
     copied only if they have to be filtered, padded, converted or rearranged.
     """
-    if volume.in_memory is not None:
-        window = whole_window(
-            volume.in_memory, sampling, route.plane_axis, route.column_axis, volume.rescaling
-        )
-        if window is not None:
-            return window
-    return _open_footprint(volume, route, sampling, dtype)
+    return _whole_window(volume, route, sampling) or _open_footprint(volume, route, sampling, dtype)
 
 
-def whole_window(
-    array: Array,
-    sampling: Sampling,
-    plane: int | None,
-    column: int | None,
-    rescaling: Array | None = None,
-) -> Window | None:
+def is_whole_plane_ready(array: Array, sampling: Sampling) -> bool:
+    """Whether the kernels for planes can read a whole `(c, y, x)` array as it is."""
+    return _is_plane_ready(array.shape, array.strides, array.dtype, array.flags.aligned, sampling)
+
+
+@functools.lru_cache(1024)
+def _is_plane_ready(
+    shape: Shape, strides: Shape, dtype: np.dtype, is_aligned: bool, sampling: Sampling
+) -> bool:
+    is_readable = is_aligned and suits_kernels(np.empty(0, dtype))
+    layout = _Layout((*shape, 1), (*strides, 0), dtype.itemsize, is_readable)
+    found = _arrange_whole(layout, sampling, 2, None)
+    return found is not None and found[0] == (0, 2, 1)
+
+
+def ready_plane(array: Array, dtype: np.dtype) -> Array:
+    """A `(c, y, x)` array, or a copy if the kernels for planes cannot read it."""
+    _, row_bytes, step = array.strides
+    has_plain_rows = step == array.itemsize and 0 <= row_bytes * array.shape[1] < _MAX_OFFSET
+    return array if has_plain_rows and suits_kernels(array) else _staged(array, dtype)
+
+
+@functools.lru_cache(4096)
+def axis_borders(size: int, order: Order, mode: BorderMode) -> Array:
+    """The kernels' `borders` for one axis of a whole array."""
+    return np.array([_border(0, size, 0, Sampling(order, mode))], np.float32)
+
+
+def _whole_window(volume: Volume, route: Route, sampling: Sampling) -> Window | None:
     """A whole array as it is, if a kernel can read it so. That spares finding a footprint."""
+    if (array := volume.in_memory) is None:
+        return None
     array = array if array.ndim == 4 else array[..., None]
-    found = _arrange_whole(_Layout.of(array), sampling, plane, column)
+    found = _arrange_whole(_Layout.of(array), sampling, route.plane_axis, route.column_axis)
     if found is None:
         return None
     axes, order, borders = found
-    return Window(array.transpose(order), axes, (0, 0, 0), borders, rescaling)
+    return Window(array.transpose(order), axes, (0, 0, 0), borders, volume.rescaling)
 
 
 @functools.lru_cache(1024)
@@ -190,11 +208,14 @@ def _read_stored(
     axes = _order_axes(array.strides, route.plane_axis, route.column_axis)
     is_ready = _Layout.of(array).is_ready(axes, sampling, route.column_axis)
     array = array.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
-    if is_ready:
-        return array, axes
+    return array if is_ready else _staged(array, dtype), axes
+
+
+def _staged(array: Array, dtype: np.dtype) -> Array:
+    """A contiguous copy, which is of `dtype` if kernels cannot read the array's own."""
     staged = _allocate(array.shape, array.dtype if suits_kernels(array) else dtype)
     copy(array, staged)
-    return staged, axes
+    return staged
 
 
 def _span(low: float, high: float, size: int, sampling: Sampling) -> slice:
@@ -229,10 +250,7 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
 
 def _stays_in_outline(route: Route, volume: Volume, sampling: Sampling) -> bool:
     """Whether no position beyond the volume is folded or clamped to somewhere else in it."""
-    if sampling.mode == "constant":
-        return True
-    spans = zip(route.footprint(), volume.shape, strict=True)
-    return all(0 <= low <= high <= n - 1 for (low, high), n in spans)
+    return sampling.mode == "constant" or all(route.plan.inside_along(volume.shape))
 
 
 def _border(first: int, stop: int, corner: int, sampling: Sampling) -> tuple[float, ...]:

@@ -11,6 +11,8 @@ from numba import types
 
 from patchmill.engine.kernels.jit import inline, subroutine
 from patchmill.engine.kernels.simd import (
+    FLOATS,
+    INTEGERS,
     LANES,
     Lanes,
     Vector,
@@ -162,16 +164,43 @@ def gather(array: Any, base: Any, offsets: Any, run: Any) -> Any:
     result = types.UniTuple(Vector(array.dtype), length)
 
     def emit(context: Any, builder: Any, source: Any, start: Any, lanes: Any, _: Any) -> Any:
-        origin = _pointer(context, builder, array, source, start)
+        pointers = _lane_pointers(builder, _pointer(context, builder, array, source, start), lanes)
         element = context.get_data_type(array.dtype)
-        pointers = []
-        for lane in range(LANES):
-            offset = builder.zext(builder.extract_element(lanes, _INT32(lane)), ir.IntType(64))
-            pointers.append(builder.gep(origin, [offset]))
         runs = _load_runs(builder, pointers, element, array.dtype.bitwidth, length)
         return context.make_tuple(builder, result, runs)
 
     return result, emit
+
+
+@instruction
+def gather_floats(array: Any, base: Any, offsets: Any, run: Any) -> Any:
+    """`gather` as float32. A pair of 16-bit values is parted by shifts, which beat shuffles."""
+    length, dtype = len(run), array.dtype
+    result = types.UniTuple(FLOATS, length)
+
+    def emit(context: Any, builder: Any, source: Any, start: Any, lanes: Any, _: Any) -> Any:
+        pointers = _lane_pointers(builder, _pointer(context, builder, array, source, start), lanes)
+        if (length, dtype.bitwidth) == (2, 16):
+            (pairs,) = _load_runs(builder, pointers, _INT32, 32, 1)
+            half = lane_numbers([16] * LANES)
+            shift = builder.ashr if dtype.signed else builder.lshr
+            runs, kind = [shift(builder.shl(pairs, half), half), shift(pairs, half)], INTEGERS
+        else:
+            element = context.get_data_type(dtype)
+            runs = _load_runs(builder, pointers, element, dtype.bitwidth, length)
+            kind = Vector(dtype)
+        values = [as_vector(context, builder, vector, kind, FLOATS) for vector in runs]
+        return context.make_tuple(builder, result, values)
+
+    return result, emit
+
+
+def _lane_pointers(builder: Any, origin: Any, lanes: Any) -> list[Any]:
+    pointers = []
+    for lane in range(LANES):
+        offset = builder.zext(builder.extract_element(lanes, _INT32(lane)), ir.IntType(64))
+        pointers.append(builder.gep(origin, [offset]))
+    return pointers
 
 
 @instruction

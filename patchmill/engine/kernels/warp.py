@@ -10,6 +10,7 @@ from patchmill.engine.kernels.jit import by_types, inline, kernel
 from patchmill.engine.kernels.memory import (
     aligned_floats,
     gather,
+    gather_floats,
     item_size,
     load,
     load_one,
@@ -215,7 +216,7 @@ def _blend(source: Any, base: Any, offsets: Any, steps: Any, weights: Any, tiebr
     total = floats(0)
     for a in range(len(weights0)):
         for b in range(len(weights1)):
-            run = gather(source, base + a * steps[0] + b * steps[1], offsets, weights2)
+            run = gather_floats(source, base + a * steps[0] + b * steps[1], offsets, weights2)
             row = weights2[0] * run[0]
             for c in range(1, len(weights2)):
                 row += weights2[c] * run[c]
