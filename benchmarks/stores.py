@@ -75,10 +75,12 @@ class PeerBatches(torch.utils.data.IterableDataset):
 
     def __init__(self, dataset, warp):
         self.cf, self.warp, self.scans = dataset.cf, warp, []
+        self.folder = Path(SCRATCH.name, "peer")
+        self.folder.mkdir(exist_ok=True)
         for pid in dataset:
             scan, files = dataset[pid], []
             for key in ("data", "seg"):
-                files.append(Path(SCRATCH.name, f"peer-{key}-{len(self.scans)}.npy"))
+                files.append(self.folder / f"{key}-{len(self.scans)}.npy")
                 array = scan[key][0] if self.cf.dim == 3 else scan[key][0].transpose(2, 0, 1)
                 np.save(files[-1], np.ascontiguousarray(array))
             self.scans.append((*files, np.argwhere(array), scan["class_targets"]))
@@ -130,7 +132,15 @@ class PeerBatches(torch.utils.data.IterableDataset):
         )
 
 
+def into_page_cache(folder):
+    """Files that were only written may not be there, and W14 is what measures the disk."""
+    for path in folder.rglob("*"):
+        if path.suffix in (".bin", ".npy"):
+            path.read_bytes()
+
+
 def our_seconds(dataset):
+    into_page_cache(dataset.store.root)
     with detection.training_batches(dataset) as stream:
         batch = next(stream)
         assert batch["data"].shape == (dataset.cf.batch_size, 1, *dataset.cf.patch_size)
@@ -154,6 +164,7 @@ def race(name, text, dataset, required, aim):
     peers = {}
     for peer in sorted(alone, key=alone.get)[:2]:
         batches.warp = warps[peer]
+        into_page_cache(batches.folder)
         loader = torch.utils.data.DataLoader(batches, None, num_workers=2)
         peers[f"{peer} in a DataLoader"] = seconds_per_batch(iter(loader), warm_up=4, group=2)
     return Race(name, text, our_seconds(dataset), peers, required, aim)
@@ -193,6 +204,7 @@ def private_megabytes(process):
 
 def time_and_memory(dataset):
     """The time per batch, and the private memory that a worker holds beyond what it inherited."""
+    into_page_cache(dataset.store.root)
     with detection.training_batches(dataset) as stream:
         inherited = private_megabytes(psutil.Process())
         seconds = seconds_per_batch(stream, warm_up=150)

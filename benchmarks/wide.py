@@ -92,6 +92,10 @@ def cases(shape):
                 yield f"{kind.__name__} {side}", kind(sides), alb.MedianBlur(sides, p=1)
         elif kind is t.GaussianBlurTransform:
             yield kind.__name__, kind((3, 3)), ALBUMENTATIONS[kind]
+        elif kind is t.Rot90Transform:
+            # batchgenerators fails on a right angle in a plane that is not square.
+            angles = example.num_rot if shape[2] == shape[3] else (2,)
+            yield kind.__name__, dataclasses.replace(example, num_rot=angles, axes=(0, 1)), None
         else:
             yield kind.__name__, fitted(example, shape[2:]), ALBUMENTATIONS.get(kind)
 

@@ -22,12 +22,8 @@ from patchmill.utils.settings import Probability
 # Names that are defined in these modules or packages need only a summary so far.
 STILL_TO_DO = [
     "datasets",
-    "engine",
     "loaders.detection",
-    "loaders.patches",
-    "transforms.compose",
     "transforms.recipes",
-    "transforms.spatial",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.
 EXTRAS = {"loaders.pytorch": "torch", "integrations.lightning": "lightning"}

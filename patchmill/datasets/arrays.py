@@ -165,7 +165,7 @@ class Dataset(ObjectCollection):
 
     def finish(self, case: Case) -> Case:
         cf, found = self.cf, case.indexed_objects()
-        objects = self.objects_of(case.id, found.anchors, found.empty_slices)
+        objects = self.objects_of(case.id, found.anchors, found.ignored_slices)
         mask = case.volumes["seg"]
         if cf.mask_kind == "semantic":
             items = objects.items if cf.create_bounding_box_targets else {}

@@ -70,7 +70,7 @@ class Draft:
         self,
         sources: Mapping[str, Sequence[Volume]],
         plans: Sequence[Plan],
-        anchors: Sequence[Anchor | None] = (),
+        anchors: Sequence[Anchor | None] | Anchors = (),
     ) -> None:
         """Add arrays without reading them, so that the geometry that follows sees whole volumes.
 
@@ -87,11 +87,12 @@ class Draft:
         self.resolve()
         self.batch |= dict.fromkeys(sources, _PENDING)
         self._pending = PendingGeometry(kinds_of(self.batch), sources, Plans.of(plans))
-        if any(anchors):
+        if isinstance(anchors, Anchors):
+            self._pending.keep_in_view(anchors)
+        elif gathered := Anchors.of(anchors):
             if len(anchors) != len(plans):
                 raise ValueError(f"there are {len(anchors)} anchors for {len(plans)} plans")
-            self._pending.anchors = Anchors(anchors)
-            self._pending.plans = self._pending.anchors.place(self._pending.plans)
+            self._pending.keep_in_view(gathered)
 
     def move(self, kinds: Mapping[str, str], steps: Sequence[Plan | None]) -> None:
         """Add a geometric step, fused with those before it where that is possible.
@@ -146,6 +147,9 @@ class Draft:
         """The spatial shape of each sample, after all geometry so far."""
         if self._pending and key in self._pending.sources:
             return self._pending.plans_for(key).shapes()
+        array = self.batch.get(key)
+        if isinstance(array, np.ndarray):
+            return [_check_array(array, key).shape[2:]] * len(array)
         return shapes_of(self._volumes(key))
 
     def dim(self, key: str) -> int:

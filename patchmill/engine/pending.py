@@ -1,5 +1,6 @@
 """Geometry that a batch has been given, but that has not touched its voxels yet."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ from patchmill.engine.cpu.batch import Target, render_batch
 from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
-from patchmill.engine.plan import Resampling
+from patchmill.engine.plan import Resampling, Traits
 from patchmill.engine.plans import Plans
 from patchmill.engine.stack import Stack, shapes_of
 from patchmill.utils.regions import EVERYWHERE
@@ -32,6 +33,10 @@ class PendingGeometry:
     waiting: list[Callable[[], None]] = field(default_factory=list)
     """What to call once the plans are carried out."""
 
+    def keep_in_view(self, anchors: Anchors) -> None:
+        """Shift the plans to show the anchors, now and after each step that is fused."""
+        self.anchors, self.plans = anchors, anchors.place(self.plans)
+
     def fuse(self, steps: Plans) -> bool:
         """Chain a step to each plan. If any takes a second pass, change none and return False."""
         fused = self.plans.then(steps)
@@ -47,9 +52,9 @@ class PendingGeometry:
                 source = next(iter(self.sources.values()))[sample]
                 if not all(self.plans[sample].inside_along(source.shape)):
                     return True
-            elif first.stays_inside and second.exact:
-                if not all(steps[sample].inside_along(first.shape)):
-                    return True
+            crops_a_resize = first.stays_inside and second.exact
+            if crops_a_resize and not all(steps[sample].inside_along(first.shape)):
+                return True
         return False
 
     def input_shapes(self) -> list[Shape]:
@@ -109,19 +114,27 @@ def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[
     if len(volumes) != len(plans):
         raise ValueError(f"there are {len(plans)} plans for {len(volumes)} samples")
     if isinstance(volumes, Stack):
-        channel_counts, dtype = {volumes.array.shape[1]}, np.result_type(volumes.array.dtype)
+        inputs = frozenset([(volumes.array.shape[1], volumes.array.dtype)])
     else:
-        channel_counts = {volume.channel_count for volume in volumes}
-        dtype = np.result_type(*{volume.dtype for volume in volumes})
-    all_traits = set(plans.traits)
-    shapes = {(count, *traits.shape) for count in channel_counts for traits in all_traits}
+        inputs = frozenset([(volume.channel_count, volume.dtype) for volume in volumes])
+    shape, dtype = _sample_layout(inputs, frozenset(plans.traits), kind)
+    return (len(plans), *shape), dtype
+
+
+@functools.lru_cache(256)
+def _sample_layout(
+    inputs: frozenset[tuple[int, np.dtype]], all_traits: frozenset[Traits], kind: str
+) -> tuple[Shape, np.dtype]:
+    """The shape and the dtype of an output, given the inputs' channel counts and dtypes."""
+    shapes = {(count, *traits.shape) for count, _ in inputs for traits in all_traits}
     if len(shapes) > 1:
         raise ValueError(
             f"the samples of a batch come out in different shapes, {sorted(shapes)}: crop or "
             "resize them to one, and exchange only axes of equal length"
         )
     settings = {traits.resampling for traits in all_traits if traits.resampling}
-    return (len(plans), *shapes.pop()), _output_dtype(dtype, kind, settings)
+    dtype = np.result_type(*[dtype for _, dtype in inputs])
+    return shapes.pop(), _output_dtype(dtype, kind, settings)
 
 
 def _whole_factors(fine: Shape, coarse: Shape) -> list[int] | None:

@@ -42,6 +42,11 @@ class Sampling(NamedTuple):
         Set for labels, which are voted on instead of blended.
     clips
         Whether a spline's overshoot is cut back to the range of the values that it read.
+
+    Examples
+    --------
+    >>> Sampling(order=1, mode="mirror").fill
+    0.0
     """
 
     order: Order = 0
@@ -62,6 +67,12 @@ class Resampling(NamedTuple):
         Whether images become float32. Set it if they are interpolated.
     weight
         For weights. By default, invented voxels do not count in a loss.
+
+    Examples
+    --------
+    >>> linear = Resampling(image=Sampling(order=1), as_float=True)
+    >>> linear.of("image").order, linear.of("label").order
+    (1, 0)
     """
 
     image: Sampling = Sampling()

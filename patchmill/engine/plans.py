@@ -39,8 +39,20 @@ class Plans(Sequence[Plan]):
         """Gather single plans."""
         if isinstance(plans, Plans):
             return plans
+        plans = list(plans)
         matrices = np.array([plan.matrix for plan in plans], float)
-        return cls(matrices, [plan.traits for plan in plans], [plan.field for plan in plans])
+        # Samples often share their plans.
+        distinct = {id(plan): plan for plan in plans}
+        traits = {key: plan.traits for key, plan in distinct.items()}
+        return cls(matrices, [traits[id(plan)] for plan in plans], [plan.field for plan in plans])
+
+    @classmethod
+    def crop(cls, corners: Array, traits: Sequence[Traits]) -> "Plans":
+        """`Plan.crop` for `corners` `(samples, dim)`."""
+        count, dim = corners.shape
+        matrices = IDENTITY[dim][None].repeat(count, axis=0)
+        matrices[:, :-1, -1] = corners
+        return cls(matrices, traits, [None] * count)
 
     @classmethod
     def about(

@@ -32,7 +32,26 @@ class Pass(NamedTuple):
 
 @dataclass
 class Record:
-    """The `record` of a batch from `Compose(..., record=True)`. See `replay`, `warp`, `invert`."""
+    """The `record` of a batch from `Compose(..., record=True)`. See `replay`, `warp`, `invert`.
+
+    Parameters
+    ----------
+    seed
+        The seed that the pipeline ran with.
+    steps
+        What each random step drew for each sample.
+    passes
+        The plans of each pass over the voxels, and the shapes that they read.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from patchmill.transforms import CenterCropTransform, Compose
+    >>> pipeline = Compose([CenterCropTransform(2)], record=True)
+    >>> record = pipeline(data=np.ones((2, 1, 4, 6)))["record"]
+    >>> record[1].steps[0].parameters
+    [(1, 2)]
+    """
 
     seed: Seed
     steps: list[RecordedStep] = field(default_factory=list)

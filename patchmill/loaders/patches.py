@@ -12,6 +12,7 @@ from patchmill.loaders.collection import Collection
 from patchmill.loaders.config import SplitConfig
 from patchmill.loaders.given_boxes import add_given_boxes
 from patchmill.loaders.samplers.base import Pick, Sampler
+from patchmill.loaders.samplers.picks import Picks
 from patchmill.transforms import Compose
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.machine import Shard
@@ -28,6 +29,18 @@ class PatchLoader(IndexedLoader):
         The cases, whose settings give the batch size, the seed and the fold.
     sampler
         Chooses each batch's cases, and the place in each.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> from patchmill.engine import Plan
+    >>> class Corners(Sampler):
+    ...     def picks(self, ticket):
+    ...         return [Pick(case, Plan.crop((0, 0), (4, 4))) for case in dataset.values()]
+    >>> images = np.ones((2, 8, 8), np.uint8)
+    >>> dataset = arrays.Dataset(arrays.Config(patch_size=(4, 4)), images, images, "yx")
+    >>> next(PatchLoader(dataset, Corners()))["data"].shape
+    (2, 1, 4, 4)
     """
 
     def __init__(self, dataset: Collection, sampler: Sampler) -> None:
@@ -62,28 +75,28 @@ def add_patches(
 
     `with_weight` adds a `weight` that is 1 within each case, and so 0 on padding.
     """
+    picks = Picks.of(picks)
     describe_patches(draft, dataset, picks)
-    first = picks[0].case
-    sources = {key: [pick.case.volumes[key] for pick in picks] for key in first.volumes}
+    cases, first = picks.cases, picks.cases[0]
+    sources = {key: [case.volumes[key] for case in cases] for key in first.volumes}
     kinds = {key: first.kinds.get(key, "continuous") for key in sources.keys() - {"data", "seg"}}
     if with_weight:
-        sources["weight"], kinds["weight"] = [_ones(pick.case.shape) for pick in picks], "weight"
-    if picks[0].slice_index is not None:
+        sources["weight"], kinds["weight"] = [_ones(case.shape) for case in cases], "weight"
+    if picks.slice_indices is not None:
         axis = slice_axis(first.axes)
         for key, volumes in sources.items():
-            pairs = zip(volumes, picks, strict=True)
-            sources[key] = [Slice(volume, axis, pick.slice_index or 0) for volume, pick in pairs]
+            pairs = zip(volumes, picks.slice_indices, strict=True)
+            sources[key] = [Slice(volume, axis, index) for volume, index in pairs]
     draft.batch["kinds"] = {key: kinds[key] for key in sources if key in kinds}
     add_given_boxes(draft.batch, picks)
-    draft.defer(sources, [pick.plan for pick in picks], [pick.anchor for pick in picks])
+    draft.defer(sources, picks.plans, picks.anchors or ())
 
 
-def describe_patches(draft: Draft, dataset: Collection, picks: Sequence[Pick]) -> None:
+def describe_patches(draft: Draft, dataset: Collection, picks: Picks) -> None:
     """Add `pid`, `axes`, `spacing`, the cases' attributes and their objects' items."""
-    batch, cases = draft.batch, [pick.case for pick in picks]
-    first = cases[0]
+    batch, cases, first = draft.batch, picks.cases, picks.cases[0]
     shown = list(range(len(first.axes)))
-    if picks[0].slice_index is not None:
+    if picks.slice_indices is not None:
         shown.remove(slice_axis(first.axes))
     batch |= dataset.batch_keys()
     batch["pid"] = [case.id for case in cases]

@@ -29,7 +29,8 @@ class Objects(NamedTuple):
     """Voxels within the objects. Each has `anchor_counts` of them, from `first_anchors` on."""
     first_anchors: Array
     anchor_counts: Array
-    empty_slices: Sequence[int]
+    ignored_slices: Sequence[int]
+    """The slices, or a picture's rows, of which every voxel is to be ignored."""
     are_boxes: bool = False
     """Whether `boxes` were annotated, so that the mask only pictures them and may hide some."""
 

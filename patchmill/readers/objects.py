@@ -31,7 +31,7 @@ def index_objects(mask: Volume, axes: str, are_classes: bool, anchors_each: int 
     most = _ANCHORS_PER_CLASS if are_classes else anchors_each
     pieces: dict[int, list[_Piece]] = defaultdict(list)
     depth = slice_axis(axes) if dim == 3 else 0
-    is_occupied = np.zeros(mask.shape[depth], bool)
+    is_annotated = np.zeros(mask.shape[depth], bool)
     for region in mask.blocks():
         labels = np.ascontiguousarray(as_labels(mask.to_array(region)[0], "the mask"))
         corner = np.array([part.start for part in region])
@@ -41,7 +41,7 @@ def index_objects(mask: Volume, axes: str, are_classes: bool, anchors_each: int 
             chosen = voxels[_spread(rng, np.array([len(voxels)]), most)]
             anchors = np.transpose(np.unravel_index(chosen, inside.shape)) + lower + corner
             pieces[int(label)].append(_Piece(lower + corner, upper + corner, len(voxels), anchors))
-        is_occupied[region[depth]] |= (labels > 0).any(axis=tuple({*range(dim)} - {depth}))
+        is_annotated[region[depth]] |= labels.max(axis=tuple({*range(dim)} - {depth})) >= 0
 
     ids = sorted(pieces)
     whole = [_joined(rng, pieces[label], most) for label in ids]
@@ -54,7 +54,7 @@ def index_objects(mask: Volume, axes: str, are_classes: bool, anchors_each: int 
         anchors=np.concatenate([np.empty((0, dim), int), *(piece.anchors for piece in whole)]),
         first_anchors=counts.cumsum() - counts,
         anchor_counts=counts,
-        empty_slices=np.flatnonzero(~is_occupied).tolist() if dim == 3 else [],
+        ignored_slices=np.flatnonzero(~is_annotated).tolist(),
     )
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import typing
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -113,7 +113,7 @@ class RandomTransform(Transform, Generic[Parameters]):
     def process(self, draft: Draft, seed: Seed) -> None:
         step, name = self._aligned_with(draft), type(self).__name__
         drawn = draft.recorder.take(
-            name, lambda: RecordedStep(name, step.draw_batch(draft, seed.rng()))
+            name, lambda: RecordedStep(name, step.draw_batch(draft, seed.step_rng()))
         )
         step.apply(draft, drawn.parameters)
 
@@ -146,6 +146,23 @@ class RandomTransform(Transform, Generic[Parameters]):
     @abstractmethod
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
         """Apply each sample's parameters."""
+
+
+@functools.cache
+def goes_by_sample(cls: type, for_sample: str, for_batch: str) -> bool:
+    """Whether a class overrides a method for one sample, but inherits that for a whole batch."""
+    nearest = next(own for own in map(vars, cls.__mro__) if for_sample in own or for_batch in own)
+    return for_batch not in nearest
+
+
+def as_tuples(table: Array) -> list[tuple[Any, ...]]:
+    """The rows of a table as printable parameters."""
+    return list(map(tuple, table.tolist()))
+
+
+def only_where(is_chosen: Array, drawn: Iterable[Parameters]) -> list[Parameters | None]:
+    """Parameters for the chosen samples, and None for the others."""
+    return [own if keep else None for own, keep in zip(drawn, is_chosen.tolist(), strict=True)]
 
 
 def step_name(step: Any) -> str:

@@ -1,6 +1,5 @@
 """Pipelines of transforms."""
 
-import itertools
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -12,9 +11,16 @@ from pydantic import Field
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import require
 from patchmill.engine.record import Record, RecordedStep
-from patchmill.transforms.base import RandomTransform, Transform, is_native, run_step, step_name
+from patchmill.transforms.base import (
+    RandomTransform,
+    Transform,
+    is_native,
+    only_where,
+    run_step,
+    step_name,
+)
+from patchmill.transforms.fusion import fused_groups
 from patchmill.transforms.libraries import library_of, moves_voxels
-from patchmill.transforms.spatial.base import GeometricTransform
 from patchmill.transforms.targets.boxes import ConvertSegToBoundingBoxCoordinates
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
@@ -31,7 +37,27 @@ class Compose(Transform):
     Those see plain arrays, and random generators that are seeded for them. A transform of TorchIO,
     MONAI, batchgeneratorsv2 or albumentations is given one sample at a time.
 
-    With `record`, the batch gains a `record` of what was drawn, for `replay`, `warp` and `invert`.
+    Parameters
+    ----------
+    transforms
+        The steps.
+    record
+        Whether the batch gains a `record` of what was drawn, for `replay`, `warp` and `invert`.
+
+    Examples
+    --------
+    >>> from patchmill.transforms import CenterCropTransform, GammaTransform, MirrorTransform
+    >>> pipeline = Compose([MirrorTransform(), CenterCropTransform(4), GammaTransform()])
+    >>> pipeline(data=np.ones((2, 1, 6, 6)))["data"].shape
+    (2, 1, 4, 4)
+    >>> pipeline
+    Compose([
+        fused(
+            MirrorTransform(),
+            CenterCropTransform(crop_size=4),
+        ),
+        GammaTransform(),
+    ])
     """
 
     transforms: list[Step]
@@ -64,11 +90,11 @@ class Compose(Transform):
             recorder.record = None
 
     def __repr__(self) -> str:
-        """One step a line. Steps that may share a pass over the voxels are bracketed."""
+        """One step a line. Steps that share a pass over the voxels are bracketed."""
         lines = []
-        for keys, group in itertools.groupby(leaves(self), _fusion_keys):
+        for group in fused_groups(leaves(self)):
             steps = [f"{step!r}," for step in group]
-            if keys is not None and len(steps) > 1:
+            if len(steps) > 1:
                 steps = ["fused(", *(f"    {step}" for step in steps), "),"]
             lines += steps
         body = textwrap.indent("\n".join(lines), "    ")
@@ -80,9 +106,24 @@ class Compose(Transform):
 class OneOf(Transform):
     """Give each sample, with probability `p_per_sample`, to one of several transforms.
 
-    They are equally likely unless there are `weights`. The options must be patchmill's random
-    transforms or pipelines of them, unless `per_sample` is off: then one draw serves the batch.
-    With a `choice_key`, the batch holds each sample's option there, and nothing is drawn.
+    Parameters
+    ----------
+    transforms
+        The options. With `per_sample`, each is one of patchmill's random transforms, or a
+        pipeline of them.
+    weights
+        The relative chance of each option. By default they are equally likely.
+    per_sample
+        Whether each sample gets its own option. Otherwise one serves the whole batch.
+    choice_key
+        A key that holds the number of each sample's option, or −1 for none. Nothing is then drawn.
+
+    Examples
+    --------
+    >>> from patchmill.transforms import BrightnessTransform
+    >>> either = OneOf([BrightnessTransform(1, 0), BrightnessTransform(2, 0)], p_per_sample=0.8)
+    >>> np.unique(either.run({"data": np.zeros((50, 1, 2, 2))}, seed=0)["data"]).tolist()
+    [0.0, 1.0, 2.0]
     """
 
     transforms: Annotated[list[Step], Field(min_length=1)]
@@ -124,11 +165,11 @@ class OneOf(Transform):
         if self.choice_key is not None:
             given = require(draft.batch, self.choice_key)
             return [None if choice == -1 else int(choice) for choice in given]
-        rng = seed.rng()
+        rng = seed.step_rng()
         count = len(draft.shapes(self.data_key)) if self.per_sample else 1
         bounds = np.cumsum(self.weights or np.ones(len(self.transforms)))
         options = bounds.searchsorted(rng.random(count) * bounds[-1], "right").tolist()
-        return [option if rng.random() < self.p_per_sample else None for option in options]
+        return only_where(rng.random(count) < self.p_per_sample, options)
 
 
 def leaves(step: Any) -> Iterator[Any]:
@@ -160,8 +201,3 @@ def _check_boxes_follow(step: Any, has_boxes: bool) -> bool:
     # A step of the user's own may take the boxes out.
     is_batchgenerators = type(step).__module__.startswith("batchgenerators.")
     return has_boxes and bool(is_native(step) or is_batchgenerators or library_of(step))
-
-
-def _fusion_keys(step: Any) -> tuple[str, str | None] | None:
-    can_fuse = isinstance(step, GeometricTransform) and is_native(step)
-    return (step.data_key, step.label_key) if can_fuse else None

@@ -25,11 +25,11 @@ from patchmill.transforms.intensity.tones import (
 )
 from patchmill.transforms.spatial.flips import MirrorTransform
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
-from patchmill.transforms.spatial.warps import FULL_ROTATION, SpatialTransform, Warp
+from patchmill.transforms.spatial.warps import FULL_ROTATION, SpatialTransform
 from patchmill.transforms.targets.classes import ConvertIdsToClasses
 from patchmill.utils.axes import slice_axis
-from patchmill.utils.seeds import Seed, uniform
-from patchmill.utils.types import Shape
+from patchmill.utils.seeds import Seed, uniforms
+from patchmill.utils.types import Array, Shape
 
 _THICK = 3
 _ANY_ANGLE = (-math.pi, math.pi)
@@ -57,11 +57,10 @@ class NnUNetSpatialTransform(SpatialTransform):
                 step.__dict__.update(plane=None, axis_order=None, angle_x=self.angle_y)
         SpatialTransform.process(step, draft, seed)
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Warp:
-        warp = super().draw(rng, shape)
-        if warp.scales is None or not self.uniform_scale:
-            return warp
-        return warp._replace(scales=(uniform(rng, self.scale),) * len(warp.scales))
+    def _draw_scales(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
+        if not self.uniform_scale:
+            return super()._draw_scales(rng, count, axes)
+        return uniforms(rng, self.scale, (count, 1)).repeat(len(axes), axis=1)
 
 
 @dataclass(repr=False)

@@ -40,7 +40,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def _of_launcher(cls) -> "Shard | None":
-        environment = os.environ.copy()
+        environment = os.environ
         for names in _rank_variables(environment):
             values = [environment.get(name, "") for name in names]
             if all(map(str.isdecimal, values)):

@@ -1,10 +1,12 @@
 """Random streams that are addressed by a path of numbers instead of carried as state."""
 
-from typing import NamedTuple
+import hashlib
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, Shape
 
 
 class Seed(NamedTuple):
@@ -23,7 +25,7 @@ class Seed(NamedTuple):
         if isinstance(seed, Seed):
             return seed
         if seed is None:
-            return cls(int(np.random.randint(2**53, dtype=np.int64)))
+            return cls(int(np.random.random() * 2**53))
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number that is not negative, not {seed!r}")
         return cls(int(seed))
@@ -36,6 +38,30 @@ class Seed(NamedTuple):
         """A generator at the start of this stream."""
         sequence = np.random.SeedSequence(self.entropy, spawn_key=self.path)
         return np.random.Generator(np.random.PCG64(sequence))
+
+    def step_rng(self) -> np.random.Generator:
+        """Another generator for this place, which takes a third of the time to make.
+
+        Every step of every batch needs one. Splits and generated data stay with `rng`.
+        """
+        name = "/".join(map(str, (self.entropy, *self.path)))
+        return np.random.Generator(np.random.PCG64(_HashedName(name)))  # type: ignore[arg-type]
+
+
+class _HashedName(ISpawnableSeedSequence):
+    """Seeds a generator with the hash of a name."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._children = name, 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        word = np.dtype(dtype).newbyteorder("<")
+        digest = hashlib.shake_128(self._name.encode()).digest(n_words * word.itemsize)
+        return np.frombuffer(digest, word).astype(dtype)
+
+    def spawn(self, n_children: int) -> list[Self]:
+        first, self._children = self._children, self._children + n_children
+        return [type(self)(f"{self._name}+{child}") for child in range(first, self._children)]
 
 
 def uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
@@ -70,6 +96,34 @@ def log_uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
 def between(rng: np.random.Generator, bounds: tuple[int, int]) -> int:
     """A whole number from a range that includes both ends."""
     return bounds[0] + below(rng, bounds[1] - bounds[0] + 1)
+
+
+def uniforms(rng: np.random.Generator, bounds: tuple[float, float], size: int | Shape) -> Array:
+    """An array of `uniform` draws."""
+    return bounds[0] + (bounds[1] - bounds[0]) * rng.random(size)
+
+
+def below_each(rng: np.random.Generator, counts: Array) -> Array:
+    """A uniform index for each of `counts`."""
+    indices: Array = (rng.random(counts.shape) * counts).astype(int)
+    return indices
+
+
+def new_seeds(rng: np.random.Generator, count: int) -> list[int]:
+    """A `new_seed` for each of several samples."""
+    seeds: list[int] = (rng.random(count) * 2**53).astype(int).tolist()
+    return seeds
+
+
+def factors_around_one(
+    rng: np.random.Generator, bounds: tuple[float, float], size: int | Shape
+) -> Array:
+    """An array of `around_one` draws."""
+    low, high = bounds
+    if not low < 1 <= high:
+        return uniforms(rng, bounds, size)
+    factors: Array = np.interp(rng.random(size), (0, 0.5, 1), (low, 1, high))
+    return factors
 
 
 def by_weight(rng: np.random.Generator, running_totals: Array) -> int:

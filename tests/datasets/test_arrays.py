@@ -161,6 +161,7 @@ def test_the_index_does_not_depend_on_the_blocks(seed, block):
     rng = np.random.default_rng(seed)
     labels = rng.choice([-1, 0, 2, 9], (7, 12, 14), p=[0.1, 0.3, 0.58, 0.02]).astype("i1")
     labels[rng.integers(7)] = 0
+    labels[rng.integers(7)] = -1
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(volume, "_BLOCK_VALUES", block)
         objects = index_objects(volume.Volume(labels[None]), "zyx", False)
@@ -171,7 +172,7 @@ def test_the_index_does_not_depend_on_the_blocks(seed, block):
         assert (labels[*anchors.T] == label).all()
         assert abs(anchors[:, 0].mean() - np.nonzero(labels == label)[0].mean()) < 0.1
     assert objects.ids.tolist() == np.unique(labels[labels > 0]).tolist()
-    assert objects.empty_slices == np.flatnonzero((labels <= 0).all(axis=(1, 2))).tolist()
+    assert objects.ignored_slices == np.flatnonzero((labels < 0).all(axis=(1, 2))).tolist()
 
 
 def test_a_large_zarr_array_is_never_held_whole(tmp_path, monkeypatch):

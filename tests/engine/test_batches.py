@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, stats
 
 from patchmill import transforms as t
 from patchmill.engine import Anchor, Draft, Plan, Resampling, Sampling, Volume
@@ -18,7 +18,7 @@ from patchmill.engine.plan import BorderMode
 from patchmill.engine.plans import Plans
 from patchmill.utils.boxes import corners
 from patchmill.utils.seeds import Seed, new_seed
-from tests.engine.test_render import expected_and_stable, scrambled
+from tests.engine.test_render import Sparse, expected_and_stable, scrambled
 
 seeds = st.integers(0, 2**32)
 
@@ -70,6 +70,39 @@ def test_warps_of_planes_match_scipy(order, seed, mode):
     for image, plan, found in zip(images, plans, moved(given_images, plans)):
         expected, stable = expected_and_stable(image[1], plan, sampling)
         np.testing.assert_allclose(found[1][stable], expected[stable], atol=1e-3)
+
+
+@given(seed=seeds, order=st.sampled_from([0, 1]), mode=st.sampled_from(["constant", "mirror"]))
+def test_planes_that_are_read_by_region_match_scipy(seed, order, mode):
+    rng, shape = np.random.default_rng(seed), (19, 37)
+    sampling = Sampling(order, mode, rng.choice([0, -1]))
+    volumes, plans = [], []
+    for sample in range(6):
+        stored = np.zeros((2, *rng.choice([1, 30, 150], 2)), rng.choice(["i2", "u2"]))
+        box = tuple(slice(at, at + rng.integers(1, 90)) for at in rng.integers(stored.shape[1:]))
+        stored[:, *box] = rng.integers(-3, 3, stored[:, *box].shape)
+        volumes.append(Sparse(scrambled(rng, stored), box).rescaled(2**-15))
+        plan = random_warp(rng, shape, Resampling(sampling, as_float=True), elastic=sample % 2)
+        plan.matrix[:-1, -1] += rng.integers(stored.shape[1:]) - 10
+        plans.append(plan)
+    draft = Draft({})
+    draft.defer({"data": volumes}, plans)
+    for volume, plan, found in zip(volumes, plans, draft.read("data")):
+        expected, stable = expected_and_stable(volume.to_array()[1], plan, sampling)
+        np.testing.assert_allclose(found[1][stable], expected[stable], atol=1e-3)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_patch_that_only_touches_the_rim_of_an_object_is_empty(dim):
+    mask = np.zeros((1, *[60] * dim), np.uint8)
+    mask[0, *[slice(30, 34)] * dim] = 1
+    volume, shape = Sparse(mask, (slice(30, 34),) * dim), (20,) * dim
+    linear = Resampling(label=Sampling(1, tiebreak="nearest"))
+    for last in range(26, 30):
+        plan = Plan.about([last - 19] + [30] * (dim - 1), 2 * np.eye(dim), shape, linear)
+        draft = Draft({})
+        draft.defer({"seg": [volume]}, [plan])
+        assert not draft.read("seg").any()
 
 
 @given(seed=seeds, order=st.sampled_from([0, 1]), mode=st.sampled_from(get_args(BorderMode)))
@@ -159,6 +192,62 @@ def test_a_subclass_keeps_its_own_plan():
 
     ramp = np.broadcast_to(np.arange(9.0), (3, 1, 4, 9))
     np.testing.assert_allclose(ShiftedAsWell()(data=ramp)["data"][..., :7], ramp[..., 2:])
+
+
+def test_a_subclass_keeps_its_own_draws():
+    @dataclass
+    class TopLeft(t.RandomCropTransform):
+        def draw(self, rng, shape):
+            return (0, 0)
+
+    @dataclass
+    class Doubled(t.BrightnessTransform):
+        def draw_value(self, rng, shape):
+            return 2 * super().draw_value(rng, shape)
+
+    @dataclass
+    class FirstOnly(t.BrightnessTransform):
+        def draw(self, rng, channels, shape):
+            return super().draw(rng, channels, shape)[0], None
+
+    ramp = np.broadcast_to(np.arange(9.0), (5, 2, 4, 9))
+    result = t.Compose([TopLeft(2), Doubled(10, 0), FirstOnly(100, 0)])(data=ramp)["data"]
+    assert result[:, :, 0, 0].tolist() == [[120, 20]] * 5
+
+
+def test_warps_drawn_together_have_the_documented_distributions():
+    chances = {"p_el_per_sample": 0.2, "p_rot_per_sample": 0.5, "p_scale_per_sample": 0.7}
+    step = t.SpatialTransform(
+        (8, 8, 8), (10, 4, 30), angle_y=(1, 3), scale=(0.5, 3), p_rot_per_axis=0.6, **chances
+    )
+    warps = step.draws(Seed(0).step_rng(), [(40, 12, 20)] * 6000)
+    parts = np.array([[part is not None for part in warp[1:]] for warp in warps])
+    np.testing.assert_allclose(parts.mean(axis=0), [*chances.values()], atol=0.025)
+    np.testing.assert_allclose(np.corrcoef(parts.T), np.eye(3), atol=0.05)
+
+    angles = np.array([warp.angles[1] for warp in warps if warp.angles])
+    scales = np.array([warp.scales for warp in warps if warp.scales])
+    centres = np.array([warp.centre for warp in warps])
+    assert np.mean(angles > 0) == pytest.approx(0.6, abs=0.03)
+    assert np.mean(scales < 1) == pytest.approx(0.5, abs=0.03)
+    assert not np.ptp(scales, axis=1).any()
+    for values, low, high in [
+        (angles[angles > 0], 1, 3),
+        (scales[scales[:, 0] > 1, 0], 1, 3),
+        (centres[parts.any(axis=1), 0], 10, 30),
+        ([warp.elastic.sigma for warp in warps if warp.elastic], 10, 13),
+    ]:
+        assert stats.kstest(values, "uniform", (low, high - low)).pvalue > 1e-3
+    assert set(centres[:, 2]) == {9.5}
+    assert set(centres[~parts.any(axis=1), 1]) == {3.5, 4.5, 5.5, 6.5, 7.5}
+
+
+def test_the_generators_of_steps_are_repeatable_and_independent():
+    seeds = [Seed(1, (2, 3)), Seed(12, (3,)), Seed(1, (23,)), Seed(1, (2, 3, 0))]
+    rngs = [seed.step_rng() for seed in seeds] + seeds[0].step_rng().spawn(2)
+    draws = np.array([rng.random(4000) for rng in rngs])
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(6), atol=0.06)
+    assert Seed(1, (np.int64(2), 3)).step_rng().random() == draws[0, 0]
 
 
 @pytest.mark.parametrize(

@@ -12,15 +12,18 @@ import pytest
 
 from patchmill import transforms as t
 from patchmill.engine.cpu.render import render
+from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.copy import copy
-from patchmill.engine.kernels.frames import mean_frames
+from patchmill.engine.kernels.frames import mean_frames, resize_blocks, stencil_table
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.kernels.runs import Runs
 from patchmill.engine.plan import BorderMode, Plan, Resampling, Sampling
+from patchmill.engine.stencils import resizing
 from patchmill.transforms.camera.base import CameraStage
 from patchmill.transforms.intensity.base import IntensityTransform
+from patchmill.utils.regions import whole
 from patchmill.utils.store.bricks import BrickVolume
 from patchmill.utils.store.mapping import MappedFile
 from patchmill.utils.store.objects import split_classes
@@ -35,6 +38,7 @@ from tests.utils.test_store_bricks import random_values, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 
+LINEAR = Resampling(Sampling(1), as_float=True)
 SIDES = [1, 2, 3, 15, 16, 17, 33, 67]
 
 
@@ -71,7 +75,14 @@ def run_batches(rng):
         resampling = Resampling(Sampling(int(rng.integers(2)), mode))
         crop = Plan.crop(rng.integers(-9, 9, dim), shape, resampling)
         moved(images, [crop, crop.then(Plan.reorient(shape, range(dim), [dim - 1]))])
-        moved(images, [random_warp(rng, shape, resampling) for _ in images])
+        moved(scrambled(rng, images), [crop, crop])
+        for is_elastic in (False, True):
+            moved(images, [random_warp(rng, shape, resampling, is_elastic) for _ in images])
+            stored = (images * 99).astype(np.int16)
+            draft = Draft({})
+            plans = [random_warp(rng, shape, LINEAR, is_elastic) for _ in images]
+            draft.defer({"data": [Sparse(image, whole(source)) for image in stored]}, plans)
+            draft.resolve()
 
 
 def run_copies(rng):
@@ -82,6 +93,14 @@ def run_copies(rng):
         mean_frames(source.astype(np.uint8), (source.shape[1] % 3, 0, 0), 3, 3, out)
         pixels = np.ones((40, rng.integers(70, 90), 3), dtype)
         copy(np.moveaxis(pixels, -1, 0), np.empty((3, *pixels.shape[:2]), np.float32))
+
+
+def run_video_blocks(rng):
+    for side, size in itertools.product(SIDES, (1, 3, 16, 17)):
+        clip = rng.integers(0, 255, (3, 4, side, side), np.uint8)
+        table = stencil_table([resizing(side, size, "cubic", True)], size)
+        boxes, first = np.array([[(0, 4), (0, side), (0, side)]]), np.zeros(1, int)
+        resize_blocks(clip, first, boxes, True, first, table, np.empty((1, 3, 2, size, size), "f4"))
 
 
 def run_labels_and_tiles(rng):
@@ -136,6 +155,7 @@ RUNS = (
     run_sparse_masks,
     run_batches,
     run_copies,
+    run_video_blocks,
     run_labels_and_tiles,
     run_wide_filters,
     run_bricks,

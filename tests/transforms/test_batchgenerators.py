@@ -141,7 +141,7 @@ def test_the_same_orientations_come_equally_often(name, keywords):
     ],
 )
 def test_random_parameters_agree_in_distribution(name, keywords):
-    data = batch_of((16, 16), 1)["data"].repeat(600, axis=0)
+    data = batch_of((16, 16), 1)["data"].repeat(900, axis=0)
     changes = [
         np.abs(result["data"] - data)[:, 1].mean(axis=(1, 2)).round(3)
         for result in both(name, {"data": data}, **keywords)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -188,6 +190,30 @@ def test_a_record_from_workers_cuts_the_same_patch_from_a_whole_scan(toy_store):
     assert "Warp(centre=" in repr(batch["record"])
     with pytest.raises(ValueError, match="another pipeline"):
         t.replay(t.GammaTransform(), batch["record"], batch)
+
+
+def test_the_repr_brackets_two_steps_just_if_they_take_one_pass():
+    warp = {"random_crop": False, "order_data": 1, "alpha": (9, 20)}
+    steps = [
+        t.MirrorTransform(p_per_axis=1),
+        t.CenterCropTransform(12),
+        t.RandomCropTransform((14, 10)),
+        t.PadTransform((20, 20)),
+        t.ShiftTransform(0.5),
+        t.ResizeTransform(13, order=1, order_seg=0),
+        t.SpatialTransform(None, **warp),
+        t.SpatialTransform(None, do_elastic_deform=False, **warp),
+        t.AffineTransform(rotation=(10, 20)),
+        t.AffineTransform(zoom=(1, 2)),
+        t.AffineTransform(zoom=(1, 2), mode="edge"),
+        t.ThinPlateSplineTransform(),
+    ]
+    batch = {"data": np.ones((6, 1, 16, 16), np.float32)}
+    for pair in itertools.product(steps, repeat=2):
+        pipeline = t.Compose(list(pair), record=True)
+        record = pipeline.run(batch, 0)["record"]
+        if all(any(step.parameters) for step in record.steps):
+            assert ("fused" in repr(pipeline)) == (len(record.passes) == 1), pipeline
 
 
 def test_the_repr_shows_what_is_fused():

@@ -49,10 +49,11 @@ def test_every_public_transform_has_an_example():
 @each_example
 def test_it_changes_its_input(transform, dim):
     batch = example_batch(transform, dim)
-    result = transform.run(batch, 1)
+    # A mirror may leave all samples of one batch as they are.
     changed = [
         key
-        for key, value in result.items()
+        for seed in range(3)
+        for key, value in transform.run(batch, seed).items()
         if key not in batch
         or np.shape(value) != np.shape(batch[key])
         or (isinstance(value, np.ndarray) and np.abs(value - batch[key]).max() > 1e-3)

@@ -47,11 +47,12 @@ def test_pieces_are_those_of_scikit_image(seed, share):
 @given(seed=st.integers(0, 9999), share=st.sampled_from([0, 0.01, 0.2, 1]))
 def test_a_mask_of_classes_reads_back_with_a_true_index(tmp_path_factory, seed, share):
     classes = random_classes(seed, share)
+    classes[..., seed % 20 :][..., :2] = -1
     store = Store(store_of(tmp_path_factory.mktemp("store"), {"a": scan_of(classes)}))
     scan = store.open("a")
     assert store.manifest["semantic_truths"] == ["default"]
     np.testing.assert_array_equal(scan.classes["default"].to_array()[0], classes)
-    assert scan.empty_slices["default"] == np.flatnonzero(classes.max((0, 1)) < 1).tolist()
+    assert scan.ignored_slices["default"] == np.flatnonzero(classes.max((0, 1)) < 0).tolist()
     ids = scan.labels["default"].to_array()[0]
     boxes = [
         [y.start, x.start, y.stop, x.stop, z.start, z.stop]

@@ -17,7 +17,6 @@ from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.utils.colours import LUMINANCE
 from patchmill.utils.normalisation import full_scale
 from patchmill.utils.probability import ProbabilityMap
-from patchmill.utils.seeds import below
 from patchmill.utils.types import Array, Shape
 
 _VOXELS_MEASURED = 2**23
@@ -36,12 +35,20 @@ class Activity(NamedTuple):
 
 
 class Corners:
-    """Draws where a block starts, in proportion to the mean activity within it."""
+    """Where a block may start, in a resized and reduced clip.
+
+    Attributes
+    ----------
+    map
+        Draws a cell, in proportion to the mean activity within the blocks that start there.
+    cell, last
+        The size of a cell, and the last corner from which a block fits.
+    """
 
     def __init__(self, activity: Activity, block: Shape) -> None:
-        sums, self._cell = activity.cells.astype(float), activity.cell
-        self._last = [max(size - side, 0) for size, side in zip(activity.shape, block, strict=True)]
-        for axis, (side, cell, last) in enumerate(zip(block, self._cell, self._last, strict=True)):
+        sums, self.cell = activity.cells.astype(float), activity.cell
+        self.last = [max(size - side, 0) for size, side in zip(activity.shape, block, strict=True)]
+        for axis, (side, cell, last) in enumerate(zip(block, self.cell, self.last, strict=True)):
             starts = np.arange(last // cell + 1)
             stops = np.minimum(starts + max(round(side / cell), 1), sums.shape[axis])
             totals = np.insert(sums.cumsum(axis), 0, 0, axis)
@@ -49,13 +56,6 @@ class Corners:
             corners = np.minimum(cell, last + 1 - starts * cell).reshape(-1, *[1] * (2 - axis))
             sums = (totals.take(stops, axis) - totals.take(starts, axis)) * corners
         self.map = ProbabilityMap(np.where(sums > 1e-9, sums, 0).astype(np.float32))
-
-    def draw(self, rng: np.random.Generator) -> Shape:
-        """A corner in the resized and reduced clip."""
-        places = zip(self.map.draw(rng), self._cell, self._last, strict=True)
-        return tuple(
-            at * cell + below(rng, min(cell, last + 1 - at * cell)) for at, cell, last in places
-        )
 
 
 def measure(cf: Config, frames: Array, jump: int, scales: Iterable[float]) -> Iterator[Activity]:

@@ -7,12 +7,12 @@ import numpy as np
 from patchmill.datasets.video.config import Config
 from patchmill.datasets.video.cuts import SHIFT, WITHIN, Cut
 from patchmill.datasets.video.dataset import Dataset
-from patchmill.datasets.video.sampler import Block, BlockSampler
+from patchmill.datasets.video.sampler import BlockSampler
 from patchmill.engine import stencils
 from patchmill.engine.cpu.render import render
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.copy import copy
-from patchmill.engine.kernels.frames import mean_frames
+from patchmill.engine.kernels.frames import mean_frames, resize_blocks, stencil_table
 from patchmill.engine.kernels.pointwise import rescale
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import Plan, Sampling
@@ -22,6 +22,9 @@ from patchmill.utils.normalisation import full_scale
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Volume
 
+Box = list[list[int]]
+"""The start and the stop along each axis of the clip."""
+
 
 class BatchGenerator(PatchLoader):
     """Epochs of `num_iter_per_epoch` fresh samples, rounded up to whole batches, for each rank.
@@ -29,10 +32,31 @@ class BatchGenerator(PatchLoader):
     Besides `target` and `data`, a batch has each sample's `kind`, `scale` and `step`, and in
     `source_box` the start and stop along each axis of what it read from the clip.
 
+    Parameters
+    ----------
+    cf
+        The settings: the blocks' size and number, and the ways in which they are cut.
+    dataset
+        The clip.
+
     Attributes
     ----------
     coverage
         With `cf.debug`, how many delivered blocks have touched each voxel (F, H, W).
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from PIL import Image
+    >>> frames = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 3), np.uint8)
+    >>> only_within = {"across": {"probability": 0}, "shift": {"probability": 0}}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for number, frame in enumerate(frames):
+    ...         Image.fromarray(frame).save(f"{folder}/{number}.png")
+    ...     cf = Config(data_dir=folder, patch_size=(4, 8, 8), batch_size=2, **only_within)
+    ...     batch = next(BatchGenerator(cf, Dataset(cf)))
+    >>> batch["data"].shape, batch["target"].shape
+    ((2, 3, 2, 8, 8), (2, 3, 4, 8, 8))
     """
 
     cf: Config
@@ -42,6 +66,8 @@ class BatchGenerator(PatchLoader):
     def __init__(self, cf: Config, dataset: Dataset) -> None:
         super().__init__(dataset.under(cf), BlockSampler(cf, dataset))
         self._resizing = {cut: _resizing(cut) for cut in self.sampler.cuts}
+        within = [sides[0] if cut.kind == WITHIN else None for cut, sides in self._resizing.items()]
+        self._table = stencil_table(within, cf.crop_size_spatial)
         self._white = full_scale(dataset.frames.dtype)
         self.coverage = np.zeros(dataset.frames.shape[1:], np.uint32) if cf.debug else None
 
@@ -49,13 +75,16 @@ class BatchGenerator(PatchLoader):
         cf, shape, blocks = self.cf, self.cf.patch_size, self.sampler.picks(ticket)
         describe_patches(draft, self.dataset, blocks)
         target = draft.allocate((cf.batch_size, 3, *shape), np.dtype(np.float32))
-        cuts = [block.cut for block in blocks]
-        for block, cut, out in zip(blocks, cuts, target, strict=True):
-            if cut.kind == WITHIN:
-                apply_stencils(self._read(block), self._resizing[cut], out)
-            else:
-                frames = self._pan(block) if cut.kind == SHIFT else self._across(block)
-                copy(frames.swapaxes(1, cut.axis + 1), out)
+        cuts, frames, averages = blocks.cuts, self.dataset.frames, not cf.hr_lr_relation
+        within = np.array([sample for sample, cut in enumerate(cuts) if cut.kind == WITHIN], int)
+        resize_blocks(frames, within, blocks.boxes, averages, blocks.numbers, self._table, target)
+        for sample, cut in enumerate(cuts):
+            if cut.kind != WITHIN:
+                box, velocities = blocks.boxes[sample].tolist(), blocks.velocities[sample]
+                block = (
+                    self._pan(cut, box, velocities) if cut.kind == SHIFT else self._across(cut, box)
+                )
+                copy(block.swapaxes(1, cut.axis + 1), target[sample])
         rescale(target.ravel(), target.ravel(), 1 / self._white, 0.0, 0.0, 1.0)
         draft.put("target", target)
         cf.reduction().process(draft, ticket.pass_seed)
@@ -63,9 +92,7 @@ class BatchGenerator(PatchLoader):
             "kind": np.array([SHIFT + cut.axis if cut.kind == SHIFT else cut.kind for cut in cuts]),
             "scale": np.array([cut.scale for cut in cuts], float),
             "step": np.array([cut.step for cut in cuts]),
-            "source_box": np.array(
-                [[(part.start, part.stop) for part in block.region] for block in blocks]
-            ),
+            "source_box": blocks.boxes,
         }
         if cf.with_weight:
             margins = cf.loss_mask_temporal, cf.loss_mask_spatial, cf.loss_mask_spatial
@@ -77,31 +104,28 @@ class BatchGenerator(PatchLoader):
             for box in np.asarray(batch["source_box"]):
                 self.coverage[tuple(slice(start, stop) for start, stop in box)] += 1
 
-    def _read(self, block: Block) -> Array:
+    def _read(self, cut: Cut, box: Box) -> Array:
         """A block at the clip's resolution, and at its cut's frame rate."""
-        cut, (frames, rows, columns) = block.cut, block.region
-        shape = 3, cut.block[0], rows.stop - rows.start, columns.stop - columns.start
-        values = np.empty(shape, np.float32)
+        (first, _), (top, bottom), (left, right) = box
+        values = np.empty((3, cut.block[0], bottom - top, right - left), np.float32)
         taken = 1 if self.cf.hr_lr_relation else cut.jump
-        corner = frames.start, rows.start, columns.start
-        mean_frames(self.dataset.frames, corner, cut.jump, taken, values)
+        mean_frames(self.dataset.frames, (first, top, left), cut.jump, taken, values)
         return values
 
-    def _across(self, block: Block) -> Array:
+    def _across(self, cut: Cut, box: Box) -> Array:
         """The axis that plays time is reduced after the resizing."""
-        cut = block.cut
-        resized = apply_stencils(self._read(block), self._resizing[cut]).clip(0, self._white)
+        resized = apply_stencils(self._read(cut, box), self._resizing[cut]).clip(0, self._white)
         reducing = stencils.grouping(cut.block[cut.axis], cut.step, not self.cf.hr_lr_relation)
         return apply_stencils(resized, [reducing, None] if cut.axis == 1 else [reducing])
 
-    def _pan(self, block: Block) -> Array:
-        cut, region = block.cut, block.region
+    def _pan(self, cut: Cut, box: Box, velocities: Array) -> Array:
+        region = [slice(start, stop) for start, stop in box]
         size = [
             self.cf.crop_size_temporal if a == cut.axis else self.cf.crop_size_spatial
             for a in range(3)
         ]
         matrix = np.diag([0.0, 1, 1, 1])
-        for axis, velocity in enumerate(block.velocity, start=1):
+        for axis, velocity in enumerate(velocities, start=1):
             matrix[axis, 0] = -velocity
             # Content that moves forwards comes from the margin behind.
             matrix[axis, 3] = (cut.block[axis] - size[axis]) * (matrix[axis, 0] < 0)

@@ -9,21 +9,26 @@ from patchmill.datasets.video.activity import Activity, Corners, measure
 from patchmill.datasets.video.config import Config
 from patchmill.datasets.video.cuts import Cut, feasible_cuts
 from patchmill.datasets.video.dataset import Dataset
-from patchmill.engine.plan import Plan
-from patchmill.loaders import Pick, Sampler, Ticket
+from patchmill.engine.plan import Traits
+from patchmill.engine.plans import Plans
+from patchmill.loaders import Sampler, Ticket
+from patchmill.loaders.samplers.picks import Picks
 from patchmill.utils.machine import Shard
-from patchmill.utils.regions import Region
-from patchmill.utils.seeds import below, by_weight, uniform
+from patchmill.utils.seeds import below_each
+from patchmill.utils.types import Array
 
 
 @dataclass(slots=True, kw_only=True)
-class Block(Pick):
-    """A part of the clip, and what is to be made of it."""
+class Blocks(Picks):
+    """Parts of the clip, and what is to be made of each."""
 
-    cut: Cut
-    region: Region
-    velocity: list[float]
-    """For a pan, in pixels a frame along y and x."""
+    cuts: list[Cut]
+    numbers: Array
+    """The place of each cut among the sampler's."""
+    boxes: Array
+    """`(blocks, 3, 2)`: the start and the stop along each axis."""
+    velocities: Array
+    """For pans, in pixels a frame along y and x."""
 
 
 class BlockSampler(Sampler):
@@ -35,7 +40,6 @@ class BlockSampler(Sampler):
         self.length = math.ceil(cf.num_iter_per_epoch / cf.batch_size)
         weights = feasible_cuts(cf, self._case.shape)
         self.cuts, self._totals = list(weights), np.cumsum(list(weights.values()))
-        self._extents = {cut: cut.extent for cut in self.cuts}
         activities: dict[tuple[int, float], Activity] = {}
         for jump in {cut.jump for cut in self.cuts}:
             scales = sorted({cut.scale for cut in self.cuts if cut.jump == jump})
@@ -45,24 +49,39 @@ class BlockSampler(Sampler):
             cut: Corners(activities[cut.jump, cut.scale], cut.block) for cut in self.cuts
         }
 
+        # What placing a block takes, with a row for each cut.
+        self._maps = [corners.map for corners in self.corners.values()]
+        self._cells = np.array([corners.cell for corners in self.corners.values()])
+        self._lasts = np.array([corners.last for corners in self.corners.values()])
+        self._scales = np.array([[cut.scale] for cut in self.cuts])
+        self._jumps = np.array([cut.jump for cut in self.cuts])
+        self._extents = np.array([cut.extent for cut in self.cuts])
+        self._velocities = np.array([cut.velocity or [(0, 0)] * 2 for cut in self.cuts], float)
+        self._traits = [Traits(cut.extent, exact=True) for cut in self.cuts]
+
     def pass_length(self, shard: Shard) -> int | None:
         return self.length
 
-    def picks(self, ticket: Ticket) -> list[Block]:
-        rng, blocks = ticket.rng(), []
-        cuts = [self.cuts[by_weight(rng, self._totals)] for _ in range(self._batch_size)]
-        regions = [self._place(rng, cut) for cut in cuts]
-        for cut, region in zip(cuts, regions, strict=True):
-            plan = Plan.crop([part.start for part in region], self._extents[cut])
-            velocity = [uniform(rng, ends) for ends in cut.velocity]
-            blocks.append(Block(self._case, plan, cut=cut, region=region, velocity=velocity))
-        return blocks
+    def picks(self, ticket: Ticket) -> Blocks:
+        rng, count = ticket.rng(), self._batch_size
+        chosen = self._totals.searchsorted(rng.random(count) * self._totals[-1], "right")
+        numbers, extents = chosen.tolist(), self._extents[chosen]
+        starts = np.minimum(self._draw_corners(rng, chosen), self._case.shape - extents)
+        lows, highs = self._velocities[chosen].transpose(2, 0, 1)
+        return Blocks(
+            [self._case] * count,
+            Plans.crop(starts, [self._traits[number] for number in numbers]),
+            cuts=[self.cuts[number] for number in numbers],
+            numbers=chosen,
+            boxes=np.stack([starts, starts + extents], axis=2),
+            velocities=lows + (highs - lows) * rng.random(lows.shape),
+        )
 
-    def _place(self, rng: np.random.Generator, cut: Cut) -> Region:
-        time, y, x = self.corners[cut].draw(rng)
-        corner = time * cut.jump + below(rng, cut.jump), int(y / cut.scale), int(x / cut.scale)
-        region = []
-        for at, side, size in zip(corner, self._extents[cut], self._case.shape, strict=True):
-            start = min(at, size - side)
-            region.append(slice(start, start + side))
-        return tuple(region)
+    def _draw_corners(self, rng: np.random.Generator, chosen: Array) -> Array:
+        """Where blocks of the `chosen` cuts start, in the clip's own voxels."""
+        cells, jumps = self._cells[chosen], self._jumps[chosen]
+        corners: Array = cells * [self._maps[number].draw(rng) for number in chosen.tolist()]
+        corners += below_each(rng, np.minimum(cells, self._lasts[chosen] + 1 - corners))
+        corners[:, 0] = corners[:, 0] * jumps + below_each(rng, jumps)
+        corners[:, 1:] = corners[:, 1:] / self._scales[chosen]
+        return corners

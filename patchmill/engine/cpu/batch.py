@@ -1,5 +1,6 @@
 """Carry out the plans of a batch, with one call for all its samples where a kernel can."""
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
@@ -44,6 +45,8 @@ def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
     done = [_render_groups(plans, groups, target) for target in targets]
 
     remaining = sorted(set(range(len(plans))) - set.intersection(*done))
+    if not remaining:
+        return
     planes = None
     if targets[0].out.ndim == 4 and not all(plans.traits[sample].exact for sample in remaining):
         planes = PlaneRenderer(plans, shapes_of(targets[0].volumes))
@@ -77,9 +80,9 @@ def _move(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
     if out.itemsize > 8:
         return False
     # For large samples, `copy` is quicker on long rows, and transposes tile by tile.
-    if out[0].size > SMALL_SAMPLE:
+    if out.size > SMALL_SAMPLE * len(out):
         has_long_rows = out.strides[-2] > _LONG_ROW_BYTES
-        if has_long_rows or _crosses_rows(sources, matrices[samples]):
+        if has_long_rows or _crosses_rows(sources, matrices.take(samples, 0)):
             return False
     if sources.dtype != out.dtype or not _has_plain_offsets(sources):
         if sources[0].size > SMALL_SAMPLE:
@@ -88,11 +91,15 @@ def _move(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
     if out.ndim == 4:
         sources, out = sources[:, :, None], out[:, :, None]
     # Values are only moved, so all dtypes of one size share a kernel.
-    bits = f"u{out.itemsize}"
-    fill = np.array(sampling.fill).astype(out.dtype).view(bits)[()]
-    padding = PADDINGS.index(PAD_MODES[sampling.mode])
-    move_voxels(sources.view(bits), out.view(bits), samples, matrices, padding, fill)
+    padding, fill = _padding_as_bits(sampling, out.dtype)
+    move_voxels(sources.view(fill.dtype), out.view(fill.dtype), samples, matrices, padding, fill)
     return True
+
+
+@functools.lru_cache(256)
+def _padding_as_bits(sampling: Sampling, dtype: np.dtype) -> tuple[int, np.generic]:
+    fill = np.array([sampling.fill]).astype(dtype).view(f"u{dtype.itemsize}")
+    return PADDINGS.index(PAD_MODES[sampling.mode]), fill[0]
 
 
 def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling: Sampling) -> bool:
@@ -116,7 +123,8 @@ def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
 
 
 def _crosses_rows(sources: Array, matrices: Array) -> bool:
-    return sources.strides[-1] > min(sources.strides[2:]) or not matrices[:, -2, -2].all()
+    keeps_last_axis = all(matrices[:, -2, -2].tolist())
+    return sources.strides[-1] > min(sources.strides[2:]) or not keeps_last_axis
 
 
 def _has_plain_offsets(array: Array) -> bool:

@@ -167,7 +167,7 @@ def _open_footprint(
     support = volume.support(region)
     is_support = support != region and _may_shrink(route, volume, sampling)
     if is_support:
-        if support is None:
+        if support is None or _is_only_rim(support, region):
             return None
         region = extent = support
         sampling = sampling._replace(mode="constant")
@@ -246,6 +246,12 @@ def _may_shrink(route: Route, volume: Volume, sampling: Sampling) -> bool:
     if sampling.fill != 0 or route.plane_axis not in (None, len(volume.shape)):
         return False
     return _stays_in_outline(route, volume, sampling)
+
+
+def _is_only_rim(support: Region, region: Region) -> bool:
+    """Such a support is all zeros, and too thin for a kernel to interpolate in."""
+    pairs = zip(support, region, strict=True)
+    return any(part.stop - part.start == 1 < all_.stop - all_.start for part, all_ in pairs)
 
 
 def _stays_in_outline(route: Route, volume: Volume, sampling: Sampling) -> bool:

@@ -6,7 +6,7 @@ from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.memory import (
     gather,
     load,
-    load_every_third,
+    load_spaced,
     load_transposed,
     prefetch,
     store,
@@ -91,7 +91,7 @@ def _look_up(source: Array, table: Array, out: Array) -> None:
 
 @kernel
 def _copy_rows(source: Array, out: Array, rescaling: Array | None) -> None:
-    """The source has any step along the last axis, but 1, −1 and 3 are the quickest."""
+    """The source has any step along the last axis, but −1, 1, 2 and 3 are the quickest."""
     channels, size0, size1, size2 = out.shape
     step = stride(source, 3)
     lowest = min(step * (LANES - 1), 0)
@@ -108,8 +108,10 @@ def _copy_rows(source: Array, out: Array, rescaling: Array | None) -> None:
                         value = load(source, start + k)
                     elif step == -1:
                         value = reverse(load(source, start - k + lowest))
+                    elif step == 2:
+                        value = load_spaced(source, start + 2 * k, (0, 0))
                     elif step == 3:
-                        value = load_every_third(source, start + 3 * k)
+                        value = load_spaced(source, start + 3 * k, (0, 0, 0))
                     else:
                         value = gather(source, start + k * step + lowest, offsets, (0,))[0]
                     store(out, row + k, decode(value, rescaling, channel, out), LANES)

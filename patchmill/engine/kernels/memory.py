@@ -91,12 +91,12 @@ def load_one(array: Any, offset: Any) -> Any:
 
 
 @instruction
-def load_every_third(array: Any, offset: Any) -> Any:
-    """One colour of `LANES` pixels whose three colours lie side by side."""
-    picks = range(0, 3 * LANES, 3)
+def load_spaced(array: Any, offset: Any, period: Any) -> Any:
+    """`LANES` elements that lie `len(period)` apart, as one colour of interleaved pixels does."""
+    picks = range(0, len(period) * LANES, len(period))
 
-    def emit(context: Any, builder: Any, *values: Any) -> Any:
-        pointer = _pointer(context, builder, array, *values)
+    def emit(context: Any, builder: Any, source: Any, start: Any, _: Any) -> Any:
+        pointer = _pointer(context, builder, array, source, start)
         run = _load(builder, pointer, context.get_data_type(array.dtype), picks[-1] + 1)
         return builder.shuffle_vector(run, run, lane_numbers(picks))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from patchmill.engine.kernels.jit import inline, kernel
-from patchmill.engine.kernels.memory import gather, load, load_one, store, stride
+from patchmill.engine.kernels.memory import gather, load, load_one, load_spaced, store, stride
 from patchmill.engine.kernels.simd import (
     LANES,
     Lanes,
@@ -36,13 +36,13 @@ def move_voxels(
     _, channels, size0, size1, size2 = out.shape
     room = max(size0, size1, size2, LANES)
     offsets = np.zeros((3, room), np.int32)
-    directions = np.empty(-(-size2 // LANES), np.int32)
+    steps = np.empty(-(-size2 // LANES), np.int32)
     # The last vector of a row overlaps the one before it, since whole stores are quicker.
     last, filled = max(size2 - LANES, 0), like(fill, out)
     for sample in samples:
         _fill_offsets(sources, out, matrices[sample], padding, offsets)
-        for vector in range(len(directions)):
-            directions[vector] = _direction(load(offsets, 2 * room + min(vector * LANES, last)))
+        for vector in range(len(steps)):
+            steps[vector] = _step_of(load(offsets, 2 * room + min(vector * LANES, last)))
         for channel in range(channels):
             base = sample * stride(sources, 0) + channel * stride(sources, 1)
             for i in range(size0):
@@ -50,11 +50,11 @@ def move_voxels(
                     row = (((sample * channels + channel) * size0 + i) * size1 + j) * size2
                     plane, line = load_one(offsets, i), load_one(offsets, room + j)
                     start, is_outside = base + plane + line, min(plane, line) == _OUTSIDE
-                    for vector in range(len(directions)):
+                    for vector in range(len(steps)):
                         k, value = min(vector * LANES, last), filled
                         if not is_outside:
-                            direction = load_one(directions, vector)
-                            value = _read(sources, start, offsets, 2 * room + k, direction, filled)
+                            step = load_one(steps, vector)
+                            value = _read(sources, start, offsets, 2 * room + k, step, filled)
                         store(out, row + k, value, size2)
 
 
@@ -91,23 +91,21 @@ def _padded_index(position: int, size: int, padding: int) -> int:
 
 
 @inline
-def _direction(offsets: Lanes) -> int:
-    """1 if the offsets are of neighbours going forwards, -1 if backwards, and else 0."""
-    if any_lane(offsets == _OUTSIDE):
-        return 0
-    if not any_lane(offsets != ramp() + lane_of(offsets, 0)):
-        return 1
-    return 0 if any_lane(offsets + ramp() != lane_of(offsets, 0)) else -1
+def _step_of(offsets: Lanes) -> int:
+    """The distance between evenly spaced offsets, and 0 for any others."""
+    first, step = lane_of(offsets, 0), lane_of(offsets, 1) - lane_of(offsets, 0)
+    is_uneven = any_lane((offsets == _OUTSIDE) | (offsets != ramp() * step + first))
+    return 0 if is_uneven else int(step)
 
 
 @inline
-def _read(
-    sources: Array, start: int, offsets: Array, at: int, direction: int, fill: Lanes
-) -> Lanes:
-    if direction > 0:
+def _read(sources: Array, start: int, offsets: Array, at: int, step: int, fill: Lanes) -> Lanes:
+    if step == 1:
         return load(sources, start + load_one(offsets, at))
-    if direction < 0:
+    if step == -1:
         return reverse(load(sources, start + load_one(offsets, at + LANES - 1)))
+    if step == 2:
+        return load_spaced(sources, start + load_one(offsets, at), (0, 0))
     lanes = load(offsets, at)
     is_inside = lanes != _OUTSIDE
     if not any_lane(is_inside):

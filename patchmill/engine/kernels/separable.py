@@ -50,7 +50,7 @@ class Stencil(NamedTuple):
         return Stencil.of(indices.reshape(-1, length), weights.reshape(-1, length))
 
 
-_SKIP = Stencil.of(np.empty((0, 0)), np.ones(1))
+NO_STENCIL = Stencil.of(np.empty((0, 0)), np.ones(1))
 
 
 def apply_stencils(
@@ -79,8 +79,14 @@ def apply_stencils(
         source = source.copy()
     depth, height, width = (1, 1, *source.shape)[-3:]
     shapes = (depth, height, width), (1, 1, *shape)[-3:]
+    if first and not (middle or last):
+        # A plane is then one long row, which is blended straight into the output.
+        shapes = (1, depth, height * width), (1, first.indices.shape[1], height * width)
+        first, middle = None, first
     middle = middle or _identity(height)
-    _apply(source.ravel(), out.ravel(), shapes, first or _SKIP, middle, last or _SKIP)
+    weighted_sums(
+        source.ravel(), out.ravel(), shapes, first or NO_STENCIL, middle, last or NO_STENCIL
+    )
     return out
 
 
@@ -90,7 +96,7 @@ def _identity(size: int) -> Stencil:
 
 
 @kernel
-def _apply(
+def weighted_sums(
     source: Array,
     out: Array,
     shapes: tuple[Shape, Shape],

@@ -78,12 +78,24 @@ def blend_rows(
         store(out, at + x + LANES, second, LANES)
         store(out, at + x + 2 * LANES, third, LANES)
         store(out, at + x + 3 * LANES, fourth, LANES)
-    for chunk in range(whole, width, LANES):
-        x, total = max(min(chunk, width - LANES), 0), floats(0)
+    if width < LANES:
+        total = floats(0)
         for tap in range(taps):
-            offset = start + load_one(indices, tap * length + n) * width + x
+            offset = start + load_one(indices, tap * length + n) * width
             total += load_some(source, offset) * load_one(weights, tap * length + n)
-        store(out, at + x, total, width)
+        store(out, at, total, width)
+        return
+    # The last vectors overlap those before them.
+    for chunk in range(whole, width, 2 * LANES):
+        left, right = min(chunk, width - LANES), min(chunk + LANES, width - LANES)
+        first = second = floats(0)
+        for tap in range(taps):
+            entry = tap * length + n
+            offset, weight = start + load_one(indices, entry) * width, load_one(weights, entry)
+            first += load(source, offset + left) * weight
+            second += load(source, offset + right) * weight
+        store(out, at + left, first, LANES)
+        store(out, at + right, second, LANES)
 
 
 @inline

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
@@ -15,10 +16,14 @@ from patchmill.utils.files import digest
 from patchmill.utils.store.layout import SHAPE_COLUMNS
 from patchmill.utils.store.plan import ORIENTATIONS, PreparationPlan
 from patchmill.utils.store.preprocessing import PLAN_FILE, Preprocessed, read_preprocessing
-from patchmill.utils.store.reader import Store
+from patchmill.utils.store.reader import Store, StoredScan
 from patchmill.utils.types import Shape
 
 _AXES = "yxz"
+# A case is kept for as long as both its scan is open and its data set lives.
+_OPEN_CASES: WeakKeyDictionary[StoredScan, WeakKeyDictionary[ObjectCollection, Case]] = (
+    WeakKeyDictionary()
+)
 
 
 class DetectionDataset(ObjectCollection):
@@ -70,14 +75,23 @@ class DetectionDataset(ObjectCollection):
             self.store.require(self.pids)
         self.check(cf)
 
+    def __getitem__(self, pid: str) -> Case:
+        if pid not in self:
+            return super().__getitem__(pid)
+        scan = self._open(pid)
+        if scan not in _OPEN_CASES:
+            _OPEN_CASES[scan] = WeakKeyDictionary()
+        cases = _OPEN_CASES[scan]
+        if self not in cases:
+            cases[self] = super().__getitem__(pid)
+        return cases[self]
+
     def raw(self, pid: str) -> Case:
-        if self.cf.stage_dir is not None and pid not in self._staged:
-            self._stage([pid])
-        scan, name = self.store.open(pid), self.annotation
+        scan, name = self._open(pid), self.annotation
         volumes, objects = self.images(scan.image), None
         if pid not in self._unlabelled:
             volumes["seg"] = scan.labels[name]
-            objects = self.objects_of(pid, scan.anchors, scan.empty_slices[name])
+            objects = self.objects_of(pid, scan.anchors, scan.ignored_slices[name])
             if name in self.store.manifest["truths_of_boxes"]:
                 objects = objects._replace(are_boxes=True)
         return Case(
@@ -187,6 +201,11 @@ class DetectionDataset(ObjectCollection):
         if self.store.plan and trained and (differences := self.store.plan.differences(trained)):
             heading = f"{self.root} was not prepared as the training data were: {remedy}"
             raise InputError.listing(heading, differences)
+
+    def _open(self, pid: str) -> StoredScan:
+        if self.cf.stage_dir is not None and pid not in self._staged:
+            self._stage([pid])
+        return self.store.open(pid)
 
     def _stage(self, pids: list[str]) -> None:
         self.store.require(pids)

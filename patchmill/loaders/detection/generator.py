@@ -11,7 +11,7 @@ from patchmill.engine.draft import Draft
 from patchmill.loaders.base import Ticket
 from patchmill.loaders.detection.config import DetectionConfig
 from patchmill.loaders.detection.objects import ObjectCollection
-from patchmill.loaders.detection.sampler import ObjectSampler, OnePatchPerCase
+from patchmill.loaders.detection.sampler import NOT_FORCED, ObjectSampler, OnePatchPerCase
 from patchmill.loaders.patches import PatchLoader, add_patches
 from patchmill.transforms.targets.boxes import count_objects
 from patchmill.utils.errors import InputError, shortlist
@@ -27,10 +27,27 @@ class BatchGenerator(PatchLoader):
     A forced patch keeps its object through the geometric transforms that follow directly in an
     augmenter. `docs/sampling.md` has the rules and the keys of a batch.
 
+    Parameters
+    ----------
+    cf
+        The settings: the patches' size and number, and the rules of the balance.
+    dataset
+        The cases to sample from.
+
     Attributes
     ----------
     balance_values
         The values of `cf.balance_target`, in the order of `roi_counts`.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> masks = np.zeros((3, 32, 32), np.uint8)
+    >>> masks[:, 20:24, 5:9] = 1
+    >>> cf = arrays.Config(patch_size=(8, 8), batch_size=2, p_fg=1)
+    >>> batch = next(BatchGenerator(cf, arrays.Dataset(cf, masks, masks, "yx")))
+    >>> batch["data"].shape, batch["seg"].max(axis=(1, 2, 3)).tolist()
+    ((2, 1, 8, 8), [1, 1])
     """
 
     cf: DetectionConfig
@@ -57,25 +74,26 @@ class BatchGenerator(PatchLoader):
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         picks = self.sampler.picks(ticket)
         add_patches(draft, self.dataset, picks)
-        bins, forced_ids, forced_bins = [], [], []
-        for pick in picks:
-            objects = pick.case.indexed_objects()
-            bins.append(objects.by_id(pick.bins))
-            forced_ids.append(0 if pick.row is None else objects.ids[pick.row])
-            forced_bins.append(-1 if pick.row is None else pick.bins[pick.row])
+        balancer = self.sampler.balancers[picks.annotation]
+        bins, forced_ids = [], []
+        slots = zip(picks.cases, picks.positions.tolist(), picks.rows.tolist(), strict=True)
+        for case, position, row in slots:
+            objects, own = case.indexed_objects(), balancer.index.rows(position)
+            bins.append(objects.by_id(balancer.bins[own]))
+            forced_ids.append(0 if row == NOT_FORCED else objects.ids[row - own.start])
         draft.batch |= {
-            "seg_holds": "ids" if picks[0].case.mask_kind == "instance" else "classes",
+            "seg_holds": "ids" if picks.cases[0].mask_kind == "instance" else "classes",
             "balance_target": self.cf.balance_target,
             "balance_values": tuple(self.balance_values.tolist()),
             "roi_bins": bins,
             "forced_roi": np.array(forced_ids),
-            "forced_bin": np.array(forced_bins),
+            "forced_bin": self.sampler.forced_bins(picks),
             "roi_counts": np.zeros(len(self.balance_values), int),
             "empty_samples_count": 0,
         }
         draft.batch |= self._size_keys
         if len(self.cf.training_truths) > 1:
-            draft.batch["rater_id"] = picks[0].annotation
+            draft.batch["rater_id"] = picks.annotation
 
     def finish(self, batch: Batch) -> None:
         count_objects(batch)
@@ -83,7 +101,7 @@ class BatchGenerator(PatchLoader):
     def observe(self, batch: Batch) -> None:
         if "forced_bin" in batch and "roi_counts" in batch:
             bins = np.asarray(batch["forced_bin"])
-            np.add.at(self._forced, bins[bins >= 0], 1)
+            np.add.at(self._forced, bins[bins != NOT_FORCED], 1)
             self._delivered += np.asarray(batch["roi_counts"])
 
     def shares(self) -> pd.DataFrame:
@@ -96,9 +114,8 @@ class BatchGenerator(PatchLoader):
         objects = np.concatenate([balancer.bins for balancer in self.sampler.balancers])
         expected = np.zeros(size, int)
         for number in range(self.length or math.ceil(_SIMULATED_SLOTS / self.batch_size)):
-            for pick in self.sampler.picks(Ticket(number, Seed(self.seed))):
-                if pick.row is not None:
-                    expected[pick.bins[pick.row]] += 1
+            bins = self.sampler.forced_bins(self.sampler.picks(Ticket(number, Seed(self.seed))))
+            np.add.at(expected, bins[bins != NOT_FORCED], 1)
         counts = {
             "objects": np.bincount(objects, minlength=size),
             "expected": expected,
@@ -118,6 +135,24 @@ class BatchGenerator(PatchLoader):
 
 
 class ValidationBatchGenerator(BatchGenerator):
-    """One patch of every scan in a pass, and the same patches in every pass."""
+    """One patch of every scan in a pass, and the same patches in every pass.
+
+    Parameters
+    ----------
+    cf
+        The settings: the patches' size and number, and the rules of the balance.
+    dataset
+        The cases to sample from.
+
+    Examples
+    --------
+    >>> from patchmill.datasets import arrays
+    >>> masks = np.zeros((3, 32, 32), np.uint8)
+    >>> masks[:, 20:24, 5:9] = 1
+    >>> cf = arrays.Config(patch_size=(8, 8), batch_size=2, p_fg=1)
+    >>> batches = ValidationBatchGenerator(cf, arrays.Dataset(cf, masks, masks, "yx"))
+    >>> [len(batch["data"]) for batch in batches]
+    [2, 1]
+    """
 
     sampler_type = OnePatchPerCase

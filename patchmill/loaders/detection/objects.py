@@ -211,7 +211,7 @@ class ObjectCollection(Collection):
             return {"data": select(channels)}
         return {"data": select(channels), "plot_bg": select([background])}
 
-    def objects_of(self, pid: str, anchors: Array, empty_slices: Sequence[int]) -> Objects:
+    def objects_of(self, pid: str, anchors: Array, ignored_slices: Sequence[int]) -> Objects:
         """One case's rows of the index, with ids from 1 up."""
         index = self.index
         rows = index.rows(self.positions[pid])
@@ -222,7 +222,7 @@ class ObjectCollection(Collection):
             anchors,
             index.first_anchors[rows],
             index.anchor_counts[rows],
-            empty_slices,
+            ignored_slices,
         )
 
     def _copy(self) -> Self:

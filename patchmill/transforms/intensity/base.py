@@ -10,7 +10,7 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.pointwise import UNBOUNDED, rescale, statistics
 from patchmill.engine.kinds import kinds_of, require
-from patchmill.transforms.base import Parameters, RandomTransform
+from patchmill.transforms.base import Parameters, RandomTransform, goes_by_sample, only_where
 from patchmill.utils.types import Array, Shape
 
 Value = TypeVar("Value")
@@ -45,10 +45,22 @@ class IntensityTransform(RandomTransform[Parameters]):
 
     def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
         channels = sum(map(draft.channel_count, self._keys(draft)))
-        return [
-            self.draw(rng, channels, shape) if rng.random() < self.p_per_sample else None
-            for shape in self.shapes(draft)
-        ]
+        shapes = self.shapes(draft)
+        drawn: list[Parameters | None] = [None] * len(shapes)
+        chosen = (rng.random(len(shapes)) < self.p_per_sample).nonzero()[0].tolist()
+        if chosen:
+            by_sample = goes_by_sample(type(self), "draw", "draws")
+            draws = IntensityTransform.draws if by_sample else type(self).draws
+            found = draws(self, rng, channels, [shapes[sample] for sample in chosen])
+            for sample, parameters in zip(chosen, found, strict=True):
+                drawn[sample] = parameters
+        return drawn
+
+    def draws(
+        self, rng: np.random.Generator, channels: int, shapes: Sequence[Shape]
+    ) -> Sequence[Parameters | None]:
+        """`draw` for several samples. Override it to draw for all of them at once."""
+        return [self.draw(rng, channels, shape) for shape in shapes]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
         first_channel = 0
@@ -147,21 +159,44 @@ class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
     def draw(
         self, rng: np.random.Generator, channels: int, shape: Shape
     ) -> tuple[Value | None, ...] | None:
-        values: list[Value | None]
+        return self.draws(rng, channels, [shape])[0]
+
+    def draws(
+        self, rng: np.random.Generator, channels: int, shapes: Sequence[Shape]
+    ) -> list[tuple[Value | None, ...] | None]:
+        by_value = goes_by_sample(type(self), "draw_value", "draw_values")
+        draw_values = ChannelwiseTransform.draw_values if by_value else type(self).draw_values
         if self.per_channel:
-            values = [self.draw_value(rng, shape) for _ in range(channels)]
+            values = draw_values(self, rng, [shape for shape in shapes for _ in range(channels)])
         else:
-            values = [self.draw_value(rng, shape)] * channels
-        skipped = 0
-        for channel in range(channels):
-            if rng.random() >= self.p_per_channel:
-                values[channel] = None
-                skipped += 1
-        return tuple(values) if skipped < channels else None
+            values = [value for value in draw_values(self, rng, shapes) for _ in range(channels)]
+        changes = rng.random((len(shapes), channels)) < self.p_per_channel
+        kept = only_where(changes.ravel(), values)
+        samples = [tuple(kept[start : start + channels]) for start in range(0, len(kept), channels)]
+        return only_where(changes.sum(axis=1) > 0, samples)
 
     @abstractmethod
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
         """Sample the random parameters of one channel."""
+
+    def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> Sequence[Value]:
+        """`draw_value` for several channels. Override it to draw for all of them at once."""
+        return [self.draw_value(rng, shape) for shape in shapes]
+
+
+class NumberPerChannel(ChannelwiseTransform[float]):
+    """Draws one number for each channel, and those of a whole batch at once."""
+
+    @abstractmethod
+    def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
+        """Draw the numbers of so many channels."""
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
+        return float(self.draw_numbers(rng, 1)[0])
+
+    def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[float]:
+        numbers: list[float] = self.draw_numbers(rng, len(shapes)).tolist()
+        return numbers
 
 
 class ChannelTransform(ChannelwiseTransform[Value]):

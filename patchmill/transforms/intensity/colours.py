@@ -46,8 +46,10 @@ class ChannelShuffleTransform(IntensityTransform[tuple[float, ...]]):
     p_per_sample: Probability = 1
     data_key: str = "data"
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[float, ...]:
-        return tuple(rng.random(channels).tolist())
+    def draw(
+        self, rng: np.random.Generator, channels: int, shape: Shape
+    ) -> tuple[float, ...] | None:
+        return tuple(rng.random(channels).tolist()) if channels > 1 else None
 
     def change(
         self, source: Array, out: Array, parameters: tuple[float, ...], first_channel: int

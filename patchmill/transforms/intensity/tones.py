@@ -1,6 +1,6 @@
 """Brightness, contrast and gamma."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
@@ -10,13 +10,13 @@ from pydantic import FiniteFloat
 from patchmill.engine.kernels.batches import gamma_rows, rescale_rows, stretch_rows
 from patchmill.engine.kernels.pointwise import UNBOUNDED, apply_gamma, rescale
 from patchmill.transforms.intensity.base import (
-    ChannelwiseTransform,
+    NumberPerChannel,
     RowTransform,
     UnitRangeTransform,
 )
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.generators import seeded
-from patchmill.utils.seeds import Seed, around_one, log_uniform, new_seed, uniform
+from patchmill.utils.seeds import Seed, factors_around_one, log_uniform, new_seed, uniform, uniforms
 from patchmill.utils.settings import (
     Natural,
     NonNegative,
@@ -29,7 +29,7 @@ from patchmill.utils.types import Array, Shape
 
 
 @dataclass(repr=False)
-class BrightnessTransform(ChannelwiseTransform[float], RowTransform[float]):
+class BrightnessTransform(NumberPerChannel, RowTransform[float]):
     """Shift the brightness by adding a normally distributed number.
 
     Parameters
@@ -50,15 +50,15 @@ class BrightnessTransform(ChannelwiseTransform[float], RowTransform[float]):
     p_per_sample: Probability = 1
     p_per_channel: Probability = 1
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
-        return rng.normal(self.mu, self.sigma)
+    def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.normal(self.mu, self.sigma, count)
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
         rescale_rows(sources, outs, rows, np.ones(len(rows)), np.array(values, float))
 
 
 @dataclass(repr=False)
-class BrightnessMultiplicativeTransform(ChannelwiseTransform[float], RowTransform[float]):
+class BrightnessMultiplicativeTransform(NumberPerChannel, RowTransform[float]):
     """Scale the brightness by a random factor.
 
     Parameters
@@ -80,15 +80,15 @@ class BrightnessMultiplicativeTransform(ChannelwiseTransform[float], RowTransfor
     _: KW_ONLY
     p_per_channel: Probability = 1
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
-        return uniform(rng, self.multiplier_range)
+    def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
+        return uniforms(rng, self.multiplier_range, count)
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
         rescale_rows(sources, outs, rows, np.array(values, float), np.zeros(len(rows)))
 
 
 @dataclass(repr=False)
-class ContrastAugmentationTransform(ChannelwiseTransform[float], RowTransform[float]):
+class ContrastAugmentationTransform(NumberPerChannel, RowTransform[float]):
     """Change the contrast by stretching each channel about its mean.
 
     Parameters
@@ -113,10 +113,10 @@ class ContrastAugmentationTransform(ChannelwiseTransform[float], RowTransform[fl
     p_per_sample: Probability = 1
     p_per_channel: Probability = 1
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
+    def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
         if callable(self.contrast_range):
-            return _call_seeded(self.contrast_range, rng)
-        return around_one(rng, self.contrast_range)
+            return np.array([_call_seeded(self.contrast_range, rng) for _ in range(count)])
+        return factors_around_one(rng, self.contrast_range, count)
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
         stretch_rows(sources, outs, rows, np.array(values, float), self.preserve_range)
@@ -159,8 +159,14 @@ class GammaTransform(RowTransform[Gamma]):
     p_per_sample: Probability = 1
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> tuple[Gamma, ...]:
-        count = channels if self.per_channel else 1
-        return tuple([self._random_gamma(rng) for _ in range(count)])
+        return self.draws(rng, channels, [shape])[0]
+
+    def draws(
+        self, rng: np.random.Generator, channels: int, shapes: Sequence[Shape]
+    ) -> list[tuple[Gamma, ...]]:
+        size = len(shapes), channels if self.per_channel else 1
+        gammas = factors_around_one(rng, self.gamma_range, size).tolist()
+        return [tuple([Gamma(gamma, self._retains(rng)) for gamma in own]) for own in gammas]
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[Gamma]) -> None:
         gammas, retains_stats = zip(*values, strict=True)
@@ -168,11 +174,10 @@ class GammaTransform(RowTransform[Gamma]):
             sources, outs, rows, np.array(gammas, float), np.array(retains_stats), self.invert_image
         )
 
-    def _random_gamma(self, rng: np.random.Generator) -> Gamma:
-        gamma = around_one(rng, self.gamma_range)
+    def _retains(self, rng: np.random.Generator) -> bool:
         if callable(self.retain_stats):
-            return Gamma(gamma, bool(_call_seeded(self.retain_stats, rng)))
-        return Gamma(gamma, self.retain_stats)
+            return bool(_call_seeded(self.retain_stats, rng))
+        return self.retain_stats
 
 
 class Tone(NamedTuple):

@@ -1,7 +1,6 @@
 """Warps within one plane, which treat all slices of a volume alike."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
@@ -12,9 +11,10 @@ from pydantic import Field as Bounds
 from patchmill.engine.field import Field
 from patchmill.engine.plan import BORDER_MODES, PadMode, Plan, Resampling, Sampling, Traits
 from patchmill.engine.plans import Plans, times
-from patchmill.transforms.spatial.base import InPlane, VectorisedTransform
+from patchmill.transforms.base import as_tuples, only_where
+from patchmill.transforms.spatial.base import Effect, InPlane, VectorisedTransform
 from patchmill.transforms.spatial.warps import in_voxels, rotations
-from patchmill.utils.seeds import below, new_seed, uniform
+from patchmill.utils.seeds import below_each, new_seed, uniforms
 from patchmill.utils.settings import (
     NonNegative,
     NonNegativeRange,
@@ -53,17 +53,24 @@ class AffineTransform(InPlane[Affine], VectorisedTransform[Affine]):
     Parameters
     ----------
     zoom
-        Factors over 1 magnify.
+        The range of the factor. Factors over 1 magnify.
     rotation, shear
-        Degrees. Shearing moves x by tan(angle) · y.
+        Ranges in degrees. Shearing moves x by tan(angle) · y.
     shift
-        A fraction of each side, with a random sign.
+        The range of the shift as a fraction of each side. Its sign is random.
     whole_pixels
         Zoom to a whole number of pixels, and crop what is too large at a random place.
     mode
-        How new pixels are filled, as in `numpy.pad`. Labels get 0 unless they follow the mode.
+        How new pixels are filled, as in `numpy.pad`.
+    labels_follow_mode
+        Whether labels are filled in the same way. Otherwise they get 0.
     plane
         The axes of y and x. By default those that the batch's `axes` name, or else the last two.
+
+    Examples
+    --------
+    >>> AffineTransform(zoom=(2, 2))(data=np.array([[[[0, 2, 4, 6, 8]]]]))["data"].tolist()
+    [[[[2.0, 3.0, 4.0, 5.0, 6.0]]]]
     """
 
     zoom: PositiveRange = (1, 1)
@@ -78,25 +85,23 @@ class AffineTransform(InPlane[Affine], VectorisedTransform[Affine]):
     data_key: str = "data"
     label_key: str | None = "seg"
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Affine | None:
-        if rng.random() >= self.p_per_sample:
-            return None
-        zoom = uniform(rng, self.zoom)
-        y, x = self.plane_in(shape)
-        zoom_y, shift_y = self._draw_along(rng, shape[y], zoom)
-        zoom_x, shift_x = self._draw_along(rng, shape[x], zoom)
-        angle, shear = uniform(rng, self.rotation), uniform(rng, self.shear)
-        return Affine((zoom_y, zoom_x), angle, shear, (shift_y, shift_x))
-
-    def _draw_along(self, rng: np.random.Generator, side: int, zoom: float) -> tuple[float, float]:
-        """The zoom and the shift along one side."""
-        shift = math.copysign(side * uniform(rng, self.shift), rng.random() - 0.5)
-        size = zoom * side
+    def draws(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Affine | None]:
+        count, sides = len(shapes), np.array(shapes)[:, self.plane_in(shapes[0])]
+        is_chosen = rng.random(count) < self.p_per_sample
+        if not is_chosen.any():
+            return [None] * count
+        sizes = uniforms(rng, self.zoom, (count, 1)) * sides
+        signs = rng.random(sides.shape) - 0.5
+        shifts = np.copysign(sides * uniforms(rng, self.shift, sides.shape), signs)
         if self.whole_pixels:
-            size = max(int(size), 1)
-            start = -below(rng, size - side + 1) if size > side else (side - size) // 2
-            shift = round(shift) + start + (size - side) / 2
-        return size / side, shift
+            sizes = np.maximum(np.floor(sizes), 1)
+            excess = sizes - sides
+            starts = np.where(excess > 0, -below_each(rng, excess + 1), -excess // 2)
+            shifts = np.rint(shifts) + starts + excess / 2
+        angles = uniforms(rng, self.rotation, count).tolist()
+        shears = uniforms(rng, self.shear, count).tolist()
+        drawn = map(Affine, as_tuples(sizes / sides), angles, shears, as_tuples(shifts))
+        return only_where(is_chosen, drawn)
 
     def plans(
         self, parameters: Sequence[Affine], shapes: Sequence[Shape], spacings: Array | None
@@ -112,12 +117,32 @@ class AffineTransform(InPlane[Affine], VectorisedTransform[Affine]):
         traits = {shape: Traits(shape, resampling=resampling) for shape in set(shapes)}
         return Plans.about(centres, linears, [traits[shape] for shape in shapes])
 
+    def effect(self) -> Effect:
+        traits = Traits((), resampling=planar_sampling(self.mode, self.labels_follow_mode))
+        return Effect(traits, rotates=any(self.rotation + self.shear))
+
 
 @dataclass(repr=False)
 class ThinPlateSplineTransform(InPlane[int]):
-    """Move a `grid` × `grid` of points by up to `strength` of each side, and the plane with them.
+    """Move an even grid of points at random, and the plane with them.
 
-    `mode` and `plane` are as in `AffineTransform`.
+    Parameters
+    ----------
+    strength
+        The largest move of a point, as a fraction of each side.
+    grid
+        The number of points along each side.
+    mode
+        How new pixels are filled, as in `numpy.pad`.
+    plane
+        The axes of y and x. By default those that the batch's `axes` name, or else the last two.
+
+    Examples
+    --------
+    >>> ramp = np.broadcast_to(np.arange(100.0), (1, 1, 100, 100))
+    >>> moves = ThinPlateSplineTransform(0.05).run({"data": ramp}, seed=0)["data"] - ramp
+    >>> bool(1 < np.abs(moves).max() < 7)
+    True
     """
 
     strength: NonNegative = 0.05
@@ -138,3 +163,6 @@ class ThinPlateSplineTransform(InPlane[int]):
         field = Field.thin_plate(shares * self.strength * sides, shape, plane)
         centre = [(side - 1) / 2 for side in shape]
         return Plan.about(centre, np.eye(len(shape)), shape, planar_sampling(self.mode), field)
+
+    def effect(self) -> Effect:
+        return Effect(Traits((), resampling=planar_sampling(self.mode)), bends=True)

@@ -3,19 +3,30 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of, moves_all
-from patchmill.engine.plan import Plan
+from patchmill.engine.plan import Plan, Traits
 from patchmill.engine.plans import Plans
-from patchmill.transforms.base import Parameters, RandomTransform, spacings_of
+from patchmill.transforms.base import Parameters, RandomTransform, goes_by_sample, spacings_of
 from patchmill.transforms.targets.sizes import scale_sizes
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.settings import Plane
 from patchmill.utils.types import Array, Shape
+
+
+class Effect(NamedTuple):
+    """The most that a step does to a sample, whatever it draws.
+
+    The shape in `traits` is empty if the step keeps its input's, and one side may stand for all.
+    """
+
+    traits: Traits
+    bends: bool = False
+    rotates: bool = False
 
 
 class GeometricTransform(RandomTransform[Parameters]):
@@ -23,6 +34,22 @@ class GeometricTransform(RandomTransform[Parameters]):
 
     Neighbouring ones are fused, and every spatial key of the batch follows. A subclass is a
     dataclass with the fields `data_key` and `label_key`, and implements `draw` and `plan`.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass(repr=False)
+    ... class ShiftLeft(GeometricTransform[int]):
+    ...     data_key: str = "data"
+    ...     label_key: str | None = "seg"
+    ...
+    ...     def draw(self, rng, shape):
+    ...         return 1
+    ...
+    ...     def plan(self, pixels, shape, spacing):
+    ...         return Plan.crop((0, pixels), shape)
+    >>> ShiftLeft()(data=np.array([[[[1, 2, 3]]]]))["data"]
+    array([[[[2, 3, 0]]]])
     """
 
     label_key: str | None
@@ -60,31 +87,53 @@ class GeometricTransform(RandomTransform[Parameters]):
         each_spacing = itertools.repeat(None) if spacings is None else spacings
         return Plans.of(list(map(self.plan, parameters, shapes, each_spacing)))
 
+    def effect(self) -> Effect | None:
+        """What a printed pipeline needs to know to show this step as fused. None if unknown."""
+        return None
+
     def _steps(
         self, drawn: Sequence[Parameters | None], shapes: Sequence[Shape], spacings: Array | None
     ) -> Plans | None:
         """A plan for every sample in the array's order of axes, or None if none of them moves."""
-        moving = {sample: own for sample, own in enumerate(drawn) if own is not None}
-        if not moving:
+        samples = [sample for sample, own in enumerate(drawn) if own is not None]
+        if not samples:
             return None
-        samples = list(moving)
         if spacings is not None:
             spacings = self.transposition.columns(spacings[samples])
+        parameters = [own for own in drawn if own is not None]
         own_shapes = [shapes[sample] for sample in samples]
-        steps = self.plan_batch([*moving.values()], own_shapes, spacings).scattered(samples, shapes)
+        steps = self.plan_batch(parameters, own_shapes, spacings).scattered(samples, shapes)
         if self.transposition.order:
             return steps.transposed(self.transposition.inverse().order)
         return steps
 
 
 class VectorisedTransform(GeometricTransform[Parameters]):
-    """A geometric transform that works out the matrices of all samples together."""
+    """A geometric transform that draws for all samples together, and plans them together.
+
+    A subclass implements `draws` and `plans`. If one of its own subclasses overrides `draw` or
+    `plan`, that is called for each sample instead.
+    """
+
+    @abstractmethod
+    def draws(
+        self, rng: np.random.Generator, shapes: Sequence[Shape]
+    ) -> Sequence[Parameters | None]:
+        """Draw the parameters for samples of these shapes."""
 
     @abstractmethod
     def plans(
         self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
     ) -> Plans:
         """The maps that these parameters stand for. `spacings` has a row for each sample."""
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
+        return self.draws(rng, [shape])[0]
+
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
+        if goes_by_sample(type(self), "draw", "draws"):
+            return super().draw_batch(draft, rng)
+        return self.draws(rng, self.shapes(draft))
 
     def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
         spacings = None if spacing is None else np.array([spacing], float)
@@ -93,8 +142,7 @@ class VectorisedTransform(GeometricTransform[Parameters]):
     def plan_batch(
         self, parameters: Sequence[Parameters], shapes: Sequence[Shape], spacings: Array | None
     ) -> Plans:
-        has_own_plan = type(self).plan is not VectorisedTransform.plan
-        if has_own_plan:
+        if goes_by_sample(type(self), "plan", "plans"):
             return super().plan_batch(parameters, shapes, spacings)
         return self.plans(parameters, shapes, spacings)
 

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import moves_all
-from patchmill.engine.plan import Plan
+from patchmill.engine.plan import Plan, Traits
 from patchmill.transforms.base import Parameters
-from patchmill.transforms.spatial.base import GeometricTransform, InPlane
+from patchmill.transforms.spatial.base import Effect, GeometricTransform, InPlane
 from patchmill.transforms.targets.sides import NO_SIDE, exchange_partners, side_axes
 from patchmill.utils.label_scheme import Pairs
 from patchmill.utils.seeds import below
@@ -48,6 +48,9 @@ class _Reordering(GeometricTransform[Parameters]):
         if len(set(labels)) < len(labels):
             name = type(self).__name__
             raise ValueError(f"{name}: swap_labels={self.swap_labels} repeats a label")
+
+    def effect(self) -> Effect:
+        return Effect(Traits((), exact=True))
 
     def partners_in(self, batch: Batch) -> Pairs:
         """The pairs of classes that this step exchanges in a batch."""

@@ -9,7 +9,7 @@ from scipy import fft
 
 from patchmill.engine.field import Field
 from patchmill.transforms.spatial.warps import SpatialTransform
-from patchmill.utils.seeds import new_seed, uniform
+from patchmill.utils.seeds import new_seeds, uniform, uniforms
 from patchmill.utils.settings import NonNegativeRange, Range, Size
 from patchmill.utils.types import Shape
 
@@ -74,10 +74,16 @@ class SpatialTransform_2(SpatialTransform, _FirstArguments):
     deformation_scale
         In place of `alpha` and `sigma`: the range of sigma, as a share of the patch's sides. The
         largest displacement is an eighth to a half of sigma.
+
+    Examples
+    --------
+    >>> SpatialTransform_2((16, 16), random_crop=False)(data=np.ones((1, 1, 24, 24)))["data"].shape
+    (1, 1, 16, 16)
     """
 
     alpha: ClassVar[Range]  # type: ignore[misc]
     sigma: ClassVar[Range]  # type: ignore[misc]
 
-    def _draw_deformation(self, rng: np.random.Generator) -> RelativeElastic:
-        return RelativeElastic(uniform(rng, self.deformation_scale), new_seed(rng))
+    def _draw_deformations(self, rng: np.random.Generator, count: int) -> list[RelativeElastic]:
+        scales = uniforms(rng, self.deformation_scale, count).tolist()
+        return list(map(RelativeElastic, scales, new_seeds(rng, count)))

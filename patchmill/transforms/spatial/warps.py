@@ -19,10 +19,11 @@ from patchmill.engine.plan import (
     Traits,
 )
 from patchmill.engine.plans import Plans
-from patchmill.transforms.spatial.base import VectorisedTransform
-from patchmill.transforms.spatial.crops import central_corner, random_corner, size_for
+from patchmill.transforms.base import as_tuples, only_where
+from patchmill.transforms.spatial.base import Effect, VectorisedTransform
+from patchmill.transforms.spatial.crops import random_corners, size_for
 from patchmill.transforms.transposition import AxisOrder
-from patchmill.utils.seeds import around_one, new_seed, uniform
+from patchmill.utils.seeds import factors_around_one, new_seeds, uniforms
 from patchmill.utils.settings import (
     NonNegativeRange,
     Plain,
@@ -90,23 +91,49 @@ class SpatialTransform(VectorisedTransform[Warp]):
     patch_size
         The output's spatial shape. None keeps the input's.
     patch_center_dist_from_border
-        With `random_crop`, the least distance of the patch's centre from the input's edges.
+        With `random_crop`, the least distance of the patch's centre from the input's edges, in
+        voxels: one for all axes, or one for each.
+    do_elastic_deform, do_rotation, do_scale
+        Whether samples may be deformed, rotated and scaled.
     alpha, sigma
-        The elastic field is `alpha` times noise from (−1, 1), Gaussian-filtered with `sigma`.
+        The elastic field is `alpha` times noise from (−1, 1), Gaussian-filtered with `sigma`. Both
+        are ranges, in voxels.
     angle_x, angle_y, angle_z
-        Radians about the first, second and third spatial axis. A plane rotates by `angle_x`.
+        Ranges in radians about the first, second and third spatial axis. A plane rotates by
+        `angle_x`.
     scale
-        Factors under 1 magnify. If the range spans 1, each side of 1 is equally likely.
+        The range of the factor. Factors under 1 magnify. If the range spans 1, each side of 1 is
+        equally likely.
+    border_mode_data, border_mode_seg
+        How the image and the labels go on beyond their edges: any mode of `scipy.ndimage`.
+    border_cval_data, border_cval_seg
+        The value there, if the mode is a constant.
     order_data, order_seg
         0 is nearest neighbour, 1 linear and 3 a cubic B-spline. Above 0, the label whose
-        interpolated indicator is largest wins, with `seg_tiebreak` deciding ties.
-    border_mode_data, border_mode_seg
-        Any mode of `scipy.ndimage`.
+        interpolated indicator is largest wins.
+    random_crop
+        Whether the patch lies at a random place. Otherwise it is centred.
+    p_el_per_sample, p_rot_per_sample, p_scale_per_sample
+        The probability that a sample is deformed, that it is rotated, and that it is scaled.
+    independent_scale_for_each_axis, p_independent_scale_per_axis
+        Whether each axis of a scaled sample may get its own factor, and the probability of that.
+    p_rot_per_axis
+        The probability that a rotated sample gets an angle about each axis.
+    seg_tiebreak
+        Which of two tied labels wins: that of the nearest voxel, the lowest or the highest.
     plane
         Two axes. A volume is then warped as a stack of such planes, all alike.
     axis_order
         The order, such as "zyx", in which `plane` and the angles count axes. They then follow the
         names in a batch's `axes`. By default they count the array's axes.
+
+    Examples
+    --------
+    >>> half_turn = SpatialTransform(
+    ...     None, do_elastic_deform=False, angle_x=(np.pi, np.pi), do_scale=False, random_crop=False
+    ... )
+    >>> half_turn(data=np.array([[[[1, 2], [3, 4]]]]))["data"].round(3).tolist()
+    [[[[4.0, 3.0], [2.0, 1.0]]]]
     """
 
     patch_size: Size | None
@@ -155,17 +182,21 @@ class SpatialTransform(VectorisedTransform[Warp]):
         if self.random_crop and self.patch_center_dist_from_border is None:
             raise ValueError("SpatialTransform: random_crop needs patch_center_dist_from_border")
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Warp:
-        size, axes = self._size(shape), self._axes(shape)
-        elastic = angles = scales = None
-        if self.do_elastic_deform and rng.random() < self.p_el_per_sample:
-            elastic = self._draw_deformation(rng)
-        if self.do_rotation and rng.random() < self.p_rot_per_sample:
-            angles = self._draw_angles(rng, _angle_count(axes))
-        if self.do_scale and rng.random() < self.p_scale_per_sample:
-            scales = self._draw_scales(rng, len(axes))
-        warped = axes if elastic or angles or scales else ()
-        return Warp(self._draw_centre(rng, shape, size, warped), elastic, angles, scales)
+    def draws(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> Sequence[Warp]:
+        count, axes = len(shapes), self._axes(shapes[0])
+        chances = [
+            self.p_el_per_sample if self.do_elastic_deform else 0,
+            self.p_rot_per_sample if self.do_rotation else 0,
+            self.p_scale_per_sample if self.do_scale else 0,
+        ]
+        applies = rng.random((count, 3)) < chances
+        elastics = only_where(applies[:, 0], self._draw_deformations(rng, count))
+        angles = only_where(applies[:, 1], as_tuples(self._draw_angles(rng, count, axes)))
+        scales = only_where(applies[:, 2], as_tuples(self._draw_scales(rng, count, axes)))
+        is_warped = np.zeros((count, len(shapes[0])), bool)
+        is_warped[:, axes] = applies.any(axis=1, keepdims=True)
+        centres = as_tuples(self._draw_centres(rng, np.array(shapes), is_warped))
+        return list(map(Warp, centres, elastics, angles, scales))
 
     def plans(
         self, parameters: Sequence[Warp], shapes: Sequence[Shape], spacings: Array | None
@@ -176,17 +207,26 @@ class SpatialTransform(VectorisedTransform[Warp]):
         linears = in_voxels(linears, spacings)
         linears[:, axes] *= np.array([warp.scales or no_scales for warp in parameters])[:, :, None]
 
-        for_crops, for_warps = self._resampling(is_crop=True), self._resampling(is_crop=False)
-        traits, fields = [], []
-        for warp, shape in zip(parameters, shapes, strict=True):
-            size = self._size(shape)
-            is_crop = not (warp.elastic or warp.angles or warp.scales)
-            traits.append(Traits(size, is_crop, for_crops if is_crop else for_warps))
-            fields.append(warp.elastic.field(size, axes) if warp.elastic else None)
+        is_crop = [not (warp.elastic or warp.angles or warp.scales) for warp in parameters]
+        kinds = list(zip(shapes, is_crop, strict=True))
+        shared = {kind: self._traits(*kind) for kind in set(kinds)}
+        traits = [shared[kind] for kind in kinds]
+        fields = [
+            warp.elastic.field(own.shape, axes) if warp.elastic else None
+            for warp, own in zip(parameters, traits, strict=True)
+        ]
         return Plans.about(np.array([warp.centre for warp in parameters]), linears, traits, fields)
 
-    def _draw_deformation(self, rng: np.random.Generator) -> Deformation:
-        return Elastic(uniform(rng, self.alpha), uniform(rng, self.sigma), new_seed(rng))
+    def effect(self) -> Effect:
+        bends = self.do_elastic_deform and self.p_el_per_sample > 0
+        rotates = self.do_rotation and self.p_rot_per_sample > 0
+        scales = self.do_scale and self.p_scale_per_sample > 0
+        traits = self._traits(self.patch_size or (), is_crop=not (bends or rotates or scales))
+        return Effect(traits, bends, rotates)
+
+    def _draw_deformations(self, rng: np.random.Generator, count: int) -> Sequence[Deformation]:
+        alphas, sigmas = uniforms(rng, self.alpha, count), uniforms(rng, self.sigma, count)
+        return list(map(Elastic, alphas.tolist(), sigmas.tolist(), new_seeds(rng, count)))
 
     def _size(self, shape: Shape) -> Shape:
         return size_for(self.patch_size, len(shape), "patch_size") if self.patch_size else shape
@@ -196,37 +236,36 @@ class SpatialTransform(VectorisedTransform[Warp]):
             raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
         return self.plane or tuple(range(len(shape)))
 
-    def _draw_angles(self, rng: np.random.Generator, count: int) -> tuple[float, ...]:
-        angles = []
-        for bounds in (self.angle_x, self.angle_y, self.angle_z)[:count]:
-            angles.append(uniform(rng, bounds) if rng.random() < self.p_rot_per_axis else 0.0)
-        return tuple(angles)
+    def _draw_angles(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
+        lows, highs = np.array([self.angle_x, self.angle_y, self.angle_z][: _angle_count(axes)]).T
+        shares, dice = rng.random((2, count, len(lows)))
+        return np.where(dice < self.p_rot_per_axis, lows + (highs - lows) * shares, 0)
 
-    def _draw_scales(self, rng: np.random.Generator, count: int) -> tuple[float, ...]:
-        shared = around_one(rng, self.scale)
-        may_differ = self.independent_scale_for_each_axis
-        if may_differ and rng.random() < self.p_independent_scale_per_axis:
-            return tuple([around_one(rng, self.scale) for _ in range(count)])
-        return (shared,) * count
+    def _draw_scales(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
+        scales = factors_around_one(rng, self.scale, (count, len(axes)))
+        chance = self.p_independent_scale_per_axis if self.independent_scale_for_each_axis else 0
+        return np.where(rng.random((count, 1)) < chance, scales, scales[:, :1])
 
-    def _draw_centre(
-        self, rng: np.random.Generator, shape: Shape, size: Shape, warped: tuple[int, ...]
-    ) -> tuple[float, ...]:
-        """Along axes that are not warped, the patch keeps to whole voxels."""
-        if not self.random_crop:
-            return _central_position(shape, size, warped)
-        name = "patch_center_dist_from_border"
-        distances = per_axis(self.patch_center_dist_from_border, len(shape), name)
-        margins = [int(far) - part // 2 for far, part in zip(distances, size, strict=True)]
-        corner = random_corner(rng, shape, size, margins)
-        # With no room for the distance, the middle is as far from the edges as it gets.
-        free = [
-            uniform(rng, (far, whole - far)) if 2 * far <= whole else (whole - 1) / 2
-            for far, whole in zip(distances, shape, strict=True)
-        ]
-        return _patch_centre(corner, size, free, warped)
+    def _draw_centres(self, rng: np.random.Generator, shapes: Array, is_warped: Array) -> Array:
+        """Along axes that are not warped, a patch keeps to whole voxels."""
+        dim = shapes.shape[1]
+        sizes = (
+            np.array(size_for(self.patch_size, dim, "patch_size")) if self.patch_size else shapes
+        )
+        centres = (shapes - 1) / 2
+        if self.random_crop:
+            name = "patch_center_dist_from_border"
+            distances = np.array(per_axis(self.patch_center_dist_from_border, dim, name))
+            corners = random_corners(rng, shapes - sizes, distances.astype(int) - sizes // 2)
+            # With no room for the distance, the middle is as far from the edges as it gets.
+            room = shapes - 2 * distances
+            centres = np.where(room >= 0, distances + room * rng.random(room.shape), centres)
+        else:
+            corners = (shapes - sizes) // 2
+        chosen: Array = np.where(is_warped, centres, corners + (sizes - 1) / 2)
+        return chosen
 
-    def _resampling(self, is_crop: bool) -> Resampling:
+    def _traits(self, shape: Shape, is_crop: bool) -> Traits:
         image = Sampling(self.order_data, self.border_mode_data, self.border_cval_data)
         label = Sampling(
             self.order_seg, self.border_mode_seg, self.border_cval_seg, self.seg_tiebreak
@@ -234,7 +273,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
         if is_crop:
             # As in batchgenerators, a sample that is only cropped is padded with a constant.
             image, label = image._replace(mode="constant"), label._replace(mode="constant")
-        return Resampling(image, label, as_float=True)
+        return Traits(self._size(shape), is_crop, Resampling(image, label, as_float=True))
 
 
 def rotations(angles: Array, axes: Sequence[int], dim: int) -> Array:
@@ -262,19 +301,3 @@ def in_voxels(linears: Array, spacings: Array | None) -> Array:
 
 def _angle_count(axes: Shape) -> int:
     return 3 if len(axes) == 3 else 1
-
-
-@functools.lru_cache(256)
-def _central_position(shape: Shape, size: Shape, warped: Shape) -> tuple[float, ...]:
-    middle = [(whole - 1) / 2 for whole in shape]
-    return _patch_centre(central_corner(shape, size), size, middle, warped)
-
-
-def _patch_centre(
-    corner: Shape, size: Shape, free: Sequence[float], warped: Shape
-) -> tuple[float, ...]:
-    """`free` along the axes that are warped, and along the others the centre of the crop."""
-    centre = [at + (part - 1) / 2 for at, part in zip(corner, size, strict=True)]
-    for axis in warped:
-        centre[axis] = free[axis]
-    return tuple(centre)

@@ -91,6 +91,14 @@ def check_ignore_label(runs: Runs) -> None:
         )
 
 
+def ignored_slices(runs: Runs) -> list[int]:
+    """The slices of which every voxel is to be ignored."""
+    ignored, area = runs.select(runs.values == IGNORE), runs.shape[1] * runs.shape[2]
+    voxels = np.bincount(ignored.starts // area, ignored.stops - ignored.starts)
+    slices: list[int] = np.flatnonzero(voxels == area).tolist()
+    return slices
+
+
 def label_dtype(values: Array) -> np.dtype:
     """The smallest type for these labels. Wide unsigned ones are of little use to torch."""
     lowest, highest = values.min(initial=0), values.max(initial=0)

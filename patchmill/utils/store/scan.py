@@ -191,10 +191,9 @@ class _MaskWriter:
 
         lower, upper, _ = objects.measure(runs)
         blocks = choose_blocks(lower, upper, self._shape)
-        occupied = foreground.starts // (self._shape[0] * self._shape[1])
-        record = {
+        record: dict[str, Any] = {
             "labels": self._write_blocks(labels, blocks, objects.label_dtype(runs.values)),
-            "empty_slices": np.setdiff1d(np.arange(len(labels)), occupied).tolist(),
+            "ignored_slices": objects.ignored_slices(runs),
         }
         if truth.objects is None or truth.is_semantic:
             # Index −1 finds the last entry.

@@ -34,8 +34,8 @@ class StoredScan(ABC):
         objects that have no voxel left, whose ids follow the others. Format 1 has neither.
     anchors
         Sample voxels of all objects. The table of objects says which are whose.
-    empty_slices
-        For each truth, the slices without any object.
+    ignored_slices
+        For each truth, the slices of which every voxel is to be ignored.
     """
 
     shape: Shape
@@ -47,7 +47,7 @@ class StoredScan(ABC):
         self._rescaling = record["coding"] and np.array(record["coding"], np.float32)
         self.grid, self.original_grid = Grid(**record["grid"]), Grid(**record["original_grid"])
         truths = record["truths"].items()
-        self.empty_slices: dict[str, list[int]] = {name: t["empty_slices"] for name, t in truths}
+        self.ignored_slices = {name: truth.get("ignored_slices", []) for name, truth in truths}
         self.original_labels: dict[str, Volume] = {}
         self.lost_classes: dict[str, list[int]] = {}
 

@@ -6,12 +6,16 @@ import pytest
 from scipy import stats
 
 from patchmill.datasets import toy, volumes
+from patchmill.engine import Draft
 from patchmill.loaders import (
     MultiThreadedAugmenter,
     SingleThreadedAugmenter,
+    Ticket,
     ValidationBatchGenerator,
 )
+from patchmill.loaders.patches import add_patches
 from patchmill.transforms import Compose, MirrorTransform, SpatialTransform
+from patchmill.utils.seeds import Seed
 from patchmill.utils.store.scan import Scan, Truth
 from tests.support import assert_same, boxes_scan, store_of
 
@@ -135,6 +139,53 @@ def test_empty_patches_are_capped_and_counts_describe_the_patches(tmp_path, patc
         assert batch["empty_samples_count"] == sum(not len(ids) for ids in present)
         assert batch["empty_samples_count"] <= (6 if "bb_target" not in batch else 7)
         assert batch["roi_counts"].tolist() == [sum(n in ids for ids in present) for n in (1, 2)]
+
+
+def numbered_slices(labels):
+    image = np.broadcast_to(np.arange(labels.shape[2], dtype=float), (1, *labels.shape))
+    return Scan(image, {"default": Truth(labels)})
+
+
+def test_a_free_patch_takes_any_slice_and_not_only_the_empty_one(tmp_path):
+    labels = np.zeros((8, 8, 10), np.int8)
+    labels[2:5, 2:5, 1:] = 1
+    settings = {"patch_size": (8, 8), "batch_size": 50, "p_fg": 0}
+    generator = generator_for(tmp_path, {"a": numbered_slices(labels)}, **settings)
+    slices = np.concatenate([next(generator)["data"][:, 0, 0, 0] for _ in range(20)])
+    counts = np.bincount(slices.round().astype(int), minlength=10)
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("patch", [(8, 8), (8, 8, 3)])
+def test_no_patch_is_spent_on_what_is_ignored(tmp_path, patch):
+    unlabelled = np.full((8, 8, 30), -1, np.int8)
+    sparse = unlabelled.copy()
+    sparse[..., [0, 11, 20]] = 0
+    sparse[3, 3, 20], sparse[0, 0, 11] = 1, -1
+    scans = {"a": numbered_slices(sparse), "b": numbered_slices(unlabelled)}
+    settings = {"patch_size": patch, "batch_size": 60, "p_fg": 0, "empty_samples_max_ratio": 1}
+    batch = next(generator_for(tmp_path, scans, **settings))
+    assert all((seg >= 0).any() for seg in batch["seg"])
+    assert np.unique(batch["data"][batch["seg"] >= 0].round()).tolist() == [0, 11, 20]
+
+
+def test_a_class_of_many_specks_is_forced_no_more_often_than_another(tmp_path):
+    labels = np.zeros((40, 40, 1), np.int8)
+    labels[:20:2, ::2], labels[30:, 30:] = 1, 2
+    settings = {"patch_size": (4, 4), "batch_size": 400, "p_fg": 1, "batch_random_ratio": 1}
+    batch = next(generator_for(tmp_path, {"a": numbered_slices(labels)}, **settings))
+    assert batch["forced_bin"].mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_single_picks_say_what_the_arrays_do(tmp_path):
+    scans = {"a": boxes_scan((60, 50, 20), [(1, CUBE)])}
+    generator = generator_for(tmp_path, scans, patch_size=(16, 16))
+    picks, seg = generator.sampler.picks(Ticket(0, Seed(0))), []
+    for own in (picks, list(picks)):
+        add_patches(draft := Draft({}), generator.dataset, own)
+        seg.append(draft.read("seg"))
+    assert seg[0].any()
+    np.testing.assert_array_equal(*seg)
 
 
 def test_patients_repeat_only_when_they_must(tmp_path):
