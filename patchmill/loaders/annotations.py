@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from patchmill.engine.kernels.labels import find_objects
+from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.kernels.runs import Runs
 from patchmill.loaders.given_boxes import boxes_in
 from patchmill.readers.case import Case
 from patchmill.readers.table_masks import HeatMaps
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.boxes import from_corners
-from patchmill.utils.regions import whole
 from patchmill.utils.store.objects import label_dtype
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Cropped, Volume
@@ -21,26 +20,29 @@ def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = 
     The objects of a semantic mask are its components. Those of an instance mask without an index
     have class 1. With `per_slice`, keys that end in `_2d` hold the objects of each slice.
     """
-    labels = case.volumes["seg"].to_array()[0]
+    mask = case.volumes["seg"]
+    instances = None
     if case.mask_kind == "semantic":
+        labels = mask.to_array()[0]
         instances, classes = number_components(labels)
         ids, lower, upper = find_objects(instances)
         boxes, items = from_corners(lower, upper), {"class_targets": classes}
         seg = labels if class_specific else np.minimum(labels, 1)
     elif case.objects is None:
-        instances, seg = labels, np.minimum(labels, 1)
+        instances = mask.to_array()[0]
+        seg = np.minimum(instances, 1)
         ids, lower, upper = find_objects(instances)
         boxes, items = from_corners(lower, upper), {"class_targets": np.ones(len(ids), int)}
     else:
-        instances, ids, boxes = labels, case.objects.ids, case.objects.boxes.copy()
+        ids, boxes = case.objects.ids, case.objects.boxes.copy()
         items = {key: values.copy() for key, values in case.objects.items.items()}
         classes = items["class_targets"] if class_specific else np.ones(len(ids), int)
-        seg = _as_classes(case, instances, case.objects.by_id(classes))
+        seg = _as_classes(mask, ids, classes)
 
     annotation: Batch = {"seg": seg[None, None], "bb_target": [boxes]}
     annotation |= {key: [values] for key, values in items.items()}
     if per_slice:
-        found = _objects_by_slice(case, instances)
+        found = _objects_by_slice(case, mask.to_array()[0] if instances is None else instances)
         annotation["bb_target_2d"] = [boxes for _, boxes in found]
         rows = [np.searchsorted(ids, present) for present, _ in found]
         for key, values in items.items():
@@ -76,15 +78,12 @@ def number_components(labels: Array) -> tuple[Array, Array]:
     return instances.reshape(labels.shape), runs.values[first_runs].astype(np.int64)
 
 
-def _as_classes(case: Case, instances: Array, classes: Array) -> Array:
-    """Only the part of the mask that holds anything is looked at. Negative labels stay."""
-    dtype = np.promote_types(instances.dtype, np.min_scalar_type(classes.max(initial=0)))
-    seg = np.zeros_like(instances, dtype)
-    if support := case.volumes["seg"].support(whole(case.shape)):
-        ids = instances[support]
-        table = np.concatenate([[0], classes]).astype(dtype)
-        if ids.min() < 0:
-            seg[support] = np.where(ids < 0, ids, table[ids.clip(0)])
-        else:
-            seg[support] = table[ids]
+def _as_classes(mask: Volume, ids: Array, classes: Array) -> Array:
+    """Only the parts of the mask that hold anything are looked at. Negative labels stay."""
+    dtype = np.promote_types(mask.dtype, np.min_scalar_type(classes.max(initial=0)))
+    seg = np.zeros(mask.shape, dtype)
+    for support in filter(None, map(mask.support, mask.blocks())):
+        part = np.array(mask.read(support)[0], dtype, order="C")
+        relabel(part.ravel(), ids.astype(np.int64), classes.astype(np.int64))
+        seg[support] = part
     return seg

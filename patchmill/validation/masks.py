@@ -16,6 +16,7 @@ from patchmill.validation.tables import boxes_in
 
 # Headers hold float32, whose rounding must not push a distance over an equal tolerance.
 _ROUNDING = 1e-6
+_VOXELS_AT_ONCE = 2**19
 
 
 def boxes_from_segmentation(
@@ -83,16 +84,29 @@ def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.Dat
     if predicted.shape != truth.shape:
         raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
     labels = list(classes)
-    relevant = (truth > 0) | ((predicted > 0) & (truth == 0))
-    ours, theirs = predicted[relevant], truth[relevant]
-    found, wanted, shared = (
-        np.bincount(values.astype(int), minlength=max(labels) + 1)[labels]
-        for values in (ours, theirs, ours[ours == theirs])
-    )
+    found, wanted, shared = _voxel_counts(predicted, truth, max(labels) + 1)[:, labels]
     dice = 2 * shared / np.where(found + wanted, found + wanted, np.nan)
     return pd.DataFrame(
         {"class": labels, "dice": dice, "predicted_voxels": found, "true_voxels": wanted}
     )
+
+
+def _voxel_counts(predicted: Array, truth: Array, length: int) -> Array:
+    """The predicted, the annotated and the shared voxels of each class from 0 up to a length."""
+    counts, order = np.zeros((3, length), np.int64), _memory_order(truth)
+    predicted, truth = predicted.transpose(order), truth.transpose(order)
+    step = max(_VOXELS_AT_ONCE * len(truth) // max(truth.size, 1), 1)
+    for start in range(0, len(truth), step):
+        ours, theirs = predicted[start : start + step], truth[start : start + step]
+        is_relevant = (theirs > 0) | ((ours > 0) & (theirs == 0))
+        ours, theirs = ours[is_relevant].clip(0), theirs[is_relevant]
+        for row, values in zip(counts, (ours, theirs, ours[ours == theirs]), strict=True):
+            row += np.bincount(values.astype(int), minlength=length)[:length]
+    return counts
+
+
+def _memory_order(labels: Array) -> Array:
+    return np.argsort(np.abs(labels.strides), kind="stable")[::-1]
 
 
 def mask_table(
@@ -129,28 +143,27 @@ def mask_table(
         raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
     listed = list(classes)
     highest = int(max(predicted.max(), truth.max(), *listed, 1))
-    # In the order of memory. An axis of one voxel would make every voxel a surface.
-    order = np.argsort(np.abs(truth.strides), kind="stable")[::-1]
-    axes = [axis for axis in order if truth.shape[axis] > 1] or order[:1]
-    steps = np.take(np.ones(truth.ndim) if spacing is None else spacing, axes)
-    shape = np.take(truth.shape, axes)
-    is_counted = truth >= 0
-    predicted, truth = (
-        np.ascontiguousarray(
-            (labels * (is_counted & (labels > 0))).transpose(order), "u1" if highest < 256 else "i4"
-        ).reshape(shape)
-        for labels in (predicted, truth)
-    )
-
     table = dice_table(predicted, truth, range(1, highest + 1))
     table = table[table["class"].isin(listed) | table["dice"].notna()].set_index("class")
-    if tolerance is not None:
-        hd95, nsd = {}, {}
-        for label, both in surface_distances(predicted, truth, steps.tolist()).items():
-            hd95[label] = max(np.percentile(distances, 95) for distances in both)
-            nsd[label] = np.mean(np.concatenate(both) <= tolerance * (1 + _ROUNDING))
-        present = table.index[table["dice"].notna()]
-        diagonal = np.linalg.norm(shape * steps)
-        table.insert(1, "hd95", pd.Series(hd95, dtype=float).reindex(present, fill_value=diagonal))
-        table.insert(2, "nsd", pd.Series(nsd, dtype=float).reindex(present, fill_value=0.0))
+    if tolerance is None:
+        return table.reset_index()
+
+    # An axis of one voxel would make every voxel a surface.
+    order = _memory_order(truth)
+    axes = [axis for axis in order if truth.shape[axis] > 1] or order[:1]
+    steps = np.take(np.ones(truth.ndim) if spacing is None else spacing, axes)
+    shape, is_counted = np.take(truth.shape, axes), truth >= 0
+
+    def counted(labels: Array) -> Array:
+        kept = (labels * (is_counted & (labels > 0))).transpose(order)
+        return np.ascontiguousarray(kept, "u1" if highest < 256 else "i4").reshape(shape)
+
+    hd95, nsd = {}, {}
+    for label, both in surface_distances(counted(predicted), counted(truth), steps.tolist()).items():
+        hd95[label] = max(np.percentile(distances, 95) for distances in both)
+        nsd[label] = np.mean(np.concatenate(both) <= tolerance * (1 + _ROUNDING))
+    present = table.index[table["dice"].notna()]
+    diagonal = np.linalg.norm(shape * steps)
+    table.insert(1, "hd95", pd.Series(hd95, dtype=float).reindex(present, fill_value=diagonal))
+    table.insert(2, "nsd", pd.Series(nsd, dtype=float).reindex(present, fill_value=0.0))
     return table.reset_index()

@@ -43,6 +43,8 @@ class OriginalMask(Volume):
 
     def whole(self) -> Array:
         """All labels, from just the reads that saving them makes."""
+        if self.shape == self._labels.shape and np.array_equal(self._matrix, np.eye(4)):
+            return np.asarray(self._labels.to_array()[0])
         labels = np.empty(self.shape, self.dtype)
         for region in bands(self, axis=2):
             labels[region] = self.read(region)[0]
@@ -67,10 +69,10 @@ def on_original_grid(
     saved = OriginalMask(predicted, scan)
     if name in scan.original_labels:
         annotated = _original_classes(dataset, pid)
-    elif not saved.is_exact:
-        return MaskPair(predicted.to_array()[0], annotated, scan.grid.steps, is_original=False)
-    elif scan.grid != scan.original_grid:
+    elif saved.is_exact:
         annotated = OriginalMask(Volume(annotated[None]), scan).whole()
+    else:
+        return MaskPair(predicted.to_array()[0], annotated, scan.grid.steps, is_original=False)
     return MaskPair(saved.whole(), annotated, scan.original_grid.steps)
 
 

@@ -104,8 +104,7 @@ class ObjectFinder:
         if not self._maxima:
             return box_table(np.empty((0, 6)), 1)
         components = self._fragments.components()
-        maxima = _pooled(np.maximum, np.vstack(self._maxima), components)
-        sums = _pooled(np.add, np.vstack(self._sums), components)
+        maxima, sums = _pooled(np.vstack(self._maxima), np.vstack(self._sums), components)
         lower, upper, labels, peaks = np.hsplit(maxima, [3, 6, 7])
         channels = sums[:, 1:].argmax(axis=1)
         classes = labels[:, 0] if peaks.shape[1] == 1 else channels + 1
@@ -134,8 +133,9 @@ class ObjectFinder:
         extents = [-plane, -row, -column, plane + 1, row + 1, column + lengths, runs.values]
         maxima = np.column_stack([*extents, np.maximum.reduceat(inside, first_voxels)])
         sums = np.column_stack([lengths, np.add.reduceat(inside, first_voxels)])
-        self._maxima.append(_pooled(np.maximum, maxima, fragments))
-        self._sums.append(_pooled(np.add, sums, fragments))
+        maxima, sums = _pooled(maxima, sums, fragments)
+        self._maxima.append(maxima)
+        self._sums.append(sums)
         if self._score == "median":
             self._voxels.append((np.repeat(fragments, lengths), inside))
 
@@ -146,8 +146,9 @@ class ObjectFinder:
         return np.asarray(pd.Series(own, dtype=float).groupby(owners).median())
 
 
-def _pooled(operation: np.ufunc, rows: Array, groups: Array) -> Array:
-    """One row for each group, in their order."""
-    order = np.argsort(groups, kind="stable")
+def _pooled(maxima: Array, sums: Array, groups: Array) -> tuple[Array, Array]:
+    """Two tables with one row for each group, in their order."""
+    order = np.argsort(groups)
     firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
-    return np.asarray(operation.reduceat(rows[order], firsts))
+    maxima, sums = maxima.take(order, axis=0), sums.take(order, axis=0)
+    return np.maximum.reduceat(maxima, firsts), np.add.reduceat(sums, firsts)
