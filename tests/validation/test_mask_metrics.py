@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
 from typer.testing import CliRunner
 
 from patchmill.cli import app
@@ -76,6 +78,23 @@ def test_instances_are_matched_as_by_the_best_assignment(seed, iou):
     hits = fits[linear_sum_assignment(fits, maximize=True)].sum()
     row = instance_table(predicted, truth, [iou]).iloc[0]
     assert row.tolist() == [iou, hits, len(wanted) - hits, len(found) - hits]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("shape", [(60, 60), (20, 24, 24)])
+def test_instances_agree_with_stardist(monkeypatch, shape):
+    monkeypatch.setattr("warnings.formatwarning", warnings.formatwarning)  # its import sets this
+    matching = pytest.importorskip("stardist.matching").matching
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        centres, voxels = rng.uniform(0, shape, (30, len(shape))), np.argwhere(np.ones(shape))
+        masks = []
+        for points in (centres[5:] + rng.normal(0, 1, centres[5:].shape), centres[:-3]):
+            distances, nearest = KDTree(points).query(voxels)
+            masks.append((3 * (nearest + 1) * (distances < 6)).reshape(shape))
+        for iou, *counts in instance_table(*masks, [0.1, 0.3, 0.5, 0.7, 0.9]).to_numpy():
+            theirs = matching(masks[1], masks[0], thresh=iou)
+            assert counts == [theirs.tp, theirs.fn, theirs.fp]
 
 
 def test_the_command_scores_scans_in_millimetres_by_their_headers(tmp_path):
