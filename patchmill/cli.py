@@ -271,6 +271,7 @@ def evaluate(
         list[float] | None, Option(help="An overlap to average mAP over. Repeatable.")
     ] = None,
     threshold: Annotated[float, Option(help="The score from which hits are counted.")] = 0.5,
+    max_marks: Annotated[int, Option(help="The marks a scan that count by distance.")] = 100,
     annotations: Annotated[
         Path | None, Option(help="LUNA16's annotations.csv, in place of the store's objects.")
     ] = None,
@@ -280,7 +281,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score predicted boxes, given in the store's voxels, or a submission to LUNA16."""
-    options = _given(match=match, iou=iou, ious=ious, threshold=threshold)
+    options = _given(match=match, iou=iou, ious=ious, threshold=threshold, max_marks=max_marks)
     tables = {"annotations": annotations, "excluded": excluded, "series": series}
     _module("commands").evaluate(dataset, data, config, predictions, out, fold, options, **tables)
 

@@ -36,6 +36,10 @@ class Slab(NamedTuple):
         region[self.axis] = slice(self.start, self.start + self.values.shape[1])
         return tuple(region)
 
+    def sums_to_one(self) -> bool:
+        """Whether the channels are those of a softmax, as far as these planes show."""
+        return bool(np.allclose(self.values.sum(axis=0), 1, atol=0.02))
+
     def in_case_order(self, values: Array) -> Array:
         """A view of `(channels, planes, ...)` with the axes of the case."""
         return np.moveaxis(values, 1, self.axis + 1)

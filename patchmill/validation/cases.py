@@ -20,7 +20,7 @@ from patchmill.validation.outputs.images import ImageReducer
 from patchmill.validation.outputs.instances import InstanceReducer, instance_steps
 from patchmill.validation.outputs.points import PointReducer
 from patchmill.validation.prediction import PatientPrediction, Predictor, predict_case
-from patchmill.validation.tasks import Task, predicted_label, steps_in
+from patchmill.validation.tasks import Task, predicted_label, regions_look_like_classes, steps_in
 from patchmill.validation.walks import Walk, plan_walk, read_ahead, read_chunks
 
 Result = TypeVar("Result")
@@ -90,7 +90,7 @@ class _Case:
                 f"the prediction for {job.pid} has the size {first.shape}, but its mask {wanted}: "
                 "return (tiles, classes, *patch_size)"
             )
-        return _REDUCERS[job.settings.outputs or _usual_outputs(job, len(first.values))](job, first)
+        return _REDUCERS[job.settings.outputs or _usual_outputs(job, first)](job, first)
 
     def _findings(self, prediction: PatientPrediction) -> Findings:
         job = self._job
@@ -109,9 +109,9 @@ class _Case:
         return findings
 
 
-def _usual_outputs(job: Job, channels: int) -> Outputs:
+def _usual_outputs(job: Job, first: Slab) -> Outputs:
     """What the data set's own targets are, as far as the number of channels agrees."""
-    dataset = job.patients.dataset
+    dataset, channels = job.patients.dataset, len(first.values)
     if job.settings.instance_channels or instance_steps(job):
         return "instances"
     # Objects in a table have classes, and their masks are saved as such.
@@ -123,7 +123,13 @@ def _usual_outputs(job: Job, channels: int) -> Outputs:
     )
     if has_points and channels == max(dataset.class_names, default=1):
         return "points"
-    return "regions" if channels == len(dataset.labels.regions) else "classes"
+    if channels != len(dataset.labels.regions):
+        return "classes"
+    return (
+        "classes"
+        if regions_look_like_classes(dataset.labels) and first.sums_to_one()
+        else "regions"
+    )
 
 
 def _checked_boxes(boxes: pd.DataFrame, has_classes: bool, job: Job) -> pd.DataFrame:

@@ -159,7 +159,9 @@ def mask_table(
         return np.ascontiguousarray(kept, "u1" if highest < 256 else "i4").reshape(shape)
 
     hd95, nsd = {}, {}
-    for label, both in surface_distances(counted(predicted), counted(truth), steps.tolist()).items():
+    for label, both in surface_distances(
+        counted(predicted), counted(truth), steps.tolist()
+    ).items():
         hd95[label] = max(np.percentile(distances, 95) for distances in both)
         nsd[label] = np.mean(np.concatenate(both) <= tolerance * (1 + _ROUNDING))
     present = table.index[table["dice"].notna()]

@@ -65,7 +65,7 @@ def match_by_distance(
     is_surplus = detections.groupby("pid").cumcount().to_numpy() >= limit
     if truth["pid"].value_counts().max() > limit:
         logging.getLogger("patchmill").warning(
-            "a scan has more objects than the %d marks that count: for all, set max_marks=None",
+            "a scan has more objects than the %d marks that count: raise max_marks",
             limit,
         )
 

@@ -105,7 +105,10 @@ def predict_patient(
     tiled, settings = as_tiles(patients), PredictionOptions(**options)
     walk = plan_walk(tiled, pid, settings.tiles_per_chunk, saves_memory=False)
     with closing(read_ahead(read_chunks(tiled, walk))) as chunks:
-        return predict_case(tiled, walk, chunks, predict, settings)
+        try:
+            return predict_case(tiled, walk, chunks, predict, settings)
+        except MemoryError as error:
+            raise MemoryError(f"{error}: predict_all takes {pid} slab by slab") from None
 
 
 def predict_case(

@@ -7,6 +7,7 @@ import numpy as np
 from patchmill.loaders import TiledIterator
 from patchmill.transforms import Compose, OneOf
 from patchmill.utils.errors import InputError
+from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.types import Array
 
 Task = Literal["masks", "images", "labels"]
@@ -33,6 +34,11 @@ def is_class_specific(patients: TiledIterator) -> bool:
 def is_per_slice(patients: TiledIterator, pid: str) -> bool:
     """Whether each slice of a case has objects of its own."""
     return patients.sliced_axis(pid) is not None and not patients.merges_slices
+
+
+def regions_look_like_classes(labels: LabelScheme) -> bool:
+    """Whether a network for the regions has as many channels as one for the classes."""
+    return len(labels.regions) == max(labels.class_names, default=0) + 1
 
 
 def steps_in(step: Any, kind: type[Kind]) -> list[Kind]:

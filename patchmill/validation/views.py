@@ -12,8 +12,8 @@ from patchmill.utils.axes import plane_axes
 from patchmill.utils.errors import InputError
 from patchmill.utils.label_scheme import LabelScheme, Pairs
 from patchmill.utils.types import Array, Batch, Shape
-from patchmill.validation.options import PredictionOptions
-from patchmill.validation.tasks import is_class_specific, steps_in
+from patchmill.validation.options import Outputs, PredictionOptions
+from patchmill.validation.tasks import is_class_specific, regions_look_like_classes, steps_in
 
 _Flips = frozenset[int]
 _PLAIN: _Flips = frozenset()
@@ -65,10 +65,7 @@ def views_of(patients: TiledIterator, pid: str, settings: PredictionOptions) -> 
     if sliced is not None:
         axes, orientation = (text[:sliced] + text[sliced + 1 :] for text in (axes, orientation))
     side_axis, partners = _sides(patients.cf, dataset.labels, orientation)
-    exchanging: View | None = View((), partners)
-    outputs = getattr(settings, "outputs", None)
-    if partners and dataset.labels.regions and outputs in (None, "regions"):
-        exchanging = _with_region_order(View((), partners), dataset.labels)
+    exchanging = _exchanging_view(partners, dataset.labels, getattr(settings, "outputs", None))
     views = []
     for flips in mirrored_views(settings.test_aug, patients.cf, axes):
         if side_axis not in flips:
@@ -88,8 +85,13 @@ def _sides(cf: LoaderConfig, labels: LabelScheme, orientation: str) -> tuple[int
     return axis, labels.partners
 
 
-def _with_region_order(view: View, labels: LabelScheme) -> View | None:
-    """None if a region has no mirror image among the others, so that no channel would hold it."""
+def _exchanging_view(partners: Pairs, labels: LabelScheme, outputs: Outputs | None) -> View | None:
+    """None if some channel has no partner among the others, or if it is not known which it is."""
+    view = View((), partners)
+    if not (partners and labels.regions and outputs in (None, "regions")):
+        return view
+    if outputs is None and regions_look_like_classes(labels):
+        return None
     regions = [set(members) for members in labels.regions.values()]
     mirrored = [set(view.exchanged(np.array([*members])).tolist()) for members in regions]
     if any(members not in regions for members in mirrored):

@@ -106,5 +106,5 @@ def test_a_hundred_marks_count_however_many_objects_a_scan_has(caplog):
     objects = box_table(from_corners(lower, lower + 4), 1).assign(pid="a")
     options = {"match": "distance", "resamples": 0}
     assert evaluate(objects, objects, ["a"], **options).metrics["hits"] == 100
-    assert "set max_marks=None" in caplog.text
+    assert "raise max_marks" in caplog.text
     assert evaluate(objects, objects, ["a"], max_marks=None, **options).metrics["hits"] == 120

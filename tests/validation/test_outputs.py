@@ -15,7 +15,7 @@ from patchmill.utils.label_scheme import LabelScheme
 from patchmill.validation import instance_table, predict_all, validate
 from patchmill.validation.outputs import blocks, instances
 from tests.datasets.files import write_picture
-from tests.validation.support import array_patients
+from tests.validation.support import array_patients, one_hot
 
 TUMOUR = {"whole": (1, 2, 3), "core": (2, 3), "enhancing": (3,)}
 
@@ -64,6 +64,11 @@ def test_a_network_for_classes_is_scored_by_region_too(monkeypatch):
     assert list(metrics["dice"].values()) == pytest.approx([1, 2 * 84 / 184, 0])
     with pytest.raises(InputError, match=r"2 channels.*or of each of the 3 regions"):
         validate(patients, lambda chunk: without_enhancing(chunk)[:, :2])
+
+
+def test_a_softmax_is_not_taken_for_as_many_regions(monkeypatch):
+    patients, _ = with_regions(monkeypatch, nested_squares().clip(0), TUMOUR | {"rim": (1,)})
+    assert validate(patients, one_hot(patients), resamples=0).metrics["mean_region_dice"] == 1
 
 
 def test_regions_that_contradict_each_other_give_the_likeliest_class(tmp_path, monkeypatch):
@@ -131,6 +136,7 @@ def test_boxes_and_specks_come_back_exactly(tmp_path):
     assert len(pd.read_csv(tmp_path / "large/masks.csv")) == 4
 
 
+@pytest.mark.thorough
 @settings(max_examples=6)
 @given(seed=st.integers(0, 99), shape=st.sampled_from([(50, 60), (20, 30, 20)]))
 def test_blocks_give_the_objects_of_one_watershed(tmp_path_factory, seed, shape):
@@ -152,6 +158,18 @@ def test_the_pipeline_names_the_channels(tmp_path):
     assert validate(patients, targets_of(*step.channels)).metrics["instance_f1"] == 1
     with pytest.raises(InputError, match=r"2 channels, where .* name them in instance_channels"):
         validate(patients, targets_of("foreground", "contour"))
+
+
+def test_channels_of_an_unusual_meaning_are_asked_about(tmp_path):
+    patients = instance_patients(tmp_path, np.eye(24, dtype=np.uint8))
+
+    def softmax(chunk):
+        return np.concatenate([chunk["seg"] == label for label in range(3)], axis=1)
+
+    for predict in (softmax, targets_of("foreground", "contour")):
+        with pytest.raises(InputError, match="channels, of unknown meaning"):
+            validate(patients, predict)
+    assert validate(patients, lambda chunk: softmax(chunk)[:, :2]).metrics["instance_f1"] == 1
 
 
 @pytest.mark.thorough

@@ -17,10 +17,11 @@ from patchmill.validation.outputs import spool
 from patchmill.validation.outputs.components import ObjectFinder
 from patchmill.validation.tables import boxes_in, in_array_order
 from patchmill.validation.writing.folder import ResultFolder
-from tests.support import boxes_scan, store_of
+from tests.support import boxes_scan, finish, start_script, store_of
 from tests.validation.support import array_patients, patients_of
 
 
+@pytest.mark.thorough
 @settings(max_examples=20)
 @given(seed=st.integers(0, 999), axes=st.sampled_from(["yx", "zyx", "yxz", "xzy"]))
 def test_slabs_give_the_mask_of_the_whole_blend(tmp_path_factory, seed, axes):
@@ -173,6 +174,34 @@ def test_a_failed_write_stops_the_run_and_the_next_goes_on(tmp_path, monkeypatch
     predict_all(patients, predict, tmp_path, test_aug=False)
     assert "".join(seen) == "abc" + "bcde"
     assert pd.read_csv(tmp_path / "detections.csv")["pid"].tolist() == list("abcde")
+
+
+@pytest.mark.thorough
+def test_a_killed_run_leaves_whole_files_and_goes_on(tmp_path):
+    script = """
+        import os, signal, sys
+        import numpy as np
+        from patchmill.validation import predict_all
+        from tests.validation.support import array_patients
+
+        def predict(chunk):
+            print(*chunk["pid"], end="", flush=True)
+            if chunk["pid"] == [sys.argv[2]]:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return chunk["data"]
+
+        patients = array_patients({pid: np.eye(16, dtype=np.uint8) for pid in "abcde"})
+        predict_all(patients, predict, sys.argv[1], test_aug=False)
+    """
+    killed, resumed = (
+        finish(start_script(tmp_path, script, arguments=[str(tmp_path / "out"), fatal]), 200)
+        for fatal in "dz"
+    )
+    assert killed[:2] == (-9, "abcd")
+    # The case before the fatal one was still being written.
+    assert resumed[:2] in [(0, "cde"), (0, "de")]
+    for pid in "abcde":
+        np.testing.assert_array_equal(np.load(tmp_path / f"out/masks/{pid}.npy"), np.eye(16))
 
 
 def test_a_mask_is_not_made_of_nan(tmp_path):

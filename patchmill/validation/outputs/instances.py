@@ -38,7 +38,7 @@ class InstanceReducer(Reducer):
     """
 
     def __init__(self, job: Job, first: Slab) -> None:
-        self._job, self._given = job, _channel_names(job, len(first.values))
+        self._job, self._given = job, _channel_names(job, first)
         self._maps = {
             name: job.spool(first, np.float16)
             for name in {"foreground", *self._given} - {"background"}
@@ -143,16 +143,20 @@ def flood(seeds: Array, is_inside: Array, elevation: Array) -> Array:
     return ids
 
 
-def _channel_names(job: Job, count: int) -> tuple[str, ...]:
-    """As the options say, or else as the data set's pipeline makes them."""
-    names: tuple[str, ...] | None = job.settings.instance_channels
-    if names is None and count > 1:
-        names = next((step.channels for step in instance_steps(job)), None)
-    names = names or _USUAL_CHANNELS.get(count, ())
+def _channel_names(job: Job, first: Slab) -> tuple[str, ...]:
+    """As the options say, or as the data set's pipeline makes them, or else as is usual."""
+    names: tuple[str, ...] = job.settings.instance_channels or ()
+    count = len(first.values)
+    if not names and count > 1:
+        names = next((step.channels for step in instance_steps(job)), ())
+    # Of the usual outputs, only background and foreground are a softmax.
+    if not names and (count == 1 or first.sums_to_one() == (count == 2)):
+        names = _USUAL_CHANNELS.get(count, ())
     if len(names) != count or not {"foreground", "distance"} & {*names}:
+        expected = f"where {names} are expected" if names else "of unknown meaning"
         raise InputError(
-            f"predictions have {count} channels, where {names or 'up to three'} are expected: name "
-            "them in instance_channels, with 'foreground' or 'distance' among them"
+            f"predictions have {count} channels, {expected}: name them in instance_channels, "
+            "with 'foreground' or 'distance' among them"
         )
     return names
 
