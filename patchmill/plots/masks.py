@@ -63,7 +63,9 @@ def prediction_in(predictions: Mapping[str, Any], view: View, scheme: LabelSchem
         labels = _whole_numbers(view.plane(predictions["seg"])[0])
         return Mask(labels, "classes", labels)
     chances = view.plane(predictions["probabilities"])
-    if len(chances) == len(scheme.regions):
+    # A softmax over the classes may have as many channels as there are regions.
+    is_softmax = len(chances) > 1 and np.allclose(chances.sum(axis=0), 1, atol=0.02)
+    if len(chances) == len(scheme.regions) and not is_softmax:
         # The class whose regions agree best with the predicted ones.
         classes = np.array([0, *sorted(set().union(*scheme.regions.values()))])
         votes = np.where(chances > 0.5, 1, -1)

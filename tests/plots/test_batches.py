@@ -147,6 +147,13 @@ def test_predicted_regions_are_shown_as_their_classes():
     np.testing.assert_array_equal(tints(figure.axes[2]), tints(figure.axes[1]))
 
 
+def test_a_softmax_is_not_taken_for_as_many_regions():
+    seg = np.array([[[[0, 1, 2]]]])
+    batch = {"data": seg, "seg": seg, "regions": {"both": (1, 2), "one": (1,), "two": (2,)}}
+    figure = view_batch(batch, {"probabilities": np.eye(3)[None, :, None]})
+    np.testing.assert_array_equal(tints(figure.axes[2]), tints(figure.axes[1]))
+
+
 def test_exactly_the_ignored_pixels_are_hatched():
     seg = -np.random.default_rng(0).integers(2, size=(1, 1, 6, 7))
     figure = view_batch({"data": seg, "seg": seg})
