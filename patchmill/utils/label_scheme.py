@@ -20,6 +20,9 @@ IGNORE = -1
 """The label of voxels that are not sampled for, get no box, and count in no metric."""
 
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+# The heart's left side is no mirror image of its right, but the brain has ventricles too.
+_OF_THE_HEART = {"heart", "ventricle", "ventricular", "atrium", "atrial", "coronary"}
+_OF_THE_BRAIN = {"lateral", "lat"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]+")
 
 
@@ -97,15 +100,20 @@ def has_side(class_name: str) -> bool:
 
 
 def find_partners(class_names: Mapping[int, str]) -> Pairs:
-    """The pairs of classes whose names differ only in their side.
+    """The pairs of classes whose names differ only in their side, and that mirror each other.
 
     >>> find_partners({1: "Kidney_L", 2: "liver", 3: "kidney R", 4: "LeftLung", 5: "right lung"})
     ((1, 3), (4, 5))
+    >>> find_partners({1: "left ventricle", 2: "right ventricle"})
+    ()
+    >>> find_partners({1: "Left-Lateral-Ventricle", 2: "Right-Lateral-Ventricle"})
+    ((1, 2),)
     """
     labels = {tuple(map(str.lower, _WORD.findall(name))): n for n, name in class_names.items()}
     pairs = []
     for words, label in labels.items():
         partner = labels.get(tuple(_OTHER_SIDE.get(word, word) for word in words), label)
-        if label < partner:
+        is_of_heart = _OF_THE_HEART.intersection(words) and not _OF_THE_BRAIN.intersection(words)
+        if label < partner and not is_of_heart:
             pairs.append((label, partner))
     return tuple(pairs)
