@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchmill.engine.kernels.landings import find_landings
 from patchmill.engine.plan import Plan
 from patchmill.engine.plans import Plans, times
 from patchmill.utils.types import Array, Shape
@@ -47,7 +48,7 @@ class Anchor(NamedTuple):
 
 @dataclass(slots=True)
 class Anchors:
-    """The anchors of a batch: the `samples` that have one, and a row of each field for those."""
+    """The anchors of a batch: the `samples` that have one, and float64 rows for those."""
 
     samples: list[int]
     voxels: Array
@@ -79,68 +80,40 @@ class Anchors:
 
     def place(self, plans: Plans) -> Plans:
         """Shift each plan so that it shows its anchor on a voxel centre."""
-        return self._shift(plans, np.ones(len(self.samples), bool))
+        return self._shift(plans, [False] * len(self.samples))
 
     def follow(self, plans: Plans, steps: Plans) -> Plans:
         """`place` after a step. An exact step that kept the anchor in view is not corrected."""
-        is_lost = np.array([not steps.traits[sample].exact for sample in self.samples])
-        if not is_lost.all():
-            matrices = plans.matrices[self.samples]
-            positions = _solve(matrices[:, :-1, :-1], self.voxels - matrices[:, :-1, -1])
-            starts, sizes = self._patches(plans)
-            is_lost |= (np.abs(positions - starts - (sizes - 1) / 2) >= sizes / 2).any(axis=1)
-        return self._shift(plans, is_lost) if is_lost.any() else plans
+        return self._shift(plans, [steps.traits[sample].exact for sample in self.samples])
 
-    def _shift(self, plans: Plans, is_shifted: Array) -> Plans:
-        own = plans.matrices[self.samples]
-        landings = self._landings(own[:, :-1, :-1], *self._patches(plans))
-        shown = times(own[:, :-1, :-1], landings) + own[:, :-1, -1]
+    def _shift(self, plans: Plans, may_stay: list[bool]) -> Plans:
+        own = plans.matrices.take(self.samples, axis=0)
+        linears, offsets = own[:, :-1, :-1], own[:, :-1, -1]
+        inverses = np.linalg.inv(linears)
+        traits = [plans.traits[sample] for sample in self.samples]
+        shapes = np.array([sample.shape for sample in traits], float)
+        stays = self._are_in_view(inverses, offsets, shapes) & may_stay if any(may_stay) else None
+        if stays is not None and stays.all():
+            return plans
+
+        columns = self.voxels, self.spots, self.margins, self.patch_sizes, self.scan_shapes
+        landings = find_landings(linears, inverses, shapes, columns)
+        shifts = self.voxels - times(linears, landings) - offsets
         for row, sample in enumerate(self.samples):
             if (field := plans.fields[sample]) is not None:
-                shown[row] += field.at(landings[row : row + 1])[0]
-
-        # A voxel at the edge moves in a little, so that rounding cannot put it outside the scan.
-        inwards = 0.1 * (self.voxels == 0) - 0.1 * (self.voxels == self.scan_shapes - 1)
-        inwards[[plans.traits[sample].exact for sample in self.samples]] = 0
-        shifts = self.voxels + inwards - shown
-        shifts[~is_shifted] = 0
+                shifts[row] -= field.at(landings[row : row + 1])[0]
+        if interpolated := [row for row, sample in enumerate(traits) if not sample.exact]:
+            # A voxel at the edge moves in a little, so that rounding keeps it in the scan.
+            inwards = 0.1 * (self.voxels == 0) - 0.1 * (self.voxels == self.scan_shapes - 1)
+            shifts[interpolated] += inwards[interpolated]
+        if stays is not None:
+            shifts[stays] = 0
         matrices = plans.matrices.copy()
-        matrices[self.samples, :-1, -1] += shifts
+        matrices[self.samples, :-1, -1] = offsets + shifts
         return Plans(matrices, plans.traits, plans.fields)
 
-    def _landings(self, linears: Array, starts: Array, sizes: Array) -> Array:
-        """The output voxel that should show each anchor under a linear map.
-
-        That is its spot, unless the patch would then stick out of the scan. The margin gives way
-        to that, but the anchor never leaves the patch.
-        """
-        halves = (sizes - 1) / 2
-        centres = starts + halves
-        margins = np.minimum(self.margins, np.floor(halves))
-        wanted = starts + margins + np.floor(self.spots * (sizes - 2 * margins))
-
-        # An upright patch of the same size may lie anywhere in the scan, or the scan in it.
-        middles = (self.scan_shapes - 1) / 2
-        play = np.abs(middles - np.sqrt(times(linears**2, halves**2)))
-        shown = self.voxels + times(linears, centres - wanted)
-        allowed = np.minimum(np.maximum(shown, middles - play), middles + play)
-        fits = (allowed == shown).all(axis=1, keepdims=True)
-
-        moved = np.rint(centres + _solve(linears, self.voxels - allowed))
-        within_margins = np.minimum(
-            np.maximum(moved, starts + margins), starts + sizes - 1 - margins
-        )
-        moved = np.where(np.abs(moved - centres) <= halves, moved, within_margins)
-        landings: Array = np.where(fits, wanted, moved)
-        return landings
-
-    def _patches(self, plans: Plans) -> tuple[Array, Array]:
-        """Where the central patch of each output starts, and its size."""
-        shapes = np.array([plans.traits[sample].shape for sample in self.samples], float)
+    def _are_in_view(self, inverses: Array, offsets: Array, shapes: Array) -> Array:
+        """Whether each anchor lies within the central patch of its output."""
         sizes = np.minimum(shapes, self.patch_sizes)
-        return (shapes - sizes) // 2, sizes
-
-
-def _solve(matrices: Array, vectors: Array) -> Array:
-    solutions: Array = np.linalg.solve(matrices, vectors[..., None])
-    return solutions[..., 0]
+        positions = times(inverses, self.voxels - offsets) - (shapes - sizes) // 2
+        return np.asarray((np.abs(positions - (sizes - 1) / 2) < sizes / 2).all(axis=1))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.engine.kernels.fields import DenseField, densify, evaluate, smooth_noise
-from patchmill.engine.kernels.noise import add_noise
 from patchmill.engine.kernels.spline import MARGIN
 from patchmill.utils.types import Array, Shape
 
@@ -40,15 +39,12 @@ class Field(NamedTuple):
         smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
         """
         cells, step, origin = [1, 1, 1], [0.0, 0.0, 0.0], [1.5, 1.5, 1.5]
-        basis = np.zeros((len(shape), len(axes)))
-        for component, axis in enumerate(axes):
+        for axis in axes:
             cells[axis] = math.ceil(shape[axis] / max(sigma, 1))
             step[axis] = cells[axis] / shape[axis]
             origin[axis] += step[axis] / 2
-            basis[axis, component] = alpha / math.sqrt(3)
-        noise = np.zeros(len(axes) * math.prod(cells), np.float32)
-        add_noise(noise, noise, 0.0, 1.0, 0.0, seed)
-        controls, largest = smooth_noise(noise.reshape(-1, *cells), tuple(step), float(sigma))
+        controls, largest = smooth_noise(len(axes), tuple(cells), tuple(step), float(sigma), seed)
+        basis = _unit_vectors(len(shape), tuple(axes)) * (alpha / math.sqrt(3))
         return cls(controls, basis, tuple(origin), tuple(step), largest)
 
     @classmethod
@@ -66,7 +62,7 @@ class Field(NamedTuple):
 
     def mapped(self, linear: Array) -> "Field":
         """The same field with a matrix applied to its vectors."""
-        return Field(self.controls, linear @ self.basis, self.origin, self.step, self.largest)
+        return Field(self.controls, linear.dot(self.basis), self.origin, self.step, self.largest)
 
     def seen_through(self, matrix: Array) -> "Field | None":
         """The field at `matrix @ v` as a function of v, or None unless axes map onto axes."""
@@ -94,6 +90,11 @@ class Field(NamedTuple):
         """Lay the field out for a kernel that has its own order of source and output axes."""
         controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
         return densify(controls, self.basis, self.origin, self.step, components, axes, shape)
+
+
+@functools.cache
+def _unit_vectors(dim: int, axes: Shape) -> Array:
+    return np.eye(dim).take(axes, axis=1)
 
 
 @functools.cache

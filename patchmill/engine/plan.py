@@ -266,16 +266,11 @@ class Plan:
 
     def then(self, step: "Plan") -> "Plan | None":
         """One plan for this one followed by `step`, or None if it takes two passes."""
-        traits, field = self.traits.then(step.traits), self.field_with(step)
+        traits = self.traits.then(step.traits)
+        field = chained_field(self.matrix, self.field, step.matrix, step.field)
         if traits is None or (field is None and (self.field or step.field)):
             return None
         return traits.plan(self.matrix @ step.matrix, field)
-
-    def field_with(self, step: "Plan") -> Field | None:
-        """The field of this plan followed by `step`. None if there is none, or not just one."""
-        if self.field is None:
-            return step.field and step.field.mapped(self.matrix[:-1, :-1])
-        return None if step.field else self.field.seen_through(step.matrix)
 
     def to_input(self, voxels: Array) -> Array:
         """Where output positions `(n, dim)` read from."""
@@ -310,6 +305,15 @@ class Plan:
         """For each axis of an input of `shape`, whether nothing is read beyond its edges."""
         spans = zip(self.footprint(), shape, strict=True)
         return [low >= 0 and high <= size - 1 for (low, high), size in spans]
+
+
+def chained_field(
+    matrix: Array, field: Field | None, next_matrix: Array, next_field: Field | None
+) -> Field | None:
+    """The field of one plan followed by another. None if there is none, or not just one."""
+    if field is None:
+        return next_field and next_field.mapped(matrix[:-1, :-1])
+    return None if next_field else field.seen_through(next_matrix)
 
 
 def _refinement(factors: Array) -> Array:

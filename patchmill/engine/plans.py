@@ -8,7 +8,7 @@ from typing import overload
 import numpy as np
 
 from patchmill.engine.field import Field
-from patchmill.engine.plan import IDENTITY, Plan, Traits
+from patchmill.engine.plan import IDENTITY, Plan, Traits, chained_field
 from patchmill.utils.types import Array, Shape
 
 
@@ -132,7 +132,9 @@ class Plans(Sequence[Plan]):
         fields = list(self.fields)
         for sample, (first, second) in enumerate(zip(self.fields, steps.fields, strict=True)):
             if first is not None or second is not None:
-                fields[sample] = self[sample].field_with(steps[sample])
+                fields[sample] = chained_field(
+                    self.matrices[sample], first, steps.matrices[sample], second
+                )
                 if fields[sample] is None:
                     return None
         return Plans(self.matrices @ steps.matrices, traits, fields)

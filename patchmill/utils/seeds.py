@@ -128,4 +128,4 @@ def factors_around_one(
 
 def by_weight(rng: np.random.Generator, running_totals: Array) -> int:
     """An index, in proportion to the weights whose cumulative sum is given."""
-    return int(running_totals.searchsorted(rng.random() * running_totals[-1], "right"))
+    return int(running_totals.searchsorted(rng.random() * running_totals.item(-1), "right"))

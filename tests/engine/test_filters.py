@@ -13,11 +13,12 @@ from scipy import ndimage, stats
 from patchmill import transforms as t
 from patchmill.engine.kernels.bilateral import bilateral
 from patchmill.engine.kernels.copy import copy
+from patchmill.engine.kernels.frames import resize_blocks, stencil_table
 from patchmill.engine.kernels.median import median_of_squares
 from patchmill.engine.kernels.noise import count_photons, scatter
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import BORDER_MODES
-from patchmill.engine.stencils import gaussian
+from patchmill.engine.stencils import gaussian, resizing
 from patchmill.utils import colours
 
 seeds = st.integers(0, 2**32)
@@ -161,3 +162,24 @@ def test_no_light_gives_no_photons_and_nan_stays():
     values = np.float32([0, -3, np.nan])
     count_photons(values, values, 256.0, 0)
     np.testing.assert_array_equal(values, [0, 0, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("side", "size", "length"), [(7, 3, 1), (20, 16, 6), (57, 35, 3), (9, 9, 2)]
+)
+@pytest.mark.parametrize("averages", [False, True])
+def test_blocks_of_a_clip_are_reduced_in_time_and_resized(side, size, length, averages):
+    clip = np.random.default_rng(0).integers(0, 256, (3, 20, 64, 70), np.uint8)
+    boxes = np.array([[(0, 1)] * 3, [(1, 1 + 3 * length), (2, 2 + side), (5, 5 + side)]])
+    stencil = resizing(side, size, "cubic", True)
+    out = np.zeros((2, 3, length, size, size), np.float32)
+    table = stencil_table([None, stencil], size)
+    resize_blocks(clip, np.array([1]), boxes, averages, np.arange(2), table, out)
+
+    groups = clip[:, *map(slice, *boxes[1].T)].reshape(3, length, 3, side, side)
+    frames = groups.mean(axis=2) if averages else groups[:, :, 0]
+    matrix = np.eye(side)
+    if stencil:
+        matrix = (matrix[stencil.indices] * stencil.weights[..., None]).sum(axis=0)
+    np.testing.assert_allclose(out[1], matrix @ frames @ matrix.T, atol=1e-3)
+    assert not out[0].any()

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from patchmill import transforms as t
+from patchmill.engine.anchor import Anchor
 from patchmill.engine.cpu.render import render
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.bilateral import bilateral
@@ -85,6 +86,14 @@ def run_batches(rng):
             draft.resolve()
 
 
+def run_anchors(rng):
+    for dim in (2, 3):
+        anchor = Anchor(
+            rng.integers(20, size=dim), rng.random(dim), *[(n,) * dim for n in (1, 9, 20)]
+        )
+        anchor.place(random_warp(rng, (9,) * dim, LINEAR))
+
+
 def run_copies(rng):
     for dtype in ("f4", "i2", "f2") * 40:
         source = rng.integers(0, 99, (2, *rng.choice([16, 17, 33], 3))).astype(dtype)
@@ -154,6 +163,7 @@ RUNS = (
     run_warps,
     run_sparse_masks,
     run_batches,
+    run_anchors,
     run_copies,
     run_video_blocks,
     run_labels_and_tiles,

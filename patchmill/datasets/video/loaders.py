@@ -68,6 +68,13 @@ class BatchGenerator(PatchLoader):
         self._resizing = {cut: _resizing(cut) for cut in self.sampler.cuts}
         within = [sides[0] if cut.kind == WITHIN else None for cut, sides in self._resizing.items()]
         self._table = stencil_table(within, cf.crop_size_spatial)
+        cuts = self.sampler.cuts
+        self._by_cut = {
+            "kind": np.array([SHIFT + cut.axis if cut.kind == SHIFT else cut.kind for cut in cuts]),
+            "scale": np.array([cut.scale for cut in cuts], float),
+            "step": np.array([cut.step for cut in cuts]),
+        }
+        self._reduction = cf.reduction()
         self._white = full_scale(dataset.frames.dtype)
         self.coverage = np.zeros(dataset.frames.shape[1:], np.uint32) if cf.debug else None
 
@@ -87,13 +94,9 @@ class BatchGenerator(PatchLoader):
                 copy(block.swapaxes(1, cut.axis + 1), target[sample])
         rescale(target.ravel(), target.ravel(), 1 / self._white, 0.0, 0.0, 1.0)
         draft.put("target", target)
-        cf.reduction().process(draft, ticket.pass_seed)
-        draft.batch |= {
-            "kind": np.array([SHIFT + cut.axis if cut.kind == SHIFT else cut.kind for cut in cuts]),
-            "scale": np.array([cut.scale for cut in cuts], float),
-            "step": np.array([cut.step for cut in cuts]),
-            "source_box": blocks.boxes,
-        }
+        self._reduction.process(draft, ticket.pass_seed)
+        draft.batch |= {key: values[blocks.numbers] for key, values in self._by_cut.items()}
+        draft.batch["source_box"] = blocks.boxes
         if cf.with_weight:
             margins = cf.loss_mask_temporal, cf.loss_mask_spatial, cf.loss_mask_spatial
             weight = draft.batch["weight"] = np.zeros((cf.batch_size, 1, *shape), np.float32)

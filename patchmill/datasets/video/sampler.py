@@ -73,7 +73,7 @@ class BlockSampler(Sampler):
             Plans.crop(starts, [self._traits[number] for number in numbers]),
             cuts=[self.cuts[number] for number in numbers],
             numbers=chosen,
-            boxes=np.stack([starts, starts + extents], axis=2),
+            boxes=np.array([starts, starts + extents]).transpose(1, 2, 0).copy(),
             velocities=lows + (highs - lows) * rng.random(lows.shape),
         )
 

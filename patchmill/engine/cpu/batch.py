@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmill.engine.cpu.padding import PAD_MODES
-from patchmill.engine.cpu.planes import PlaneRenderer
+from patchmill.engine.cpu.planes import PlaneRenderer, needs_rim, with_rim, within_rim
 from patchmill.engine.cpu.render import TAPS, Routes, render, tiebreak_code
 from patchmill.engine.cpu.window import axis_borders, is_whole_plane_ready
 from patchmill.engine.kernels.copy import suits_kernels
@@ -18,7 +18,7 @@ from patchmill.engine.kernels.moves import PADDINGS, move_voxels
 from patchmill.engine.kernels.planes import warp_planes
 from patchmill.engine.plan import Sampling, Traits
 from patchmill.engine.plans import Plans
-from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, shapes_of, stacked
+from patchmill.engine.stack import SMALL_SAMPLE, copy_batch, stacked
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
@@ -44,22 +44,20 @@ def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
             groups[traits].append(sample)
     done = [_render_groups(plans, groups, target) for target in targets]
 
-    remaining = sorted(set(range(len(plans))) - set.intersection(*done))
-    if not remaining:
-        return
-    planes = None
-    if targets[0].out.ndim == 4 and not all(plans.traits[sample].exact for sample in remaining):
-        planes = PlaneRenderer(plans, shapes_of(targets[0].volumes))
+    if targets[0].out.ndim == 4 and any(len(finished) < len(plans) for finished in done):
+        planes = PlaneRenderer(plans, targets[0].volumes)
+        for (volumes, kind, out), finished in zip(targets, done, strict=True):
+            samples = [sample for sample in range(len(plans)) if sample not in finished]
+            finished.update(planes.render(samples, volumes, kind, out))
 
     # One sample's keys follow each other, since they share its routes and its dense field.
-    for sample in remaining:
+    for sample in sorted(set(range(len(plans))) - set.intersection(*done)):
+        plan = plans[sample]
         routes: Routes = {}
         for (volumes, kind, out), finished in zip(targets, done, strict=True):
-            if sample in finished:
-                continue
-            volume, sampling = volumes[sample], plans.traits[sample].sampling(kind)
-            if not (planes and planes.render(sample, volume, sampling, out[sample])):
-                render(volume, plans[sample], sampling, out[sample], routes)
+            if sample not in finished:
+                sampling = plans.traits[sample].sampling(kind)
+                render(volumes[sample], plan, sampling, out[sample], routes)
 
 
 def _render_groups(plans: Plans, groups: dict[Traits, list[int]], target: Target) -> set[int]:
@@ -106,9 +104,9 @@ def _warp(sources: Array, out: Array, samples: Array, matrices: Array, sampling:
     if out.ndim != 4 or sampling.order == 3 or not suits_kernels(out):
         return False
     if sources[0].size <= SMALL_SAMPLE:
-        if sampling.mode == "grid-constant" and sampling.order == 1:
-            sources, matrices = _with_rim(sources, matrices, out.dtype.type(sampling.fill))
-            sampling = sampling._replace(mode="nearest")
+        if needs_rim(sampling):
+            sources = with_rim(sources, sampling.fill, out.dtype)
+            matrices, sampling = within_rim(matrices, sampling)
         elif not (sources.flags.c_contiguous and suits_kernels(sources)):
             sources = _converted(sources, out.dtype)
     if not sources.flags.c_contiguous or sources[0].size > _FITS_THE_CACHE:
@@ -140,13 +138,3 @@ def _converted(sources: Array, dtype: np.dtype) -> Array:
     converted = np.empty(sources.shape, dtype)
     copy_batch(sources, converted)
     return converted
-
-
-def _with_rim(planes: Array, matrices: Array, fill: np.generic) -> tuple[Array, Array]:
-    """Planes within one pixel of `fill`, and the matrices that read them there."""
-    *leading, height, width = planes.shape
-    rimmed = np.full((*leading, height + 2, width + 2), fill)
-    rimmed[..., 1:-1, 1:-1] = planes
-    shifted = matrices.copy()
-    shifted[:, :-1, -1] += 1
-    return rimmed, shifted

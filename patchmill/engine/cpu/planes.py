@@ -1,5 +1,9 @@
 """Warp the planes of a batch, with the regions that they read worked out for all at once."""
 
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from patchmill.engine.cpu.render import TAPS, tiebreak_code
@@ -8,79 +12,137 @@ from patchmill.engine.cpu.window import axis_borders, is_whole_plane_ready, read
 from patchmill.engine.kernels.copy import suits_kernels
 from patchmill.engine.kernels.fields import NO_FIELD, DenseField
 from patchmill.engine.kernels.planes import warp_plane
-from patchmill.engine.plan import BorderMode, Sampling
+from patchmill.engine.plan import Sampling
 from patchmill.engine.plans import Plans
-from patchmill.utils.regions import Region, bounds_of
+from patchmill.engine.stack import shapes_of
+from patchmill.utils.regions import Outline, Region, bounds_of
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _AS_STACK = 0, 2, 1
 
+_Job = Callable[[], None]
+
+
+class _Footprint(NamedTuple):
+    """What a plan reads of its input, and whether it reads nothing beyond."""
+
+    region: Region
+    outline: Outline
+    is_inside: bool
+
+
+def needs_rim(sampling: Sampling) -> bool:
+    """Whether the fill is blended with the outermost pixels, which kernels cannot do alone."""
+    return sampling.mode == "grid-constant" and sampling.order == 1
+
+
+def with_rim(planes: Array, fill: float, dtype: np.dtype) -> Array:
+    """Planes within one pixel of the fill."""
+    *leading, height, width = planes.shape
+    rimmed = np.empty((*leading, height + 2, width + 2), dtype)
+    rimmed[..., :: height + 1, :] = rimmed[..., :: width + 1] = fill
+    rimmed[..., 1:-1, 1:-1] = planes
+    return rimmed
+
+
+def within_rim(matrices: Array, sampling: Sampling) -> tuple[Array, Sampling]:
+    """The matrices and the sampling by which to read planes `with_rim`."""
+    shifted = matrices.copy()
+    shifted[..., :-1, -1] += 1
+    return shifted, sampling._replace(mode="nearest")
+
 
 class PlaneRenderer:
-    """Renders the usual 2D warps: linear or nearest, of a source that needs no padding."""
+    """Renders the usual 2D warps: linear or nearest, on regions that need no padding."""
 
-    def __init__(self, plans: Plans, shapes: list[Shape]) -> None:
-        self._plans, self._outlines = plans, plans.outlines(OUTLINE_MARGIN)
-        lower, upper = bounds_of(self._outlines)
-        sizes = np.array(shapes)
-        self._is_inside = ((lower >= 0) & (upper <= sizes - 1)).all(axis=1).tolist()
-        ends = np.stack([np.ceil(lower), np.floor(upper) + 1])
-        starts, stops = np.fmin(np.fmax(ends, 0), sizes).astype(int).tolist()
-        self._regions = [tuple(map(slice, *own)) for own in zip(starts, stops, strict=True)]
-        self._last_field = -1, NO_FIELD
+    def __init__(self, plans: Plans, volumes: Sequence[Volume]) -> None:
+        self._plans, self._volumes = plans, volumes
 
-    def render(self, sample: int, volume: Volume, sampling: Sampling, out: Array) -> bool:
-        """Fill `out` with what a sample's plan shows of a volume. False if that is not usual."""
-        if sampling.order == 3 or self._plans.traits[sample].exact or not suits_kernels(out):
-            return False
-        if volume.in_memory is not None and is_whole_plane_ready(volume.in_memory, sampling):
-            matrix = self._plans.matrices[sample]
-            self._warp(sample, volume.in_memory, matrix, volume.rescaling, sampling, out)
-            return True
-        if sampling.mode != "constant" and not self._is_inside[sample]:
-            return False
+    @functools.cached_property
+    def _footprints(self) -> list[_Footprint]:
+        outlines, sizes = self._plans.outlines(OUTLINE_MARGIN), np.array(shapes_of(self._volumes))
+        lower, upper = bounds_of(outlines)
+        is_inside = ((lower >= 0) & (upper <= sizes - 1)).all(axis=1).tolist()
+        # Unlike `clip`, these two leave no NaN.
+        ends = np.fmin(np.fmax([np.ceil(lower), np.floor(upper) + 1], 0), sizes)
+        starts, stops = ends.astype(int).tolist()
+        regions = [tuple(map(slice, *own)) for own in zip(starts, stops, strict=True)]
+        return list(map(_Footprint, regions, outlines, is_inside))
 
-        region: Region | None = self._regions[sample]
-        if sampling.fill == 0:
-            region = volume.support(self._regions[sample])
+    @functools.cached_property
+    def _fields(self) -> list[DenseField]:
+        return [
+            field.dense(_AS_STACK, _AS_STACK, (*traits.shape, 1)) if field else NO_FIELD
+            for field, traits in zip(self._plans.fields, self._plans.traits, strict=True)
+        ]
+
+    def render(
+        self, samples: list[int], volumes: Sequence[Volume], kind: str, out: Array
+    ) -> list[int]:
+        """Fill the usual ones among some samples of `out`, and return those.
+
+        All are set up before any is warped: each warp leaves Python with a cold cache.
+        """
+        traits, jobs = self._plans.traits, {}
+        for sample in samples if suits_kernels(out) else ():
+            sampling = traits[sample].sampling(kind)
+            if not traits[sample].exact and sampling.order < 3:
+                job = self._set_up(sample, volumes[sample], sampling, out[sample])
+                if job is not None:
+                    jobs[sample] = job
+        for job in jobs.values():
+            job()
+        return list(jobs)
+
+    def _set_up(self, sample: int, volume: Volume, sampling: Sampling, out: Array) -> _Job | None:
+        plane, matrix = volume.in_memory, self._plans.matrices[sample]
+        if plane is not None:
+            if is_whole_plane_ready(plane, sampling):
+                warp = self._kernel(sample, volume, plane.shape[1:], matrix, sampling, out)
+                return lambda: warp(plane)
+            if needs_rim(sampling) and volume.rescaling is None and plane.size <= 4 * out.size:
+                matrix, inner = within_rim(matrix, sampling)
+                shape = plane.shape[1] + 2, plane.shape[2] + 2
+                warp = self._kernel(sample, volume, shape, matrix, inner, out)
+                return lambda: warp(with_rim(plane, sampling.fill, out.dtype))
+
+        footprint = self._footprints[sample]
+        if sampling.mode != "constant" and not footprint.is_inside:
+            return None
+        region = volume.support(footprint.region) if sampling.fill == 0 else footprint.region
         if region is None:
-            out[...] = 0
-            return True
+            return lambda: out.fill(0)
         rows, columns = region
-        if rows.stop - rows.start < 2 or columns.stop - columns.start < 2:
-            return False
-        source = ready_plane(volume.read_outlined(region, self._outlines[sample]), out.dtype)
-        matrix = self._plans.matrices[sample].copy()
+        shape = rows.stop - rows.start, columns.stop - columns.start
+        if min(shape) < 2:
+            return None
+        matrix = matrix.copy()
         matrix[0, 2] -= rows.start
         matrix[1, 2] -= columns.start
         # Beyond the region lies only what the fill stands for.
-        self._warp(sample, source, matrix, volume.rescaling, sampling, out, "constant")
-        return True
+        constant = Sampling(sampling.order, "constant", sampling.fill, sampling.tiebreak)
+        warp = self._kernel(sample, volume, shape, matrix, constant, out)
+        return lambda: warp(ready_plane(volume.read_outlined(region, footprint.outline), out.dtype))
 
-    def _warp(
+    def _kernel(
         self,
         sample: int,
-        source: Array,
+        volume: Volume,
+        shape: Shape,
         matrix: Array,
-        rescaling: Array | None,
         sampling: Sampling,
         out: Array,
-        mode: BorderMode | None = None,
-    ) -> None:
-        order, mode = sampling.order, mode or sampling.mode
-        _, height, width = source.shape
-        borders = axis_borders(height, order, mode), axis_borders(width, order, mode)
-        field, fill = self._field(sample), out.dtype.type(sampling.fill)
-        tiebreak = tiebreak_code(sampling)
-        warp_plane(source, out, matrix, field, borders, fill, rescaling, TAPS[order], tiebreak, 0)
-
-    def _field(self, sample: int) -> DenseField:
-        """A sample's keys follow each other, and share its field."""
-        field = self._plans.fields[sample]
-        if field is None:
-            return NO_FIELD
-        if self._last_field[0] != sample:
-            shape = (*self._plans.traits[sample].shape, 1)
-            self._last_field = sample, field.dense(_AS_STACK, _AS_STACK, shape)
-        return self._last_field[1]
+    ) -> Callable[[Array], None]:
+        """`warp_plane`, lacking only its source of a spatial shape."""
+        order, mode = sampling.order, sampling.mode
+        borders = axis_borders(shape[0], order, mode), axis_borders(shape[1], order, mode)
+        field, fill, rescaling = (
+            self._fields[sample],
+            out.dtype.type(sampling.fill),
+            volume.rescaling,
+        )
+        taps, tiebreak = TAPS[order], tiebreak_code(sampling)
+        return lambda source: warp_plane(
+            source, out, matrix, field, borders, fill, rescaling, taps, tiebreak, 0
+        )

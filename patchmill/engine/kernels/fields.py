@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from patchmill.engine.kernels.jit import inline, kernel, subroutine
 from patchmill.engine.kernels.memory import aligned_floats, gather, load, load_one, store, stride
+from patchmill.engine.kernels.noise import add_noise
 from patchmill.engine.kernels.pointwise import statistics
 from patchmill.engine.kernels.simd import LANES, Lanes, floats
 from patchmill.engine.kernels.taps import cubic_weights
@@ -149,14 +150,18 @@ def evaluate(controls: Array, basis: Array, origin: Triple, step: Triple, voxels
 
 
 @kernel
-def smooth_noise(noise: Array, step: Triple, sigma: float) -> tuple[Array, float]:
-    """Turn white noise (n, *cells) into controls of Gaussian-filtered noise, and their extreme.
+def smooth_noise(
+    count: int, cells: Shape, step: Triple, sigma: float, seed: int
+) -> tuple[Array, float]:
+    """The controls of `count` components of Gaussian-filtered noise, and their extreme.
 
-    Along each axis, a value stands for 1 / `step` voxels of unit variance, and control point p
-    sits on the centre of cell p - 2. Axes whose step is 0 stay as they are.
+    Along each axis, one of the `cells` stands for 1 / `step` voxels of unit variance, and control
+    point p sits on the centre of cell p - 2. Axes whose step is 0 stay as they are.
     """
-    count, size0, size1, size2 = noise.shape
-    values, size0 = _smooth_axis(noise.ravel(), count, size0, step[0], sigma)
+    size0, size1, size2 = cells
+    noise = np.zeros(count * size0 * size1 * size2, np.float32)
+    add_noise(noise, noise, 0.0, 1.0, 0.0, seed)
+    values, size0 = _smooth_axis(noise, count, size0, step[0], sigma)
     values, size1 = _smooth_axis(values, count * size0, size1, step[1], sigma)
     values, size2 = _smooth_axis(values, count * size0 * size1, size2, step[2], sigma)
     lowest, highest, _, _ = statistics(values)

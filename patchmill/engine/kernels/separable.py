@@ -50,7 +50,7 @@ class Stencil(NamedTuple):
         return Stencil.of(indices.reshape(-1, length), weights.reshape(-1, length))
 
 
-NO_STENCIL = Stencil.of(np.empty((0, 0)), np.ones(1))
+_SKIP = Stencil.of(np.empty((0, 0)), np.ones(1))
 
 
 def apply_stencils(
@@ -84,9 +84,7 @@ def apply_stencils(
         shapes = (1, depth, height * width), (1, first.indices.shape[1], height * width)
         first, middle = None, first
     middle = middle or _identity(height)
-    weighted_sums(
-        source.ravel(), out.ravel(), shapes, first or NO_STENCIL, middle, last or NO_STENCIL
-    )
+    _apply(source.ravel(), out.ravel(), shapes, first or _SKIP, middle, last or _SKIP)
     return out
 
 
@@ -96,7 +94,7 @@ def _identity(size: int) -> Stencil:
 
 
 @kernel
-def weighted_sums(
+def _apply(
     source: Array,
     out: Array,
     shapes: tuple[Shape, Shape],
@@ -148,6 +146,6 @@ def weighted_sums(
                 j += done
                 row += done
                 if has_last and (row % LANES == 0 or row == row_count):
-                    filled = slot + done
-                    at = (row - filled) * new_width
-                    blend_columns(band, pitch, filled, columns, last, column_filter, out, at)
+                    shape = slot + done, width
+                    at = (row - slot - done) * new_width
+                    blend_columns(band, shape, pitch, columns, last, column_filter, out, at)

@@ -132,8 +132,8 @@ def _slide(source: Array, start: int, sliding: Filter, n: int) -> tuple[Lanes, .
 @inline
 def blend_columns(
     band: Array,
+    shape: tuple[int, int],
     pitch: int,
-    rows: int,
     columns: Array,
     stencil: StencilFields,
     as_filter: Filter,
@@ -141,7 +141,8 @@ def blend_columns(
     at: int,
 ) -> None:
     """Apply a stencil along a band's rows. Transposed, each of its columns is one vector."""
-    for x in range(0, pitch, LANES):
+    rows, width = shape
+    for x in range(0, width, LANES):
         tile = load_transposed(band, x, pitch)
         for lane in range(LANES):
             store(columns, (x + lane) * LANES, tile[lane], LANES)

@@ -91,9 +91,10 @@ class ObjectSampler(Sampler):
 
         # Free patches come first, since too many empty ones force the slots behind them.
         free = np.flatnonzero(~is_forced)
+        case_at = _OpenCases(dataset)
         if given is None:
-            positions[free] = _annotated_cases(rng, dataset, balancer, len(free), self._depth_axis)
-        cases = _cases_at(dataset, positions[free])
+            positions[free] = _annotated_cases(rng, case_at, balancer, len(free), self._depth_axis)
+        cases = [case_at[position] for position in positions[free].tolist()]
         places = np.zeros((len(positions), len(self._size)), int)
         places[free] = self._free_corners(rng, cases)
         capped = free[self._count_before_cap(cases, places[free]) :]
@@ -106,7 +107,7 @@ class ObjectSampler(Sampler):
         else:
             rows[forced] = balancer.forced_within(rng, positions[forced].tolist())
         positions[forced] = balancer.owners[rows[forced]]
-        cases = _cases_at(dataset, positions)
+        cases = [case_at[position] for position in positions.tolist()]
 
         anchors = None
         if len(forced):
@@ -162,11 +163,12 @@ class ObjectSampler(Sampler):
     ) -> Anchors:
         """Give each voxel a uniform spot in its patch."""
         shown = self._shown_axes
-        shapes = np.array([case.shape for case in cases])[:, shown]
-        spots = rng.random(shapes.shape)
-        margins = self._margin[None].repeat(len(slots), axis=0)
-        sizes = self._size[None, shown].repeat(len(slots), axis=0)
-        return Anchors(slots.tolist(), voxels[:, shown], spots, margins, sizes, shapes)
+        table = np.empty((5, len(slots), len(shown)))
+        table[0] = voxels[:, shown]
+        table[1] = rng.random(table.shape[1:])
+        table[2], table[3] = self._margin, self.cf.patch_size
+        table[4] = np.array([case.shape for case in cases])[:, shown]
+        return Anchors(slots.tolist(), *table)
 
 
 class OnePatchPerCase(ObjectSampler):
@@ -182,19 +184,26 @@ class OnePatchPerCase(ObjectSampler):
         return positions_of(ticket, self.cf.batch_size, len(self.datasets[0]))
 
 
-def _cases_at(dataset: ObjectCollection, positions: Array) -> list[Case]:
-    return [dataset[dataset.pids[position]] for position in positions.tolist()]
+class _OpenCases(dict[int, Case]):
+    """The cases of a data set by their positions. Each is looked up once."""
+
+    def __init__(self, dataset: ObjectCollection) -> None:
+        self._dataset = dataset
+
+    def __missing__(self, position: int) -> Case:
+        case = self[position] = self._dataset[self._dataset.pids[position]]
+        return case
 
 
 def _annotated_cases(
-    rng: np.random.Generator, dataset: ObjectCollection, balancer: Balancer, count: int, axis: int
+    rng: np.random.Generator, case_at: _OpenCases, balancer: Balancer, count: int, axis: int
 ) -> list[int]:
     """Uniform cases that repeat only if they must, and of which not all is ignored."""
     positions, used = [], set[int]()
     for _ in range(count):
         for _ in range(_ATTEMPTS):
             position = balancer.any_case(rng, used)
-            case = dataset[dataset.pids[position]]
+            case = case_at[position]
             if len(case.indexed_objects().ignored_slices) < case.shape[axis]:
                 break
         positions.append(position)

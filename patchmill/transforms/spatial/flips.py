@@ -241,6 +241,7 @@ class ReorientTransform(InPlane[Reorientation], _Reorienting):
         return Reorientation(tuple(sorted(flips)), rotation.axes) if flips or quarters % 2 else None
 
 
+@functools.cache
 def _rotation(quarters: int, first: int, second: int, dim: int) -> Reorientation:
     axes = list(range(dim))
     if quarters % 2:

@@ -190,9 +190,16 @@ class SpatialTransform(VectorisedTransform[Warp]):
             self.p_scale_per_sample if self.do_scale else 0,
         ]
         applies = rng.random((count, 3)) < chances
-        elastics = only_where(applies[:, 0], self._draw_deformations(rng, count))
-        angles = only_where(applies[:, 1], as_tuples(self._draw_angles(rng, count, axes)))
-        scales = only_where(applies[:, 2], as_tuples(self._draw_scales(rng, count, axes)))
+        bent, rotated, scaled = applies.sum(axis=0).tolist()
+        elastics: Sequence[Deformation | None] = [None] * count
+        angles: Sequence[tuple[float, ...] | None] = [None] * count
+        scales = angles
+        if bent:
+            elastics = only_where(applies[:, 0], self._draw_deformations(rng, count))
+        if rotated:
+            angles = only_where(applies[:, 1], as_tuples(self._draw_angles(rng, count, axes)))
+        if scaled:
+            scales = only_where(applies[:, 2], as_tuples(self._draw_scales(rng, count, axes)))
         is_warped = np.zeros((count, len(shapes[0])), bool)
         is_warped[:, axes] = applies.any(axis=1, keepdims=True)
         centres = as_tuples(self._draw_centres(rng, np.array(shapes), is_warped))

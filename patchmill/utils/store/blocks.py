@@ -44,7 +44,8 @@ class BlockVolume(Volume):
         self, blocks: Sequence[Block], shape: Shape, dtype: np.dtype, rim: int = 0
     ) -> None:
         self.shape, self.channel_count, self.rescaling, self.dtype = shape, 1, None, dtype
-        self._blocks, self._rim = blocks, rim
+        self._rim = rim
+        self._depths = [(block.region[2].start, block.region[2].stop, block) for block in blocks]
 
     def read(self, region: Region) -> Array:
         return self.read_outlined(region, EVERYWHERE)
@@ -77,7 +78,7 @@ class BlockVolume(Volume):
     def _overlaps(self, region: Region) -> list[tuple[Region, Block]]:
         # Most blocks lie in other slices, which is quicker to see.
         z1, z2 = region[2].start, region[2].stop
-        near = [b for b in self._blocks if b.region[2].start < z2 and z1 < b.region[2].stop]
+        near = [block for first, stop, block in self._depths if first < z2 and z1 < stop]
         return [(shared, block) for block in near if (shared := overlap(region, block.region))]
 
 
