@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +20,7 @@ from patchmill.validation.options import PredictionOptions
 from patchmill.validation.tables import boxes_in, in_array_order, table_order
 from patchmill.validation.tile_outputs import BoxOutputs, DenseOutputs, checked_output
 from patchmill.validation.views import views_of
-from patchmill.validation.walks import Walk, plan_walk, read_ahead, read_chunks
+from patchmill.validation.walks import Walk, plan_walk, read_chunks
 from patchmill.validation.whole_cases import Patients, WholeCaseIterator, as_tiles
 
 Predictor = Callable[[Batch], Any]
@@ -104,11 +103,10 @@ def predict_patient(
     """
     tiled, settings = as_tiles(patients), PredictionOptions(**options)
     walk = plan_walk(tiled, pid, settings.tiles_per_chunk, saves_memory=False)
-    with closing(read_ahead(read_chunks(tiled, walk))) as chunks:
-        try:
-            return predict_case(tiled, walk, chunks, predict, settings)
-        except MemoryError as error:
-            raise MemoryError(f"{error}: predict_all takes {pid} slab by slab") from None
+    try:
+        return predict_case(tiled, walk, read_chunks(tiled, walk), predict, settings)
+    except MemoryError as error:
+        raise MemoryError(f"{error}: predict_all takes {pid} slab by slab") from None
 
 
 def predict_case(

@@ -40,21 +40,25 @@ class Walk(NamedTuple):
 def plan_walk(
     patients: TiledIterator, pid: str, tiles_per_chunk: int | None, saves_memory: bool = True
 ) -> Walk:
-    """Walk slice by slice, or else along the axis of which a tile takes the smallest share."""
-    tiles, sliced = patients.tiles(pid), patients.sliced_axis(pid)
-    axis = sliced or 0
-    if sliced is None and saves_memory:
-        axis = _longest_axis(tiles, patients.dataset.axes_of(pid))
+    """Walk slice by slice, or else along the axis of which a tile takes the smallest share.
+
+    If all of the output is kept anyway, tiles simply come in their own order.
+    """
+    tiles, sliced, size = patients.tiles(pid), patients.sliced_axis(pid), patients.size_of(pid)
+    count = tiles_per_chunk or patients.tiles_per_chunk
+    if not saves_memory:
+        return Walk(pid, tiles, size, sliced, sliced or 0, _split(np.arange(len(tiles)), count))
+    axis = _longest_axis(tiles, patients.dataset.axes_of(pid)) if sliced is None else sliced
     starts = tiles[:, 2 * axis]
     layers = np.argsort(starts, kind="stable").reshape(len(np.unique(starts)), -1)
     # A chunk that straddled two large layers would keep both unfinished.
-    count = tiles_per_chunk or patients.tiles_per_chunk
-    layers_per_chunk = max(count // layers.shape[1], 1)
-    chunks = []
-    for first in range(0, len(layers), layers_per_chunk):
-        rows = layers[first : first + layers_per_chunk].ravel()
-        chunks += np.split(rows, range(count, len(rows), count))
-    return Walk(pid, tiles, patients.size_of(pid), sliced, axis, chunks)
+    groups = _split(layers, max(count // layers.shape[1], 1))
+    chunks = [rows for group in groups for rows in _split(group.ravel(), count)]
+    return Walk(pid, tiles, size, sliced, axis, chunks)
+
+
+def _split(rows: Array, count: int) -> list[Array]:
+    return np.split(rows, range(count, len(rows), count))
 
 
 def _longest_axis(tiles: Array, axes: str) -> int:
