@@ -40,6 +40,7 @@ from patchmill.transforms.intensity.blur import (
     SimulateLowResolutionTransform,
 )
 from patchmill.transforms.intensity.colours import ChannelShuffleTransform, GrayscaleTransform
+from patchmill.transforms.intensity.filters import BoxMedianTransform, LaplacianSharpenTransform
 from patchmill.transforms.intensity.mri import (
     GhostingTransform,
     GibbsRingingTransform,
@@ -55,6 +56,7 @@ from patchmill.transforms.intensity.noise import (
     SaltAndPepperTransform,
 )
 from patchmill.transforms.intensity.shading import BiasFieldTransform, GradationTransform
+from patchmill.transforms.intensity.spots import BrightnessSpotTransform, GammaSpotTransform
 from patchmill.transforms.intensity.tones import (
     BrightnessMultiplicativeTransform,
     BrightnessTransform,
@@ -62,6 +64,7 @@ from patchmill.transforms.intensity.tones import (
     GammaTransform,
     ToneTransform,
 )
+from patchmill.transforms.occlusion.blanking import BlankBoxesTransform
 from patchmill.transforms.occlusion.damage import (
     CutBlurTransform,
     CutNoiseTransform,
@@ -108,8 +111,11 @@ __all__ = [
     "BiasFieldTransform",
     "BilateralDenoiseTransform",
     "BinaryTargetsTransform",
+    "BlankBoxesTransform",
     "BorderWeightTransform",
+    "BoxMedianTransform",
     "BrightnessMultiplicativeTransform",
+    "BrightnessSpotTransform",
     "BrightnessTransform",
     "BurstTargetsTransform",
     "CameraShakeTransform",
@@ -129,6 +135,7 @@ __all__ = [
     "DownsampleSegForDSTransform",
     "EraseTransform",
     "ExposureTransform",
+    "GammaSpotTransform",
     "GammaTransform",
     "GaussianBlurTransform",
     "GaussianNoiseTransform",
@@ -143,6 +150,7 @@ __all__ = [
     "InstanceTargetsTransform",
     "IntensityTransform",
     "JpegTransform",
+    "LaplacianSharpenTransform",
     "LossWeightTransform",
     "MedianBlurTransform",
     "MedianDenoiseTransform",

@@ -11,13 +11,13 @@ import threading
 import types
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
-from patchmill.utils.seeds import Seed
+from patchmill.utils.seeds import Seed, new_seed
 
 # A step may hold a whole data set, so the search stays near the top.
 _MOST_OBJECTS, _MOST_ITEMS = 5000, 128
@@ -42,6 +42,12 @@ def seeded(seed: Seed, step: Any = None) -> Iterator[None]:
         if torch := getattr(sys.modules.get("torch"), "default_generator", None):
             _reseed(torch, words[4:], stack)
         yield
+
+
+def call_seeded(function: Callable[[], float], rng: np.random.Generator) -> float:
+    """A number from a user's function, which draws from generators that are seeded for it."""
+    with seeded(Seed(new_seed(rng)), function):
+        return float(function())
 
 
 def exclusively() -> AbstractContextManager[Any]:

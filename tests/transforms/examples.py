@@ -90,6 +90,8 @@ def _examples(dim):
     yield t.SpatialTransform_2(size, 14, True, (0.1, 0.2), border_mode_data="constant")
     yield from (t.GhostingTransform(), t.SpikeTransform(), t.GibbsRingingTransform())
     yield t.MotionArtefactTransform()
+    yield from (t.BoxMedianTransform(), t.LaplacianSharpenTransform(), t.BlankBoxesTransform())
+    yield from (t.BrightnessSpotTransform(), t.GammaSpotTransform())
     yield t.ConvertSegToBoundingBoxCoordinates(dim, ["class_targets"], roi_masks=True)
     yield t.Compose(
         [t.MirrorTransform(), t.SpatialTransform(size, 14, alpha=(0, 200), order_data=1)]

@@ -1,11 +1,6 @@
-"""The median over small squares, by sorting networks that neighbouring pixels share.
-
-Four pixels above one another have most rows of their squares in common. Those rows are sorted and
-merged once, and what can no longer be the median is dropped (Adams, 2021).
-"""
+"""The median over small squares, by sorting networks that pixels above one another share."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,14 +9,13 @@ from numba import types
 from patchmill.engine.kernels import planar
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.memory import aligned_floats, load, load_neighbours, store
+from patchmill.engine.kernels.networks import sliding_medians
 from patchmill.engine.kernels.simd import FLOATS, LANES, instruction
 from patchmill.utils.types import Array
 
 # Each side compiles a network of its own, and larger ones would take long.
 _LARGEST_SIDE = 9
 _ROWS = 4
-
-Exchange = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def median_of_squares(planes: Array, side: int, out: Array) -> None:
@@ -77,55 +71,11 @@ def _medians(band: Any, offset: Any, pitch: Any, side: Any) -> Any:
             low = builder.select(builder.fcmp_ordered("<", a, b), a, b)
             return low, builder.select(builder.fcmp_ordered("<", b, a), a, b)
 
-        @functools.cache
-        def sorted_rows(first: int, stop: int) -> list[Any]:
-            if stop - first > 1:
-                middle = (first + stop) // 2
-                return _merge(sorted_rows(first, middle), sorted_rows(middle, stop), exchange)
-            if stop == first:
-                return []
-            at = builder.add(start, builder.mul(step, step.type(first)))
-            return _sort(load_neighbours(context, builder, band, array, at, size), exchange)
+        def row(number: int) -> list[Any]:
+            at = builder.add(start, builder.mul(step, step.type(number)))
+            return load_neighbours(context, builder, band, array, at, size)
 
-        def medians(outputs: range, candidates: list[Any], seen: range) -> list[Any]:
-            """Merge in the rows that all these outputs share, beyond those already seen."""
-            shared = range(outputs[-1], outputs[0] + size)
-            if not seen:
-                added = sorted_rows(shared.start, max(shared.stop, shared.start))
-            elif shared.start < seen.start:
-                added = sorted_rows(shared.start, seen.start)
-            else:
-                added = sorted_rows(seen.stop, shared.stop)
-            candidates = _merge(candidates, added, exchange)
-            # With n values still to come, only the middle n + 1 can end up as the median.
-            surplus = max(len(candidates) - (size - len(shared)) * size - 1, 0) // 2
-            candidates = candidates[surplus : len(candidates) - surplus]
-            if len(outputs) == 1:
-                return candidates
-            half = len(outputs) // 2
-            upper = medians(outputs[:half], candidates, shared)
-            return upper + medians(outputs[half:], candidates, shared)
-
-        return context.make_tuple(builder, result, medians(range(_ROWS), [], range(0)))
+        # LLVM drops the exchanges that no result depends on.
+        return context.make_tuple(builder, result, sliding_medians(row, size, _ROWS, exchange))
 
     return result, emit
-
-
-def _sort(values: list[Any], exchange: Exchange) -> list[Any]:
-    if len(values) == 1:
-        return values
-    half = len(values) // 2
-    return _merge(_sort(values[:half], exchange), _sort(values[half:], exchange), exchange)
-
-
-def _merge(first: list[Any], second: list[Any], exchange: Exchange) -> list[Any]:
-    """Batcher's odd-even merge of two sorted lists. LLVM drops what no result depends on."""
-    if not first or not second:
-        return first or second
-    if len(first) == len(second) == 1:
-        return list(exchange(first[0], second[0]))
-    evens = _merge(first[::2], second[::2], exchange)
-    odds = _merge(first[1::2], second[1::2], exchange)
-    pairs = list(zip(odds, evens[1:], strict=False))
-    exchanged = [value for pair in pairs for value in exchange(*pair)]
-    return [evens[0], *exchanged, *odds[len(pairs) :], *evens[len(pairs) + 1 :]]

@@ -15,8 +15,8 @@ from patchmill.transforms.intensity.base import (
     UnitRangeTransform,
 )
 from patchmill.transforms.transposition import SLICES_FIRST
-from patchmill.utils.generators import seeded
-from patchmill.utils.seeds import Seed, factors_around_one, log_uniform, new_seed, uniform, uniforms
+from patchmill.utils.generators import call_seeded
+from patchmill.utils.seeds import factors_around_one, log_uniform, uniform, uniforms
 from patchmill.utils.settings import (
     Natural,
     NonNegative,
@@ -115,7 +115,7 @@ class ContrastAugmentationTransform(NumberPerChannel, RowTransform[float]):
 
     def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
         if callable(self.contrast_range):
-            return np.array([_call_seeded(self.contrast_range, rng) for _ in range(count)])
+            return np.array([call_seeded(self.contrast_range, rng) for _ in range(count)])
         return factors_around_one(rng, self.contrast_range, count)
 
     def change_rows(self, sources: Array, outs: Array, rows: Array, values: list[float]) -> None:
@@ -176,7 +176,7 @@ class GammaTransform(RowTransform[Gamma]):
 
     def _retains(self, rng: np.random.Generator) -> bool:
         if callable(self.retain_stats):
-            return bool(_call_seeded(self.retain_stats, rng))
+            return bool(call_seeded(self.retain_stats, rng))
         return self.retain_stats
 
 
@@ -258,9 +258,3 @@ class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
         gamma = log_uniform(rng, self.gamma) if self.log_gamma else uniform(rng, self.gamma)
         gain = 1 + damping * uniform(rng, self.contrast)
         return Tone(gain, damping * uniform(rng, self.brightness), gamma)
-
-
-def _call_seeded(function: Callable[[], float], rng: np.random.Generator) -> float:
-    """A user's function samples from the global generators, so those are seeded for it."""
-    with seeded(Seed(new_seed(rng)), function):
-        return float(function())
