@@ -3,75 +3,33 @@
 Mirroring comes first, where it fuses with the warp. That leaves the distribution as it is.
 """
 
-import copy
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
-from patchmill.engine.draft import Draft
 from patchmill.transforms.compose import Compose, Step
-from patchmill.transforms.intensity.blur import (
-    GaussianBlurTransform,
-    SimulateLowResolutionTransform,
-)
+from patchmill.transforms.intensity.blur import GaussianBlurTransform
 from patchmill.transforms.intensity.noise import GaussianNoiseTransform
 from patchmill.transforms.intensity.tones import (
     BrightnessMultiplicativeTransform,
     ContrastAugmentationTransform,
     GammaTransform,
 )
+from patchmill.transforms.nnunet import (
+    WITHIN_SLICES,
+    NnUNetBlurTransform,
+    NnUNetBrightnessTransform,
+    NnUNetLowResolutionTransform,
+    NnUNetSpatialTransform,
+    is_flat,
+)
 from patchmill.transforms.spatial.flips import MirrorTransform
 from patchmill.transforms.spatial.resizing import DownsampleSegForDSTransform
 from patchmill.transforms.spatial.warps import FULL_ROTATION, SpatialTransform
 from patchmill.transforms.targets.classes import ConvertIdsToClasses
-from patchmill.utils.axes import slice_axis
-from patchmill.utils.seeds import Seed, uniforms
-from patchmill.utils.types import Array, Shape
 
-_THICK = 3
-_ANY_ANGLE = (-math.pi, math.pi)
-_WITHIN_SLICES = {"plane": (1, 2), "axis_order": "zyx", "angle_x": _ANY_ANGLE}
-
-
-@dataclass(repr=False)
-class NnUNetSpatialTransform(SpatialTransform):
-    """nnU-Net's warp, which keeps within the slices of a flat patch.
-
-    Its settings are for slices along the first axis. If a batch's `axes` put them elsewhere, it
-    judges the patch anew. With `uniform_scale`, all of the range `scale` is equally likely.
-    """
-
-    _: KW_ONLY
-    uniform_scale: bool = False
-
-    def process(self, draft: Draft, seed: Seed) -> None:
-        step, size = copy.copy(self), self.patch_size or ()
-        if len(size) == 3:
-            is_flat = _is_flat(size, slice_axis(draft.batch.get("axes")))
-            if is_flat and not _is_flat(size):
-                step.__dict__.update(_WITHIN_SLICES)
-            elif _is_flat(size) and not is_flat:
-                step.__dict__.update(plane=None, axis_order=None, angle_x=self.angle_y)
-        SpatialTransform.process(step, draft, seed)
-
-    def _draw_scales(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
-        if not self.uniform_scale:
-            return super()._draw_scales(rng, count, axes)
-        return uniforms(rng, self.scale, (count, 1)).repeat(len(axes), axis=1)
-
-
-@dataclass(repr=False)
-class NnUNetLowResolutionTransform(SimulateLowResolutionTransform):
-    """nnU-Net's loss of resolution, which keeps all slices of a flat patch."""
-
-    def process(self, draft: Draft, seed: Seed) -> None:
-        step, shape = copy.copy(self), draft.shapes(self.data_key)[0]
-        if len(shape) == 3 and _is_flat(shape, axis := slice_axis(draft.batch.get("axes"))):
-            step.ignore_axes = (axis,)
-        SimulateLowResolutionTransform.process(step, draft, seed)
+_BLUR: dict[str, Any] = {"blur_sigma": (0.5, 1), "p_per_channel": 0.5, "p_per_sample": 0.2}
+_BRIGHTNESS: dict[str, Any] = {"multiplier_range": (0.75, 1.25), "p_per_sample": 0.15}
 
 
 def nnunet(
@@ -79,7 +37,26 @@ def nnunet(
     mirror_axes: Sequence[int] | None = (0, 1, 2),
     deep_supervision_scales: Any = None,
 ) -> Compose:
-    """nnU-Net's default (version 2). A patch that is flat along the slice axis warps in-plane."""
+    """nnU-Net's default (version 2). A patch that is flat along the slice axis warps in-plane.
+
+    Parameters
+    ----------
+    patch_size
+        The output's spatial shape, in voxels.
+    mirror_axes
+        The array's axes to mirror along, or None. Where a batch names `partners`, such as the left
+        and the right kidney, they change places whenever left and right do.
+    deep_supervision_scales
+        For each entry of `seg_scales`, its share of the patch's sides: one, or one per axis.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> batch = {"data": np.ones((2, 1, 20, 20)), "seg": np.ones((2, 1, 20, 20), int)}
+    >>> result = nnunet((16, 16), deep_supervision_scales=(1, 0.5))(**batch)
+    >>> [level.shape for level in result["seg_scales"]]
+    [(2, 1, 16, 16), (2, 1, 8, 8)]
+    """
     warp = _warp(
         patch_size,
         order_data=1,
@@ -95,8 +72,10 @@ def nnunet(
         order_upsample=1,
         p_per_sample=0.25,
     )
-    steps = [_mirror(mirror_axes), warp, *_noise_to_contrast(True), low_resolution, *_gammas()]
-    steps.append(ConvertIdsToClasses())
+    blur = NnUNetBlurTransform(different_sigma_per_axis=True, **_BLUR)
+    steps = [_mirror(mirror_axes), warp]
+    steps += _noise_to_contrast(blur, NnUNetBrightnessTransform(**_BRIGHTNESS))
+    steps += [low_resolution, *_gammas(), ConvertIdsToClasses()]
     if deep_supervision_scales is not None and len(deep_supervision_scales):
         steps.append(DownsampleSegForDSTransform(deep_supervision_scales))
     return Compose(steps)
@@ -105,14 +84,43 @@ def nnunet(
 def nndetection(
     patch_size: Sequence[int], mirror_axes: Sequence[int] | None = (0, 1, 2)
 ) -> Compose:
-    """nnDetection's `base_more`. Follow it with `ConvertSegToBoundingBoxCoordinates`."""
+    """nnDetection's `base_more`. Follow it with `ConvertSegToBoundingBoxCoordinates`.
+
+    Parameters
+    ----------
+    patch_size
+        The output's spatial shape, in voxels.
+    mirror_axes
+        The array's axes to mirror along, or None. `partners` change places as in `nnunet`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> nndetection((16, 16))(data=np.ones((2, 1, 20, 20)))["data"].shape
+    (2, 1, 16, 16)
+    """
     warp = _warp(patch_size, order_data=3, order_seg=0, border_mode_data="constant")
-    intensities = [*_noise_to_contrast(False), *_gammas()]
+    brightness = BrightnessMultiplicativeTransform(**_BRIGHTNESS)
+    intensities = [*_noise_to_contrast(GaussianBlurTransform(**_BLUR), brightness), *_gammas()]
     return Compose([_mirror(mirror_axes), warp, *intensities, ConvertIdsToClasses()])
 
 
 def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
-    """RegRCNN's for LIDC, which rotates in-plane. A batch without `axes` is taken for (y, x, z)."""
+    """RegRCNN's for LIDC, which rotates in-plane. A batch without `axes` is taken for (y, x, z).
+
+    Parameters
+    ----------
+    patch_size
+        The output's spatial shape, in voxels.
+    mirror_axes
+        The array's axes to mirror along. `partners` change places as in `nnunet`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> regrcnn((16, 16))(data=np.ones((2, 1, 20, 20)))["data"].shape
+    (2, 1, 16, 16)
+    """
     warp = SpatialTransform(tuple(patch_size), axis_order="yxz", **regrcnn_warp(len(patch_size)))
     return Compose([MirrorTransform(mirror_axes), warp, ConvertIdsToClasses()])
 
@@ -139,18 +147,14 @@ def _mirror(axes: Sequence[int] | None) -> Step:
     return MirrorTransform(() if axes is None else tuple(axes))
 
 
-def _is_flat(size: Sequence[int], depth_axis: int = 0) -> bool:
-    return len(size) == 3 and max(size) > _THICK * size[depth_axis]
-
-
 def _warp(patch_size: Sequence[int], **settings: Any) -> SpatialTransform:
     degrees = 30
     if len(patch_size) == 2:
         degrees = 15 if max(patch_size) > 1.5 * min(patch_size) else 180
     angles = -math.radians(degrees), math.radians(degrees)
     settings |= {"angle_x": angles, "angle_y": angles, "angle_z": angles}
-    if _is_flat(patch_size):
-        settings |= _WITHIN_SLICES
+    if is_flat(patch_size):
+        settings |= WITHIN_SLICES
     return NnUNetSpatialTransform(
         tuple(patch_size),
         do_elastic_deform=False,
@@ -162,15 +166,9 @@ def _warp(patch_size: Sequence[int], **settings: Any) -> SpatialTransform:
     )
 
 
-def _noise_to_contrast(blur_per_axis: bool) -> list[Step]:
-    return [
-        GaussianNoiseTransform(p_per_sample=0.1),
-        GaussianBlurTransform(
-            (0.5, 1), different_sigma_per_axis=blur_per_axis, p_per_channel=0.5, p_per_sample=0.2
-        ),
-        BrightnessMultiplicativeTransform((0.75, 1.25), p_per_sample=0.15),
-        ContrastAugmentationTransform(p_per_sample=0.15),
-    ]
+def _noise_to_contrast(blur: Step, brightness: Step) -> list[Step]:
+    noise = GaussianNoiseTransform(p_per_sample=0.1)
+    return [noise, blur, brightness, ContrastAugmentationTransform(p_per_sample=0.15)]
 
 
 def _gammas() -> list[Step]:

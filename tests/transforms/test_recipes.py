@@ -10,8 +10,8 @@ SAMPLES = 1500
 # A step, the chance that it changes a channel, a number from its parameters, and that one's range.
 NOISE_TO_CONTRAST = [
     ("GaussianNoiseTransform", 0.1, lambda noise: noise.sigma, (0, 0.1)),
-    ("GaussianBlurTransform", 0.2 * 0.5, lambda sigmas: sigmas[0], (0.5, 1)),
-    ("BrightnessMultiplicativeTransform", 0.15, float, (0.75, 1.25)),
+    ("Blur", 0.2 * 0.5, lambda sigmas: sigmas[0], (0.5, 1)),
+    ("Brightness", 0.15, float, (0.75, 1.25)),
     ("ContrastAugmentationTransform", 0.15, float, (0.75, 1.25)),
 ]
 LOW_RESOLUTION = [("NnUNetLowResolutionTransform", 0.25 * 0.5, lambda size: size[0], (6, 12))]
@@ -43,7 +43,7 @@ def assert_spread(values, chance, bounds):
 def test_intensity_steps_fire_as_published(recipe, published):
     data, result = run(recipe((12, 12)), (12, 12))
     steps = result["record"].steps[2:]
-    assert [drawn.step for drawn in steps] == [row[0] for row in published]
+    assert all(row[0] in drawn.step for drawn, row in zip(steps, published, strict=True))
     for drawn, (_, chance, number, bounds) in zip(steps, published):
         assert_spread([number(p[0]) for p in drawn.parameters if p], chance, bounds)
 
@@ -91,6 +91,19 @@ def test_only_a_patch_that_is_flat_along_the_slice_axis_keeps_its_slices(size, a
     depths = {small[0][axis] for small in steps[6].parameters if small}
     assert (depths == {size[axis]}) == is_flat
     assert not any(steps[0].parameters)
+
+
+@pytest.mark.parametrize("recipe", [t.recipes.nnunet, t.recipes.nndetection, t.recipes.regrcnn])
+@pytest.mark.parametrize("orientation", ["PLS", "RSA"])
+def test_a_mirror_leaves_partners_on_their_sides(recipe, orientation):
+    axis = orientation.replace("R", "L").index("L")
+    seg = np.broadcast_to(1 + (np.indices((8, 8, 8))[axis] >= 4), (40, 1, 8, 8, 8))
+    batch = {"data": seg, "seg": seg, "orientation": orientation, "partners": [(1, 2)]}
+    mirror, warp, *_, to_classes = recipe((8, 8, 8)).transforms
+    warp.do_rotation = warp.do_scale = False
+    result = t.Compose([mirror, warp, to_classes]).run(batch, 0)
+    assert (result["data"] != seg).any()
+    np.testing.assert_array_equal(result["seg"], seg)
 
 
 def test_nnunets_scales_are_uniform():

@@ -101,7 +101,13 @@ class DownsampleSegForDSTransform(Transform):
             sides = zip(shape, factors, strict=True)
             size = tuple(max(1, round(side * factor)) for side, factor in sides)
             level = Draft({"seg": labels}, draft.allocate)
-            if size != shape:
+            steps, remainders = np.divmod(shape, size)
+            if size != shape and self.order == 0 and not remainders.any():
+                # The nearest voxels are evenly spaced, and a plain copy is several times as fast.
+                nearest = tuple(slice(step // 2, None, step) for step in steps.tolist())
+                level.batch["seg"] = labels[:, :, *nearest]
+                level.writable("seg")
+            elif size != shape:
                 level.move({"seg": "label"}, [Plan.resize(shape, size, resampling)] * len(labels))
             levels.append(level.resolve()["seg"])
         draft.batch[self.output_key] = levels

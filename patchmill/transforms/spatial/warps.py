@@ -212,7 +212,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
         no_angles, no_scales = (0.0,) * _angle_count(axes), (1.0,) * len(axes)
         linears = rotations(np.array([warp.angles or no_angles for warp in parameters]), axes, dim)
         linears = in_voxels(linears, spacings)
-        linears[:, axes] *= np.array([warp.scales or no_scales for warp in parameters])[:, :, None]
+        self._scale(linears, axes, np.array([warp.scales or no_scales for warp in parameters]))
 
         is_crop = [not (warp.elastic or warp.angles or warp.scales) for warp in parameters]
         kinds = list(zip(shapes, is_crop, strict=True))
@@ -230,6 +230,12 @@ class SpatialTransform(VectorisedTransform[Warp]):
         scales = self.do_scale and self.p_scale_per_sample > 0
         traits = self._traits(self.patch_size or (), is_crop=not (bends or rotates or scales))
         return Effect(traits, bends, rotates)
+
+    def _scale(self, linears: Array, axes: Shape, scales: Array) -> None:
+        linears[:, axes] *= scales[:, :, None]
+
+    def _draw_factors(self, rng: np.random.Generator, size: Shape) -> Array:
+        return factors_around_one(rng, self.scale, size)
 
     def _draw_deformations(self, rng: np.random.Generator, count: int) -> Sequence[Deformation]:
         alphas, sigmas = uniforms(rng, self.alpha, count), uniforms(rng, self.sigma, count)
@@ -249,7 +255,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
         return np.where(dice < self.p_rot_per_axis, lows + (highs - lows) * shares, 0)
 
     def _draw_scales(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
-        scales = factors_around_one(rng, self.scale, (count, len(axes)))
+        scales = self._draw_factors(rng, (count, len(axes)))
         chance = self.p_independent_scale_per_axis if self.independent_scale_for_each_axis else 0
         return np.where(rng.random((count, 1)) < chance, scales, scales[:, :1])
 
