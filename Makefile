@@ -47,8 +47,10 @@ $(LOWEST)/.installed: setup.cfg | $(BIN)/python
 	touch $@
 
 # nnU-Net's own requirements would bring timm and torchvision, and could change torch.
+# The bench extra has the rest of what it imports.
 $(VENV)/.with-nnunet: $(VENV)/.with-bench
-	$(BIN)/python -m pip install --quiet --no-deps nnunetv2==2.8.1 acvl-utils dynamic-network-architectures
+	$(BIN)/python -m pip install --quiet --no-deps --constraint .ci/constraints.txt \
+		nnunetv2 acvl-utils dynamic-network-architectures
 	touch $@
 
 $(VENV)/.with-%: setup.cfg | $(BIN)/python

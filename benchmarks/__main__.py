@@ -29,10 +29,11 @@ WORKLOADS = {
     "stores": ["w10", "w11", "growth", "start_up"],
     "preparation": ["w16"],
     "uncached": ["w14"],
+    "nnunet": ["w15", "nnunet_dice"],
     "wide": ["wide"],
     "gpu": ["gpu"],
 }
-ON_REQUEST = {"wide", "gpu", "large_volume"}
+ON_REQUEST = {"wide", "gpu", "large_volume", "nnunet_dice"}
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ MODULES = [
     "validation",
     "plots",
     "integrations.lightning",
+    "integrations.nnunet",
     "engine",
     "utils.store",
     "utils.boxes",

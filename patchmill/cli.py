@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 prepare = typer.Typer(help="Turn source files into a store.", **_STYLE)
 app.add_typer(prepare, name="prepare")
+nnunet = typer.Typer(help="Train nnU-Net on patchmill's loaders.", **_STYLE)
+app.add_typer(nnunet, name="nnunet")
 
 StoreDataset = Annotated[
     Literal["toy", "volumes", "lidc"], Argument(metavar="DATASET", help="toy, volumes or lidc.")
@@ -301,6 +303,35 @@ def score(
     """Score masks from any tool: Dice, HD95 and normalised surface distance."""
     options = _given(tolerance=tolerance, instances=instances, ignore=ignore, partial=partial)
     _module("commands").score(truth, predictions, out, options)
+
+
+@nnunet.command("train", context_settings={"ignore_unknown_options": True})
+def nnunet_train(
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="DATASET CONFIGURATION FOLD",
+            help="With any options of nnUNetv2_train, such as -tr, -p, -num_gpus and --c.",
+        ),
+    ],
+    seed: Annotated[int | None, Option(min=0, help="Decides all batches.")] = None,
+) -> None:
+    """Train as nnUNetv2_train does, with the same arguments and the same results."""
+    _module("integrations.nnunet.launch").train(arguments, seed)
+
+
+@nnunet.command("check")
+def nnunet_check(
+    dataset: Annotated[str, Argument(help="Its number or name.")],
+    configuration: Annotated[str, Argument(help="Such as 2d or 3d_fullres.")],
+    trainer: Annotated[str, Option("-tr", help="The trainer's class.")] = "nnUNetTrainer",
+    plans: Annotated[str, Option("-p", help="The plans' name.")] = "nnUNetPlans",
+    batches: Annotated[int, Option(min=1, help="Batches to time.")] = 30,
+    out: Annotated[Path, Option(help="The picture to write.")] = Path("nnunet-check.png"),
+) -> None:
+    """Time nnU-Net's loader and patchmill's on your data, and draw a batch of each."""
+    comparison = _module("integrations.nnunet.comparison")
+    comparison.check(dataset, configuration, trainer, plans, batches, out)
 
 
 def main() -> None:

@@ -26,7 +26,11 @@ STILL_TO_DO = [
     "transforms.recipes",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.
-EXTRAS = {"loaders.pytorch": "torch", "integrations.lightning": "lightning"}
+EXTRAS = {
+    "loaders.pytorch": "torch",
+    "integrations.lightning": "lightning",
+    "integrations.nnunet": "nnunetv2",
+}
 
 
 def import_public(name):
