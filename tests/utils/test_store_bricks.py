@@ -5,6 +5,7 @@ import os
 import sys
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from patchmill.utils.regions import EVERYWHERE
 from patchmill.utils.store import Scan, Store, Truth
 from patchmill.utils.store.blocks import Block, BlockVolume
 from patchmill.utils.store.bricks import BrickVolume, write_bricks
-from patchmill.utils.store.mapping import MappedFile
+from patchmill.utils.store.mapping import MappedFile, _DiskWatch
 from patchmill.utils.volume import Slice, Volume
 from tests.support import store_of
 
@@ -217,3 +218,20 @@ def test_an_uncached_patch_reads_little_more_than_itself(ct_store, tmp_path, pat
     if (count := bytes_read() - before) == 0:
         pytest.skip("this file system does not count reads from disk")
     assert count < most * 2 * batch["data"].size
+
+
+@pytest.mark.parametrize(
+    ("blocks", "faults", "is_reading"),
+    [(0, 0, False), (256, 1, False), (9000, 0, True), (0, 8, True)],
+)
+def test_a_trickle_from_disk_does_not_keep_batches_prefetching(
+    monkeypatch, blocks, faults, is_reading
+):
+    resource = pytest.importorskip("resource")
+    usages = (SimpleNamespace(ru_inblock=n * blocks, ru_majflt=n * faults) for n in range(1, 9))
+    with monkeypatch.context() as patch:
+        patch.setattr(resource, "getrusage", lambda _: next(usages))
+        watch = _DiskWatch()
+        answers = [watch.is_reading() for _ in range(8)]
+    assert answers[0]
+    assert answers[3:] == [is_reading] * 5

@@ -9,8 +9,10 @@ import numpy as np
 
 from patchmill.utils.types import Array
 
-# After this many batches in a row during which nothing came from disk, the data count as cached.
+# After this many batches in a row during which little came from disk, the data count as cached.
 _QUIET_BATCHES = 3
+# Systems drop a few cached pages all the time. Waiting for those costs less than asking for all.
+_FEW_BLOCKS, _FEW_FAULTS = 1024, 3
 # Linux cuts a request down to the device's read-ahead, which is seldom less than this.
 _LARGEST_REQUEST = 2**17
 
@@ -19,7 +21,7 @@ class _DiskWatch:
     """Tells whether this process is reading from disk. Asking for cached pages only costs time."""
 
     def __init__(self) -> None:
-        self._reads = self.quiet_batches = 0
+        self._blocks = self._faults = self.quiet_batches = 0
 
     def is_reading(self) -> bool:
         if sys.platform == "win32":
@@ -27,9 +29,10 @@ class _DiskWatch:
         import resource
 
         usage = resource.getrusage(resource.RUSAGE_SELF)
-        reads = usage.ru_inblock + usage.ru_majflt
-        self.quiet_batches = self.quiet_batches + 1 if reads == self._reads else 0
-        self._reads = reads
+        blocks, faults = usage.ru_inblock - self._blocks, usage.ru_majflt - self._faults
+        self._blocks, self._faults = usage.ru_inblock, usage.ru_majflt
+        is_quiet = blocks <= _FEW_BLOCKS and faults <= _FEW_FAULTS
+        self.quiet_batches = self.quiet_batches + 1 if is_quiet else 0
         return self.quiet_batches < _QUIET_BATCHES
 
 
