@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from patchmill.utils.types import Array
+from patchmill.utils.types import Array, Shape
 from patchmill.validation.measures import Measure, mean_of_defined
 
 INSTANCE_IOUS = tuple(percent / 100 for percent in range(50, 100, 5))
@@ -51,11 +51,18 @@ def instance_table(
     table = []
     for iou in ious:
         fits = are_objects & (overlaps >= iou)
-        graph = csr_array((overlaps[fits], (shared.row[fits], shared.col[fits])), shared.shape)
-        is_hit = maximum_bipartite_matching(graph, perm_type="column") >= 0
+        is_hit = matched_rows(shared.row[fits], shared.col[fits], shared.shape)
         hits = is_hit.sum()
         table.append((iou, hits, (wanted > 0).sum() - hits, (counts_if_wrong & ~is_hit).sum()))
     return pd.DataFrame(table, columns=["iou", "hits", "misses", "false_alarms"])
+
+
+def matched_rows(rows: Array, columns: Array, shape: Shape) -> Array:
+    """Which rows have a partner, if as many of these pairs as can be are matched one to one."""
+    # SciPy 1.13 matches only with indices of 32 bits.
+    pairs = rows.astype(np.int32), columns.astype(np.int32)
+    graph = csr_array((np.ones(len(rows)), pairs), shape)
+    return np.asarray(maximum_bipartite_matching(graph, perm_type="column") >= 0)
 
 
 def instance_measure(instances: pd.DataFrame, pids: Sequence[str]) -> Measure:

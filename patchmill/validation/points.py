@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 from patchmill.utils.boxes import corners
 from patchmill.utils.types import Array
+from patchmill.validation.instances import matched_rows
 from patchmill.validation.measures import Measure
 from patchmill.validation.tables import boxes_in
 
@@ -24,8 +23,7 @@ def point_counts(
     """
     found, wanted = (_places(table, steps, 2 * tolerance + 1) for table in (predicted, annotated))
     near = KDTree(found).sparse_distance_matrix(KDTree(wanted), tolerance, output_type="ndarray")
-    graph = csr_array((np.ones(len(near)), (near["i"], near["j"])), (len(found), len(wanted)))
-    hits = int((maximum_bipartite_matching(graph) >= 0).sum())
+    hits = int(matched_rows(near["i"], near["j"], (len(found), len(wanted))).sum())
     counts = {"hits": hits, "misses": len(wanted) - hits, "false_alarms": len(found) - hits}
     return pd.DataFrame([counts])
 
