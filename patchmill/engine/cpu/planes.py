@@ -14,7 +14,7 @@ from patchmill.engine.kernels.fields import NO_FIELD, DenseField
 from patchmill.engine.kernels.planes import warp_plane
 from patchmill.engine.plan import Sampling
 from patchmill.engine.plans import Plans
-from patchmill.engine.stack import shapes_of
+from patchmill.engine.stack import Stack, shapes_of
 from patchmill.utils.regions import Outline, Region, bounds_of
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -99,7 +99,11 @@ class PlaneRenderer:
         plane, matrix = volume.in_memory, self._plans.matrices[sample]
         if plane is not None:
             if is_whole_plane_ready(plane, sampling):
-                warp = self._kernel(sample, volume, plane.shape[1:], matrix, sampling, out)
+                # In a stack, the next sample's plane follows this one.
+                is_stacked = isinstance(self._volumes, Stack) and plane.flags.c_contiguous
+                following = plane.size if is_stacked and plane.size <= 4 * out.size else 0
+                shape = plane.shape[1:]
+                warp = self._kernel(sample, volume, shape, matrix, sampling, out, following)
                 return lambda: warp(plane)
             if needs_rim(sampling) and volume.rescaling is None and plane.size <= 4 * out.size:
                 matrix, inner = within_rim(matrix, sampling)
@@ -133,6 +137,7 @@ class PlaneRenderer:
         matrix: Array,
         sampling: Sampling,
         out: Array,
+        following: int = 0,
     ) -> Callable[[Array], None]:
         """`warp_plane`, lacking only its source of a spatial shape."""
         order, mode = sampling.order, sampling.mode
@@ -144,5 +149,5 @@ class PlaneRenderer:
         )
         taps, tiebreak = TAPS[order], tiebreak_code(sampling)
         return lambda source: warp_plane(
-            source, out, matrix, field, borders, fill, rescaling, taps, tiebreak, 0
+            source, out, matrix, field, (0,), borders, fill, rescaling, taps, tiebreak, following
         )

@@ -68,7 +68,9 @@ def warp_planes(
     following = sources[0].size if sources[0].size <= 4 * out[0].size else 0
     for sample in samples:
         source, target, matrix = sources[sample], out[sample], matrices[sample]
-        warp_plane(source, target, matrix, no_field, borders, fill, None, taps, tiebreak, following)
+        warp_plane(
+            source, target, matrix, no_field, (), borders, fill, None, taps, tiebreak, following
+        )
 
 
 @kernel
@@ -77,6 +79,7 @@ def warp_plane(
     out: Array,
     matrix: Array,
     field: DenseField,
+    may_bend: tuple[int, ...],
     borders: tuple[Array, Array],
     fill: Any,
     rescaling: Array | None,
@@ -88,6 +91,7 @@ def warp_plane(
 
     `matrix` is `(3, 3)`, and `borders` has a table of one row for each axis. The rest is as in
     `warp`, for `(y, 1, x)`. Meanwhile, `following` elements beyond the source are fetched.
+    An empty `may_bend` leaves the field out when compiling, which frees registers.
     """
     channels, height, width = out.shape
     limits = (
@@ -116,7 +120,7 @@ def warp_plane(
 
         # A row is located first and then read: one loop would not fit the registers.
         for k in range(first, stop, LANES):
-            y, x = _displaced(_positions(line, k), field[0], bend, k)
+            y, x = _displaced(_positions(line, k), field[0], bend, k, may_bend)
             top, down = locate_interior(y, taps)
             left, across = locate_interior(x, taps)
             store(offsets, k, top * step + left, LANES)
@@ -132,7 +136,7 @@ def warp_plane(
                 store(out, row + k, decode(found, rescaling, channel, out), width - k)
             for count in range(begin, end - (stop - first), LANES):
                 k = count if count < first else count + stop - first
-                y, x = _displaced(_positions(line, k), field[0], bend, k)
+                y, x = _displaced(_positions(line, k), field[0], bend, k, may_bend)
                 top, down, is_within_rows = locate(y, limits[0], taps)
                 left, across, is_within_columns = locate(x, limits[1], taps)
                 is_inside, value = is_within_rows & is_within_columns, filled
@@ -201,9 +205,11 @@ def _positions(line: Line, k: int) -> Pair:
 
 
 @inline
-def _displaced(positions: Pair, values: Array, bend: FieldRow, k: int) -> Pair:
+def _displaced(
+    positions: Pair, values: Array, bend: FieldRow, k: int, may_bend: tuple[int, ...]
+) -> Pair:
     y, x = positions
-    if values.size:
+    if len(may_bend) and values.size:
         return y + displacement(values, bend, 0, k), x + displacement(values, bend, 2, k)
     return y, x
 
