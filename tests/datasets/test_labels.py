@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from patchmill import transforms as t
-from patchmill.datasets import arrays, detection, volumes
+from patchmill.datasets import arrays, detection, toy, volumes
 from patchmill.loaders import SingleThreadedAugmenter
 from patchmill.validation.views import mirrored_views
 from tests.datasets.files import write_image
+from tests.support import boxes_scan, store_of
 
 SIZE = (24, 24, 8)
 NAMES = {1: "kidney_right", 2: "Kidney left", 3: "spine"}
@@ -134,3 +135,27 @@ def test_by_default_a_size_to_regress_is_the_size_that_the_patch_shows():
     dataset = arrays.Dataset(cf, {"a": mask * 1.0}, {"a": mask}, "yx", objects=sizes)
     batch = next(detection.training_batches(dataset))
     assert batch["seg"].sum(axis=(1, 2, 3), dtype=int) == pytest.approx(400, rel=0.03)
+
+
+def test_generated_shapes_have_no_sides_of_the_body(toy_store):
+    cf = toy.Config(data_dir=toy_store, patch_size=(32, 32), n_workers=0)
+    assert "orientation" not in next(toy.BatchGenerator(cf, toy.Dataset(cf)))
+
+
+@pytest.mark.parametrize(
+    ("names", "mirror", "axis"),
+    [
+        ({1: "a", 2: "b"}, {"swap_labels": [(1, 2)], "swap_axis": 1}, 1),
+        ({1: "left", 2: "right"}, {"swap_axis": 0}, 0),
+        ({1: "left", 2: "right"}, {"mirror": True}, 1),
+    ],
+)
+def test_a_self_built_store_exchanges_partners(tmp_path, names, mirror, axis):
+    scan = boxes_scan(SIZE, [(1, np.s_[2:6, 2:6, 2:6]), (2, np.s_[16:20, 16:20, 2:6])])
+    store = store_of(tmp_path / "store", {"a": scan}, names)
+    cf = volumes.Config(
+        data_dir=store, patch_size=SIZE, n_workers=0, batch_size=16, da_kwargs=mirror | STILL
+    )
+    batch = next(detection.training_batches(volumes.Dataset(cf)))
+    assert any(is_mirrored(image.round() - 1, axis) for image in batch["data"])
+    assert not any(is_mirrored(seg, axis) for seg in batch["seg"])

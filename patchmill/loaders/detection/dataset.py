@@ -13,6 +13,7 @@ from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
+from patchmill.utils.label_scheme import find_partners
 from patchmill.utils.store.layout import SHAPE_COLUMNS
 from patchmill.utils.store.plan import ORIENTATIONS, PreparationPlan
 from patchmill.utils.store.preprocessing import PLAN_FILE, Preprocessed, read_preprocessing
@@ -55,7 +56,6 @@ class DetectionDataset(ObjectCollection):
 
     # Each open scan holds file descriptors, so the store decides how many stay open.
     keeps_cases: ClassVar[bool] = False
-    orientation: str
 
     def __init__(
         self, cf: DetectionConfig, root: Path | None = None, labelled: bool = True
@@ -66,7 +66,7 @@ class DetectionDataset(ObjectCollection):
         self._shapes = dict(zip(scans.index, scans[SHAPE_COLUMNS].to_numpy().tolist(), strict=True))
         self._class_names = self.store.class_names
         self._unlabelled = set[str](self.store.manifest["unlabelled"])
-        self.orientation = self.store.plan.orientation if self.store.plan else ORIENTATIONS["axial"]
+        self.orientation = self._find_orientation(cf)
         super().__init__(cf, root, labelled)
         if root is None and (trained := self._saved_preprocessing()):
             remedy = f"prepare it with --like {cf.exp_dir}, or use a new exp_dir"
@@ -187,11 +187,22 @@ class DetectionDataset(ObjectCollection):
                 f"{self.store.root} lacks the truth {shortlist(missing)}. It was prepared as "
                 f"{manifest['kind']!r}: use that data set, or else prepare it again"
             )
+        if self.orientation is None:
+            return
         side_axis = self.orientation.index("L")
         if cf.da_kwargs.get("swap_axis", side_axis) != side_axis:
             raise InputError(
                 f"in {self.root}, axis {side_axis} runs from right to left: leave swap_axis out"
             )
+
+    def _find_orientation(self, cf: DetectionConfig) -> str | None:
+        """Generated or self-built stores have no anatomy, unless their classes have sides."""
+        if self.store.plan is not None:
+            return self.store.plan.orientation
+        has_partners = cf.partners or find_partners(self._class_names)
+        needs_side_axis = has_partners and "swap_axis" not in cf.da_kwargs
+        is_axial = self.store.manifest["kind"] == "lidc" or needs_side_axis
+        return ORIENTATIONS["axial"] if is_axial else None
 
     def _saved_preprocessing(self) -> Preprocessed | None:
         folder = self.cf.exp_dir
