@@ -21,8 +21,6 @@ from patchmill.utils.settings import Probability
 
 # Names that are defined in these modules or packages need only a summary so far.
 STILL_TO_DO = [
-    "datasets.salt",
-    "datasets.video",
     "transforms.recipes",
 ]
 # pytest does not collect the examples of these modules, which take seconds to import.

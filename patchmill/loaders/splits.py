@@ -178,3 +178,11 @@ def _refuse(path: Path, problems: list[str]) -> None:
     if problems:
         heading = f"{path} does not fit the data. Correct it, or use a new exp_dir"
         raise InputError.listing(heading, problems)
+
+
+def by_mask_size(dataset: Collection, groups: Mapping[str, str]) -> dict[str, tuple[int, str]]:
+    """Strata in which groups rank by the size of their binary masks, and then by name."""
+    coverage = Counter[str]()
+    for pid in dataset.pids:
+        coverage[groups[pid]] += int(dataset.raw(pid)["seg"].sum())
+    return {group: (size, group) for group, size in coverage.items()}

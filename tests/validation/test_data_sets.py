@@ -73,7 +73,7 @@ def test_salt_gives_back_its_table_of_run_lengths(tmp_path):
         tmp_path / "train.csv", index=False
     )
     cf = salt.Config(data_dir=tmp_path, patch_size=(8, 8), adjust="constant")
-    patients = salt.OrderedBatches(cf, salt.Dataset(cf))
+    patients = salt.patients.ordered_batches(cf, salt.Dataset(cf))
     for _ in range(2):  # the second run skips all
         predict_all(patients, lambda chunk: chunk["seg"], tmp_path / "out")
         assert (tmp_path / "out/masks.csv").read_text() == (tmp_path / "train.csv").read_text()

@@ -9,6 +9,7 @@ from patchmill.datasets.burst.dataset import Dataset
 from patchmill.datasets.burst.inspection import explain, view_example
 from patchmill.datasets.burst.loaders import BatchGenerator, CachedBursts
 from patchmill.datasets.burst.patients import PatientBatchIterator
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.factory import Factory, augmented
 from patchmill.readers.folders import list_files
 from patchmill.readers.pictures import PICTURES
@@ -26,58 +27,20 @@ __all__ = [
 ]
 
 
+@with_shared_sections
 def get_train_generators(cf: Config) -> dict[str, Any]:
-    """The streams for training and validation.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Returns
-    -------
-    dict
-        `train` and `n_val`; and if any photos validate, also `val_sampling` and `val_patient`.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> from PIL import Image
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     Image.new("RGB", (32, 32)).save(f"{folder}/photo.png")
-    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2, n_workers=0)
-    ...     sorted(get_train_generators(cf))
-    ['n_val', 'train']
-    """
+    """`train` and `n_val`, and if any photos validate, also `val_sampling` and `val_patient`."""
     generators = _factory(cf).train_generators(Dataset(cf))
     return generators if generators["n_val"] else {"train": generators["train"], "n_val": 0}
 
 
+@with_shared_sections
 def get_test_generator(cf: Config) -> dict[str, Any]:
-    """The held-out photos, or real bursts if `test_data_dir` holds folders of frames and no photos.
+    """`test` and its length `n_test`: the held-out photos, or real bursts.
 
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Returns
-    -------
-    dict
-        `test` and its length `n_test`. Photos give batches with one repeatable patch of each, of
-        which `validate` takes the whole. Real bursts come one by one in tiles, for `predict_all`.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> from pathlib import Path
-    >>> from PIL import Image
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     Path(folder, "night").mkdir()
-    ...     Image.new("RGB", (32, 32)).save(f"{folder}/night/1.png")
-    ...     cf = Config(data_dir="photos", test_data_dir=folder, burst_length=1)
-    ...     get_test_generator(cf)["test"].pids
-    ['night']
+    Photos give batches with one repeatable patch of each, of which `validate` takes the whole. If
+    `test_data_dir` holds folders of frames and no photos, those bursts come one by one in tiles,
+    for `predict_all`.
     """
     root = cf.test_data_dir
     if root is not None and not list_files(root, PICTURES) and burst_folders(root):

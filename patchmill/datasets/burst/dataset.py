@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from patchmill.datasets.burst.config import Config
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.loaders import Case, Collection
 from patchmill.readers.folders import list_files, load_all
 from patchmill.readers.picture_cases import Entry, read_cases, without_spacing
@@ -20,29 +21,11 @@ from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Converted
 
 
+@with_shared_sections
 class Dataset(Collection):
     """The photos in `cf.data_dir`, or in another folder, in linear light.
 
     Their ids are the file names, ordered by the Adler-32 checksum of their stems.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-    root
-        The folder to read, if not `cf.data_dir`.
-    labelled
-        It makes no difference, since each photo is its own target.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> from PIL import Image
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     Image.new("L", (32, 32), 255).save(f"{folder}/photo.png")
-    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2)
-    ...     Dataset(cf)["photo.png"]["data"][:, 0, 0].tolist()
-    [1.0, 1.0, 1.0]
     """
 
     cf: Config

@@ -13,6 +13,7 @@ from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset
 from patchmill.datasets.burst.frames import clean_targets, cut_frames, sample_jitters
 from patchmill.datasets.burst.patients import PatientBatchIterator
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.engine.draft import Draft
 from patchmill.loaders import PatchLoader, Ticket
 from patchmill.loaders.samplers.epochs import OrderedSampler, ShuffledSampler, each_case
@@ -25,29 +26,13 @@ from patchmill.utils.volume import Volume
 _CACHE_VERSION = 2
 
 
+@with_shared_sections
 class BatchGenerator(PatchLoader):
     """Clean bursts two pixels larger than the patch, for `cf.pipeline` to degrade.
 
     An epoch is a random order of the photos, topped up to whole batches on every rank. When
     `validating`, it is each photo once, in order, with the same bursts every time. `jitter` holds
     each frame's offset in the photo's pixels.
-
-    Parameters
-    ----------
-    cf, dataset
-        The settings, and the photos.
-    validating
-        Whether every pass is the same.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> from PIL import Image
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     Image.new("RGB", (32, 32)).save(f"{folder}/photo.png")
-    ...     cf = Config(data_dir=folder, patch_size=16, down_sample=1, big_jitter=2)
-    ...     next(BatchGenerator(cf, Dataset(cf)))["data"].shape
-    (4, 3, 8, 18, 18)
     """
 
     cf: Config

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, FiniteFloat
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.loaders import DetectionConfig, DetectionDataset
 from patchmill.transforms.recipes import regrcnn_warp
 from patchmill.utils.settings import Count, Size
@@ -64,29 +65,9 @@ class Config(DetectionConfig):
         return regrcnn_warp(self.dim)
 
 
+@with_shared_sections
 class Dataset(DetectionDataset):
-    """Scores and classes are derived on opening, so that changing them needs no new store.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-    root
-        The store to read, if not `cf.data_dir`.
-    labelled
-        Has no effect, since a store knows which of its scans have labels.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from patchmill.utils.store import Scan, Source, Truth, build_store
-    >>> nodule = Truth(np.ones((8, 8, 8), int), [{"malignancy": 4.5, "rated_by": 2}])
-    >>> scan = Scan(np.zeros((1, 8, 8, 8)), {"merged": nodule})
-    >>> store = build_store("store", [Source(pid, lambda: scan) for pid in "abcde"], kind="lidc")
-    >>> cf = Config(data_dir="store", patch_size=(8, 8, 8), n_workers=0)
-    >>> Dataset(cf).objects()[["score", "class_targets"]].iloc[0].tolist()
-    [4.5, 2.0]
-    """
+    """Scores and classes are derived on opening, so that changing them needs no new store."""
 
     cf: Config
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.factory import Factory
 from patchmill.datasets.microscopy.config import Config
 from patchmill.datasets.microscopy.dataset import Dataset
@@ -28,40 +29,13 @@ _FACTORY = Factory(
 )
 
 
+@with_shared_sections
 def get_train_generators(cf: Config) -> dict[str, Any]:
-    """`train`, `val_sampling` and `val_patient`, and `n_val` batches in a validation pass.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Examples
-    --------
-    >>> import tempfile, numpy as np
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.save(f"{folder}/a.npy", np.eye(96))
-    ...     cf = Config(data_dir=folder, workflow="denoising", patch_size=32, n_workers=0)
-    ...     next(get_train_generators(cf)["train"])["target"].shape
-    (8, 1, 32, 32)
-    """
+    """`train`, `val_sampling` and `val_patient`, and `n_val` batches in a validation pass."""
     return _FACTORY.train_generators(Dataset(cf))
 
 
+@with_shared_sections
 def get_test_generator(cf: Config) -> dict[str, Any]:
-    """`test` over `test_data_dir`, or else the held-out fold, and its length `n_test`.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Examples
-    --------
-    >>> import tempfile, numpy as np
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.save(f"{folder}/a.npy", np.eye(96))
-    ...     get_test_generator(Config(data_dir=folder, test_data_dir=folder))["n_test"]
-    1
-    """
+    """`test` over `test_data_dir`, or else the held-out fold, and its length `n_test`."""
     return _FACTORY.test_generator(cf, Dataset)

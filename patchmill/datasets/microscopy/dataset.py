@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Self
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.microscopy.config import WITH_MASKS, Config
 from patchmill.datasets.microscopy.layouts import find_entries
 from patchmill.loaders import Case, Collection
@@ -23,27 +24,11 @@ from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.volume import Volume
 
 
+@with_shared_sections
 class Dataset(Collection):
     """The images in `cf.data_dir`, or in another folder. Every file is checked on opening.
 
     An id is a file's name, followed by time point and slice where it holds several samples.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-    root
-        Where to read, if not from `cf.data_dir`.
-    labelled
-        Whether every image must have its mask or target.
-
-    Examples
-    --------
-    >>> import tempfile, numpy as np
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.save(f"{folder}/a.npy", np.eye(40))
-    ...     Dataset(Config(data_dir=folder, workflow="denoising"))["a.npy"].shape
-    (40, 40)
     """
 
     cf: Config

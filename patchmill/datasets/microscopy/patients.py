@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.microscopy.config import Config
 from patchmill.datasets.microscopy.dataset import Dataset
 from patchmill.engine.draft import Draft
@@ -15,24 +16,14 @@ from patchmill.utils.seeds import Seed
 from patchmill.utils.types import Array, Batch
 
 
+@with_shared_sections
 class PatientBatchIterator(TiledIterator):
     """Whole images in order, in tiles. For classification the one tile is the resized centre.
 
     Parameters
     ----------
-    cf, dataset
-        The settings, and the images.
     testing
         Whether targets stay as they are stored, and `cf.test_float16` applies.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.save(f"{folder}/a.npy", np.eye(40))
-    ...     cf = Config(data_dir=folder, workflow="denoising", patch_size=(32, 32))
-    ...     next(PatientBatchIterator(cf, Dataset(cf)))["data"].shape
-    (4, 1, 32, 32)
     """
 
     cf: Config

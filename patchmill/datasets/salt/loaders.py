@@ -2,6 +2,7 @@
 
 import math
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset
 from patchmill.engine.draft import Draft
@@ -13,6 +14,7 @@ from patchmill.transforms import Compose
 from patchmill.utils.errors import InputError
 
 
+@with_shared_sections
 class BatchGenerator(PatchLoader):
     """An endless stream, reshuffled after each pass. `weight` is 1 on a picture, 0 on padding.
 

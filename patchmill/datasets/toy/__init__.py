@@ -3,6 +3,7 @@
 from typing import Any
 
 from patchmill.datasets import detection
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.toy.config import Config
 from patchmill.datasets.toy.preparation import prepare
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
@@ -19,37 +20,13 @@ __all__ = [
 ]
 
 
+@with_shared_sections
 def get_train_generators(cf: Config) -> dict[str, Any]:
-    """The fold's `train`, `val_sampling`, `val_patient` and `n_val`.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Examples
-    --------
-    >>> store = prepare("store", n_train=5, n_test=2, shape=(32, 32, 4))
-    >>> cf = Config(data_dir="store", patch_size=(16, 16), batch_size=4, n_workers=0)
-    >>> next(get_train_generators(cf)["val_sampling"])["data"].shape[1:]
-    (1, 16, 16)
-    """
+    """The fold's `train`, `val_sampling`, `val_patient` and `n_val`."""
     return detection.train_generators(Dataset(cf))
 
 
+@with_shared_sections
 def get_test_generator(cf: Config) -> dict[str, Any]:
-    """The fold's `test` and `n_test`.
-
-    Parameters
-    ----------
-    cf
-        The settings.
-
-    Examples
-    --------
-    >>> store = prepare("store", n_train=5, n_test=2, shape=(32, 32, 4))
-    >>> cf = Config(data_dir="store", patch_size=(16, 16), batch_size=4, n_workers=0)
-    >>> get_test_generator(cf)["n_test"]
-    2
-    """
+    """The fold's `test` and `n_test`."""
     return detection.testing_generator_of(cf, Dataset)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.factory import augmented
 from patchmill.datasets.previews import view_example
 from patchmill.datasets.video.config import Config
@@ -22,11 +23,13 @@ __all__ = [
 ]
 
 
+@with_shared_sections
 def get_train_generators(cf: Config) -> dict[str, Any]:
     """`train`. The clip is learnt from as a whole, so `n_val` is 0."""
     return {"train": augmented(BatchGenerator(cf, Dataset(cf))), "n_val": 0}
 
 
+@with_shared_sections
 def get_test_generator(cf: Config) -> dict[str, Any]:
     """`test`: the clip itself in tiles, to be upsampled. No sampling maps are built."""
     return {"test": PatientBatchIterator(cf, Dataset(cf)), "n_test": 1}

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.video.config import KINDS, Config
 from patchmill.loaders import Case, Collection
 from patchmill.readers.video import read_clip
 from patchmill.utils.types import Array, Batch
 
 
+@with_shared_sections
 class Dataset(Collection):
     """The clip at `cf.data_dir`."""
 

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.video.config import Config
 from patchmill.datasets.video.dataset import Dataset
 from patchmill.loaders import Case, TiledIterator
@@ -17,24 +18,11 @@ from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
 
+@with_shared_sections
 class PatientBatchIterator(TiledIterator):
     """The clip at its own frame rate, in tiles of `cf.tile_size`. Stream it with `in_chunks`.
 
     `validate` lowers the frame rate as training does, and takes the clip itself as the target.
-
-    Parameters
-    ----------
-    cf, dataset
-        The settings, and the clip.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.save(f"{folder}/clip.npy", np.zeros((8, 16, 16), np.uint8))
-    ...     cf = Config(data_dir=f"{folder}/clip.npy", tile_size=(4, 16, 16), min_overlap=0)
-    ...     next(PatientBatchIterator(cf, Dataset(cf)))["data"].shape
-    (2, 3, 4, 16, 16)
     """
 
     cf: Config
