@@ -19,10 +19,6 @@ from patchmill.utils.config import Settings
 from patchmill.utils.docstrings import entries
 from patchmill.utils.settings import Probability
 
-# Names that are defined in these modules or packages need only a summary so far.
-STILL_TO_DO = [
-    "transforms.recipes",
-]
 # pytest does not collect the examples of these modules, which take seconds to import.
 EXTRAS = {
     "loaders.pytorch": "torch",
@@ -35,10 +31,6 @@ def import_public(name):
     if name in EXTRAS:
         pytest.importorskip(EXTRAS[name])
     return importlib.import_module(f"patchmill.{name}")
-
-
-def is_still_to_do(public):
-    return any(f"{public.__module__}.".startswith(f"patchmill.{name}.") for name in STILL_TO_DO)
 
 
 def arguments_of(public):
@@ -111,8 +103,7 @@ def each_module():
 def test_public_names_are_documented(name):
     gaps = []
     for public in public_names(import_public(name)).values():
-        find = gaps_in_summaries if is_still_to_do(public) else gaps_in
-        gaps += [f"{public.__module__}.{public.__name__}: {gap}" for gap in find(public)]
+        gaps += [f"{public.__module__}.{public.__name__}: {gap}" for gap in gaps_in(public)]
     assert not gaps, "\n".join(gaps)
 
 
