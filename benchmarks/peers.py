@@ -15,7 +15,7 @@ from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 
 
 class Geometry(NamedTuple):
-    """A workload's augmentation. `angles` holds the largest turn about each axis."""
+    """A workload's augmentation. `angles` holds the largest rotation about each axis."""
 
     patch: tuple[int, ...]
     angles: tuple[float, ...]

@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     **_STYLE,
 )
-prepare = typer.Typer(help="Turn source files into a store.", **_STYLE)
+prepare = typer.Typer(help="Convert source files into a store.", **_STYLE)
 app.add_typer(prepare, name="prepare")
 nnunet = typer.Typer(help="Train nnU-Net on patchmill's loaders.", **_STYLE)
 app.add_typer(nnunet, name="nnunet")
@@ -70,7 +70,7 @@ def demo(
     ),
     batches: Annotated[int, Option(min=1)] = 500,
 ) -> None:
-    """Generate toy data, augment it in workers, and draw a batch."""
+    """Generate toy data, augment it in workers, and plot a batch."""
     _module("commands").demo(out, batches)
 
 
@@ -209,7 +209,7 @@ def unpack(
     data: Annotated[Path, Option(help="The packed store.")],
     out: Annotated[Path, Option(help="A new folder.")],
 ) -> None:
-    """Turn a packed store into a folder."""
+    """Unpack a store into a folder."""
     _report(_module("utils.store.reader").unpack(data, out))
 
 
@@ -237,7 +237,7 @@ def preview(
         bool | None, Option("--boxes/--no-boxes", help="By default not on semantic masks.")
     ] = None,
 ) -> None:
-    """Draw an augmented batch."""
+    """Plot an augmented batch."""
     options = _given(samples=sample, slices=slice_, axis=axis, window=window, boxes=boxes)
     _module("commands").preview(dataset, data, config, out, stages, options)
 
@@ -290,14 +290,16 @@ def evaluate(
 
 @app.command()
 def score(
-    truth: Annotated[Path, Option(help="The folder of true masks.")],
+    truth: Annotated[Path, Option(help="The folder of ground-truth masks.")],
     predictions: Annotated[Path, Option(help="The folder of predicted masks, named alike.")],
     out: Annotated[Path, Option(help="The folder for metrics and tables.")],
     tolerance: Annotated[
         float, Option(metavar="MM", help="The distance within which surfaces agree.")
     ] = 1,
     instances: Annotated[bool, Option(help="Values are objects' ids, not classes.")] = False,
-    ignore: Annotated[int | None, Option(help="A true value that counts neither way.")] = None,
+    ignore: Annotated[
+        int | None, Option(help="A ground-truth value that counts neither way.")
+    ] = None,
     partial: Annotated[bool, Option(help="Leave out masks that have no prediction.")] = False,
 ) -> None:
     """Score masks from any tool: Dice, HD95 and normalised surface distance."""
@@ -329,7 +331,7 @@ def nnunet_check(
     batches: Annotated[int, Option(min=1, help="Batches to time.")] = 30,
     out: Annotated[Path, Option(help="The picture to write.")] = Path("nnunet-check.png"),
 ) -> None:
-    """Time nnU-Net's loader and patchmill's on your data, and draw a batch of each."""
+    """Time nnU-Net's loader and patchmill's on your data, and plot a batch of each."""
     comparison = _module("integrations.nnunet.comparison")
     comparison.check(dataset, configuration, trainer, plans, batches, out)
 

@@ -37,7 +37,7 @@ def describe(store: Store) -> str:
 
 
 def demo(out: Path, batches: int) -> None:
-    """Generate toy data with unequal classes, and draw balanced, augmented batches from it."""
+    """Generate toy data with unequal classes, and sample balanced, augmented batches from it."""
     print(describe(toy.prepare(out / "toy", n_train=60, n_test=10, class_weights=(8, 4, 2, 1))))
     cf = toy.Config(data_dir=out / "toy", dim=2, prediction_tasks=("class", "regression"))
     with toy.get_train_generators(cf)["train"] as stream:
@@ -50,13 +50,13 @@ def demo(out: Path, batches: int) -> None:
     print(f"{rate:,.0f} patches per second, of size {cf.patch_size}, from {cf.n_workers} workers")
     print("Class shares of the objects, of the forced patches, and of all objects delivered:")
     print(stream.generator.shares().to_string(float_format="{:.1%}".format))
-    print(f"A batch is drawn in {out / 'batch.png'}")
+    print(f"A batch is plotted in {out / 'batch.png'}")
 
 
 def preview(
     name: str, data: Path, config: Path | None, out: Path, stages: bool, options: dict[str, Any]
 ) -> None:
-    """Draw the first training batch over all of the data. `options` are `view_batch`'s."""
+    """Plot the first training batch over all of the data. `options` are `view_batch`'s."""
     if stages and options:
         raise InputError("--stages shows the first burst whole: leave out the other choices")
     if stages and name != "burst":
@@ -69,7 +69,7 @@ def preview(
         figure = view_example(generator, **options)
     with results_in(out.parent) as folder:
         save(figure, folder / out.name)
-    print(f"A batch is drawn in {out}")
+    print(f"A batch is plotted in {out}")
 
 
 def stats(name: str, data: Path, config: Path | None, out: Path, batches: int) -> None:

@@ -22,7 +22,7 @@ _GRID_LINES = 6
 
 
 def view_example(generator: PatchLoader, **options: Any) -> Figure:
-    """Draw a generator's first batch, after the pipeline that its settings give it.
+    """Plot a generator's first batch, after the pipeline that its settings give it.
 
     The sides of the body are marked, unless the pipeline has a third-party step.
 

@@ -37,13 +37,13 @@ class Task(NamedTuple):
 
     position: int
     epoch: int = 0
-    """Counts the passes of a foreign loader, whose length nobody knows."""
+    """Counts the passes of a third-party loader, whose length nobody knows."""
     item: Any = None
     """What a plain iterable has yielded, perhaps `Pickled`."""
 
 
 class Outcome(NamedTuple):
-    """A batch, an error, or the end of a foreign loader's pass."""
+    """A batch, an error, or the end of a third-party loader's pass."""
 
     batch: Any = None
     error: BaseException | None = None
@@ -105,7 +105,7 @@ class IndexedJob(Job):
         return Outcome(draft.batch, seconds=dict(draft.stopwatch.seconds))
 
 
-class ForeignJob(Job):
+class ThirdPartyJob(Job):
     """Transforms the items of a loader that is not ours."""
 
     def item_seed(self, task: Task) -> Seed:
@@ -136,7 +136,7 @@ class ForeignJob(Job):
         """The task's item, or `END`."""
 
 
-class IterableJob(ForeignJob):
+class IterableJob(ThirdPartyJob):
     """The job of a plain iterable. That stays with the trainer, and each task brings its item."""
 
     def __init__(self, loader: Any, seed: Seed, shard: Shard) -> None:
@@ -147,7 +147,7 @@ class IterableJob(ForeignJob):
         return task.item.load() if isinstance(task.item, Pickled) else task.item
 
 
-class PerWorkerJob(ForeignJob):
+class PerWorkerJob(ThirdPartyJob):
     """The job of one of batchgenerators' loaders: each worker's copy is a stream of its own."""
 
     is_pure = False

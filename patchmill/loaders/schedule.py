@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from patchmill.loaders.cursor import Cursor, Place
 from patchmill.loaders.executor import Executor
-from patchmill.loaders.jobs import END, ForeignJob, Job, Outcome, Task
+from patchmill.loaders.jobs import END, Job, Outcome, Task, ThirdPartyJob
 from patchmill.utils.generators import seeded
 
 Start = Callable[[Job], Executor]
@@ -173,7 +173,7 @@ class IterableSchedule(Schedule):
     With `is_seeded`, the global generators are seeded for it. Else it runs as in a `for` loop.
     """
 
-    job: ForeignJob
+    job: ThirdPartyJob
 
     def __init__(self, job: Job, start: Start, iterable: Any, is_seeded: bool) -> None:
         super().__init__(job, start)

@@ -33,7 +33,7 @@ class Identity:
 
     def __init__(self, job: IndexedJob) -> None:
         self._job = job
-        # Foreign steps may change their own attributes as they run.
+        # Third-party steps may change their own attributes as they run.
         self._transform = digest(_describe(job.transform, _DEPTH, {}))
 
     def state_at(self, position: int) -> dict[str, Any]:
@@ -108,11 +108,11 @@ def _describe(value: Any, depth: int, known: dict[int, Any]) -> Any:
 
 def _settings(value: Any) -> Any:
     if isinstance(value, Transform):
-        # Arguments that a later release adds must not make saved states look foreign.
+        # Arguments that a later release adds must not invalidate saved states.
         return value.settings()
     attributes = getattr(value, "__dict__", None)
     if attributes and library_of(value):
-        # Their transforms keep what they drew last beside their arguments.
+        # Their transforms keep what they sampled last beside their arguments.
         arguments = inspect.signature(type(value).__init__).parameters
         return {name: attributes[name] for name in attributes if name in arguments}
     return attributes

@@ -1,4 +1,4 @@
-"""Draw a batch."""
+"""Plot a batch."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ def view_batch(
     rgb: bool | None = None,
     max_views: int = 24,
 ) -> Figure:
-    """Draw each sample's channels, and below them its annotation and any predictions.
+    """Plot each sample's channels, and below them its annotation and any predictions.
 
     All samples share one window, which is printed with the range of their values. Masks are
     coloured by class and get a legend, ignored voxels are hatched, and pixels have the aspect of

@@ -42,7 +42,7 @@ class Compose(Transform):
     transforms
         The steps.
     record
-        Whether the batch gains a `record` of what was drawn, for `replay`, `warp` and `invert`.
+        Whether the batch gains a `record` of its parameters, for `replay`, `warp` and `invert`.
 
     Examples
     --------
@@ -116,7 +116,7 @@ class OneOf(Transform):
     per_sample
         Whether each sample gets its own option. Otherwise one serves the whole batch.
     choice_key
-        A key that holds the number of each sample's option, or −1 for none. Nothing is then drawn.
+        A key that holds the number of each sample's option, or −1 for none. None is then sampled.
 
     Examples
     --------

@@ -9,7 +9,7 @@ from patchmill.utils.types import Shape
 
 
 def fused_groups(steps: Iterable[Any]) -> list[list[Any]]:
-    """The steps in runs that are fused whatever they draw, for samples that hold their crops."""
+    """The steps in runs that fuse under any parameters, for samples that hold their crops."""
     groups: list[list[Any]] = []
     chain: Effect | None = None
     keys = None

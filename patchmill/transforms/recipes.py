@@ -126,7 +126,18 @@ def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2))
 
 
 def regrcnn_warp(dim: int) -> dict[str, Any]:
-    """The arguments of its `SpatialTransform`: any angle in-plane, and elastic in 2D."""
+    """The arguments of RegRCNN's `SpatialTransform`: any angle in-plane, and elastic in 2D.
+
+    Parameters
+    ----------
+    dim
+        The number of spatial axes.
+
+    Examples
+    --------
+    >>> regrcnn_warp(3)["scale"]
+    (0.8, 1.1)
+    """
     shared = {
         "scale": (0.8, 1.1),
         "order_data": 1,

@@ -1,4 +1,4 @@
-"""The random generators that other people's code draws from, and how to seed them for one call."""
+"""The random generators that third-party code uses, and how to seed them for one call."""
 
 import functools
 import inspect

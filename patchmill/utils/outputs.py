@@ -21,9 +21,9 @@ def results_in(out: Path) -> Iterator[Path]:
         names = [path.name for path in Path(scratch).iterdir()]
         ledger = read_json(out / LEDGER) if (out / LEDGER).exists() else {}
         taken = [name for name in names if (out / name).exists()]
-        if foreign := [name for name in taken if file_checksum(out / name) != ledger.get(name)]:
+        if others := [name for name in taken if file_checksum(out / name) != ledger.get(name)]:
             raise InputError(
-                f"{out} already holds {shortlist(foreign)}, not as patchmill wrote it: "
+                f"{out} already holds {shortlist(others)}, not as patchmill wrote it: "
                 "choose another --out, or move that away"
             )
         for name in names:

@@ -1,4 +1,4 @@
-"""Draw positions in proportion to weights."""
+"""Sample positions in proportion to weights."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from patchmill.utils.types import Array, Shape
 
 
 class ProbabilityMap:
-    """Draws a row from its marginal and then a place within it, so no draw scans the whole map.
+    """Samples a row from its marginal and then a place in it, so it never scans the whole map.
 
     With `weights`, the array holds small integers that index them, which saves memory. If all
     weights are zero, the map is uniform.

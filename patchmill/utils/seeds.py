@@ -21,7 +21,7 @@ class Seed(NamedTuple):
 
     @classmethod
     def of(cls, seed: "int | Seed | None") -> "Seed":
-        """Wrap a number. Given none, draw one from NumPy's global generator."""
+        """Wrap a number. Given none, take one from NumPy's global generator."""
         if isinstance(seed, Seed):
             return seed
         if seed is None:
@@ -65,7 +65,7 @@ class _HashedName(ISpawnableSeedSequence):
 
 
 def uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
-    """One draw from a range, several times faster than `rng.uniform`."""
+    """One sample of a range, several times faster than `rng.uniform`."""
     return bounds[0] + (bounds[1] - bounds[0]) * rng.random()
 
 
@@ -80,7 +80,7 @@ def new_seed(rng: np.random.Generator) -> int:
 
 
 def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
-    """Draw a factor. If the bounds span 1, factors under and over it are equally likely."""
+    """Sample a factor. If the bounds span 1, factors under and over it are equally likely."""
     low, high = bounds
     if low < 1 <= high:
         bounds = (low, 1) if rng.random() < 0.5 else (1, high)
@@ -88,7 +88,7 @@ def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
 
 
 def log_uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
-    """One draw whose logarithm is uniform. Equal bounds give that value, even zero."""
+    """One sample whose logarithm is uniform. Equal bounds give that value, even zero."""
     low, high = bounds
     return low if low == high else float(low * (high / low) ** rng.random())
 
@@ -99,7 +99,7 @@ def between(rng: np.random.Generator, bounds: tuple[int, int]) -> int:
 
 
 def uniforms(rng: np.random.Generator, bounds: tuple[float, float], size: int | Shape) -> Array:
-    """An array of `uniform` draws."""
+    """An array of `uniform` samples."""
     return bounds[0] + (bounds[1] - bounds[0]) * rng.random(size)
 
 
@@ -118,7 +118,7 @@ def new_seeds(rng: np.random.Generator, count: int) -> list[int]:
 def factors_around_one(
     rng: np.random.Generator, bounds: tuple[float, float], size: int | Shape
 ) -> Array:
-    """An array of `around_one` draws."""
+    """An array of `around_one` samples."""
     low, high = bounds
     if not low < 1 <= high:
         return uniforms(rng, bounds, size)

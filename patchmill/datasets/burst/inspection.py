@@ -46,7 +46,7 @@ def view_example(generator: BatchGenerator, stages: bool = False) -> Figure:
 
 
 def explain(generator: BatchGenerator) -> str:
-    """The stages as resolved, what each drew for the first burst, and how long it took.
+    """The stages as resolved, their parameters for the first burst, and how long it took.
 
     Parameters
     ----------

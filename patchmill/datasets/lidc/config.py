@@ -15,7 +15,7 @@ from patchmill.utils.units import UnitName
 MERGED = "merged"
 READERS = ("reader1", "reader2", "reader3", "reader4")
 MERGED_BY = {2: MERGED, 1: "merged1", 3: "merged3", 4: "merged4"}
-"""The truth whose nodules at least so many readers have outlined."""
+"""The annotation whose nodules at least so many readers have outlined."""
 TRUTHS = (*MERGED_BY.values(), *READERS)
 SPACING = (0.7, 0.7, 1.25)
 CLASS_NAMES = {
@@ -50,7 +50,7 @@ class Config(DetectionConfig):
     missing_reader_as_zero: bool = False
     """Count a reader who did not mark a nodule as a rating of 0, as RegRCNN does."""
     min_readers: Literal[1, 2, 3, 4] = 2
-    """How many readers must have outlined a nodule of the merged truth. The others are ignored.
+    """How many readers must have outlined a merged nodule. The others are ignored.
     LUNA16 takes 3."""
 
     @property

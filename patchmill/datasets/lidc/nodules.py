@@ -1,4 +1,4 @@
-"""From outlines to nodules, and from nodules to the merged and the single readers' truths."""
+"""From outlines to nodules, and from nodules to merged and single readers' annotations."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -108,9 +108,9 @@ def group(regions: list[Region], grid: Grid) -> list[list[Region]]:
 def truths(
     nodules: Sequence[Sequence[Region]], small: Sequence[Region], shape: Shape, notes: list[str]
 ) -> dict[str, Labelling]:
-    """The merged truths, and each reader's. Ids number the nodules.
+    """The merged annotations, and each reader's. Ids number the nodules.
 
-    What someone marked is never background: if it is no object of a truth, it is ignored there.
+    What someone marked is never background: if it is no object of an annotation, it is ignored.
     """
     numbered = {number: regions for number, regions in enumerate(nodules, start=1) if regions}
     for number, regions in numbered.items():

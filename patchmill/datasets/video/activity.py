@@ -40,7 +40,7 @@ class Corners:
     Attributes
     ----------
     map
-        Draws a cell, in proportion to the mean activity within the blocks that start there.
+        Samples a cell, in proportion to the mean activity within the blocks that start there.
     cell, last
         The size of a cell, and the last corner from which a block fits.
     """

@@ -129,17 +129,17 @@ class DetectionConfig(PatchConfig):
 
     @property
     def training_truths(self) -> tuple[str, ...]:
-        """The store's truths that training draws from, one for each batch."""
+        """The store's annotations that training samples from, one for each batch."""
         return (DEFAULT_TRUTH,)
 
     @property
     def validation_truth(self) -> str:
-        """The truth that validation patients are held against."""
+        """The annotation that validation patients are scored against."""
         return self.training_truths[0]
 
     @property
     def test_truth(self) -> str:
-        """The truth that test patients are held against."""
+        """The annotation that test patients are scored against."""
         return self.validation_truth
 
     def default_da_kwargs(self) -> dict[str, Any]:

@@ -184,7 +184,7 @@ class DetectionDataset(ObjectCollection):
         manifest = self.store.manifest
         if missing := {*cf.training_truths, cf.test_truth} - {*manifest["truths"]}:
             raise InputError(
-                f"{self.store.root} lacks the truth {shortlist(missing)}. It was prepared as "
+                f"{self.store.root} lacks the annotation {shortlist(missing)}. It was prepared as "
                 f"{manifest['kind']!r}: use that data set, or else prepare it again"
             )
         if self.orientation is None:

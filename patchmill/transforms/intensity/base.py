@@ -59,7 +59,7 @@ class IntensityTransform(RandomTransform[Parameters]):
     def draws(
         self, rng: np.random.Generator, channels: int, shapes: Sequence[Shape]
     ) -> Sequence[Parameters | None]:
-        """`draw` for several samples. Override it to draw for all of them at once."""
+        """`draw` for several samples. Override it to do all of them at once."""
         return [self.draw(rng, channels, shape) for shape in shapes]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
@@ -180,16 +180,16 @@ class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
         """Sample the random parameters of one channel."""
 
     def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> Sequence[Value]:
-        """`draw_value` for several channels. Override it to draw for all of them at once."""
+        """`draw_value` for several channels. Override it to do all of them at once."""
         return [self.draw_value(rng, shape) for shape in shapes]
 
 
 class NumberPerChannel(ChannelwiseTransform[float]):
-    """Draws one number for each channel, and those of a whole batch at once."""
+    """Samples one number for each channel, and those of a whole batch at once."""
 
     @abstractmethod
     def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
-        """Draw the numbers of so many channels."""
+        """Sample the numbers of so many channels."""
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
         return float(self.draw_numbers(rng, 1)[0])

@@ -19,7 +19,7 @@ from patchmill.utils.types import Array, Shape
 
 
 class Effect(NamedTuple):
-    """The most that a step does to a sample, whatever it draws.
+    """The most that a step does to a sample, whatever its parameters.
 
     The shape in `traits` is empty if the step keeps its input's, and one side may stand for all.
     """
@@ -74,7 +74,7 @@ class GeometricTransform(RandomTransform[Parameters]):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, shape: Shape) -> Parameters | None:
-        """Draw the parameters for a sample of this shape."""
+        """Sample the parameters for a sample of this shape."""
 
     @abstractmethod
     def plan(self, parameters: Parameters, shape: Shape, spacing: Array | None) -> Plan:
@@ -109,7 +109,7 @@ class GeometricTransform(RandomTransform[Parameters]):
 
 
 class VectorisedTransform(GeometricTransform[Parameters]):
-    """A geometric transform that draws for all samples together, and plans them together.
+    """A geometric transform that finds the parameters and plans of all samples together.
 
     A subclass implements `draws` and `plans`. If one of its own subclasses overrides `draw` or
     `plan`, that is called for each sample instead.
@@ -119,7 +119,7 @@ class VectorisedTransform(GeometricTransform[Parameters]):
     def draws(
         self, rng: np.random.Generator, shapes: Sequence[Shape]
     ) -> Sequence[Parameters | None]:
-        """Draw the parameters for samples of these shapes."""
+        """Sample the parameters for samples of these shapes."""
 
     @abstractmethod
     def plans(

@@ -155,7 +155,7 @@ class MirrorTransform(_Reordering[Shape]):
 class Rot90Transform(_Reorienting):
     """Rotate a sample by 90° times one of `num_rot`, in the plane of two of the `axes`.
 
-    Where those two differ in length, only the even numbers among `num_rot` are drawn.
+    Where those two differ in length, only the even numbers among `num_rot` are sampled.
 
     Parameters
     ----------

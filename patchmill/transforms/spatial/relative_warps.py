@@ -27,7 +27,7 @@ class RelativeElastic(NamedTuple):
     seed: int
 
     def field(self, shape: Shape, axes: Shape) -> Field | None:
-        """The displacements within and along `axes`, drawn on a coarse grid. Their mean is 0."""
+        """The displacements within and along `axes`, sampled on a coarse grid. Their mean is 0."""
         if not self.scale:
             return None
         enough = max(math.ceil(_CELLS_PER_SIGMA / self.scale), _LEAST_CELLS)

@@ -70,7 +70,7 @@ class Elastic(NamedTuple):
 
 
 class Warp(NamedTuple):
-    """What `SpatialTransform` drew for a sample. A part that was not drawn is None."""
+    """`SpatialTransform`'s parameters for a sample. A part that does not apply is None."""
 
     centre: tuple[float, ...]
     elastic: Deformation | None

@@ -42,7 +42,7 @@ class Noise2VoidTransform(RandomTransform[int]):
     manipulator
         How a pick is replaced from its window: by a random pixel, with or without the centre; by
         the mean or median of the others; by a pixel at a Gaussian offset; by itself plus noise; by
-        a draw from the window's Gaussian; or not at all.
+        a sample of the window's Gaussian; or not at all.
     radius
         That of the window, in pixels.
     structured

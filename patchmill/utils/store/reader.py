@@ -41,7 +41,7 @@ class Store:
     scans
         A DataFrame with a row per scan, indexed by `pid`.
     objects
-        A DataFrame with a row per object and truth, in the order of the masks' ids.
+        A DataFrame with a row per object and annotation, in the order of the masks' ids.
     class_names
         The name of each class.
     plan

@@ -81,7 +81,7 @@ class Scan:
     notes
         What the user should hear about this scan.
     is_labelled
-        False for a scan that nobody has annotated, whose empty truths do not mean "healthy".
+        False for a scan that nobody has annotated, whose empty masks do not mean "healthy".
 
     Examples
     --------
@@ -164,7 +164,7 @@ def _encode(image: Array | Volume, resolution: Sequence[float] | None) -> Volume
 
 
 class _MaskWriter:
-    """Writes the masks of a scan's truths, and collects their objects' rows and anchors."""
+    """Writes the masks of a scan's annotations, and collects their objects' rows and anchors."""
 
     def __init__(self, pid: str, shape: Shape, file: BinaryIO) -> None:
         self._pid, self._shape, self._file = pid, shape, file
@@ -173,7 +173,7 @@ class _MaskWriter:
         self.notes: list[str] = []
 
     def add(self, name: str, truth: Truth) -> dict[str, Any]:
-        """Write a truth, and return its part of the record."""
+        """Write an annotation, and return its part of the record."""
         if truth.labels.shape != self._shape:
             raise InputError(
                 f"the mask has shape {truth.labels.shape}, but the image {self._shape}"

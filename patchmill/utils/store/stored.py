@@ -26,16 +26,16 @@ class StoredScan(ABC):
     Attributes
     ----------
     labels
-        For each truth, the mask of object ids. −1 marks voxels to ignore.
+        For each annotation, the mask of object ids. −1 marks voxels to ignore.
     classes
-        For each semantic truth, the mask of classes.
+        For each semantic annotation, the mask of classes.
     original_labels, lost_classes
-        For each truth that was resampled, its ids on `original_grid`, and the classes of the
+        For each annotation that was resampled, its ids on `original_grid`, and the classes of the
         objects that have no voxel left, whose ids follow the others. Format 1 has neither.
     anchors
         Sample voxels of all objects. The table of objects says which are whose.
     ignored_slices
-        For each truth, the slices of which every voxel is to be ignored.
+        For each annotation, the slices of which every voxel is to be ignored.
     """
 
     shape: Shape
