@@ -23,7 +23,7 @@ from patchmill.integrations.nnunet import accelerate
 from patchmill.integrations.nnunet.comparison import time_both
 from patchmill.integrations.nnunet.translation import untranslated_names
 
-SEEDS = (0, 1, 2)
+SEEDS = range(5)
 EPOCHS, ITERATIONS = 4, 250
 
 
