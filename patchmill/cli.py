@@ -43,6 +43,8 @@ Like = Annotated[
     Path | None,
     Option(help="The training data's store or exp_dir, whose plan and classes to take."),
 ]
+_RULES = ("ct", "zscore", "cropped", "nonzero", "robust", "window", "none")
+_RULES_TEXT = f"{', '.join(_RULES)}, or LOW:HIGH"
 _IMAGES = "Scans: a folder, a task's root, or a pattern such as 'data/{id}/{id}_{channel}.nii.gz'."
 Labels = Annotated[
     Path | None,
@@ -138,8 +140,7 @@ def prepare_volumes(
         list[str] | None,
         Option(
             metavar="[CHANNEL=]RULE",
-            help="ct, zscore, cropped, nonzero, robust, window, none, or LOW:HIGH. Repeatable. "
-            "By default each channel's follows from its modality.",
+            help=f"{_RULES_TEXT}. Repeatable. By default each channel's follows from its modality.",
         ),
     ] = None,
     max_gap: MaxGap = None,
@@ -273,7 +274,9 @@ def evaluate(
         list[float] | None, Option(help="An overlap to average mAP over. Repeatable.")
     ] = None,
     threshold: Annotated[float, Option(help="The score from which hits are counted.")] = 0.5,
-    max_marks: Annotated[int, Option(help="The marks a scan that count by distance.")] = 100,
+    max_marks: Annotated[
+        int | None, Option(help="The marks a scan that count by distance. By default LUNA16's 100.")
+    ] = None,
     annotations: Annotated[
         Path | None, Option(help="LUNA16's annotations.csv, in place of the store's objects.")
     ] = None,
@@ -357,6 +360,8 @@ def _rules(entries: list[str]) -> Any:
     """`--normalisation` as a list of rules, or as a dict if they name their channels."""
     channels, _, texts = zip(*(entry.rpartition("=") for entry in entries), strict=True)
     rules = [text.split(":") if ":" in text else text for text in texts]
+    if unknown := [text for text in texts if ":" not in text and text not in ("auto", *_RULES)]:
+        raise InputError(f"--normalisation has no rule {unknown[0]!r}: use {_RULES_TEXT}")
     if any(channels) != all(channels):
         raise InputError("with --normalisation, name the channel in every entry or in none")
     return dict(zip(channels, rules, strict=True)) if any(channels) else rules

@@ -16,7 +16,7 @@ from patchmill.loaders import (
     TiledIterator,
 )
 from patchmill.loaders.config import Cap, SplitConfig
-from patchmill.loaders.folder_plan import like_training, save_plan
+from patchmill.loaders.folder_plan import check_settings, like_training, save_plan
 from patchmill.loaders.single_stack import divide_stack
 from patchmill.loaders.splits import split
 from patchmill.loaders.statistics import load_statistics, save_statistics
@@ -101,6 +101,7 @@ def held_out(cf: SplitConfig, open_dataset: Callable[..., Cases]) -> Cases:
     else:
         fold = split(dataset())
         cases = dataset().subset(fold.test or fold.val)
+    check_settings(cases)
     if cf.pools_statistics() and cf.exp_dir is not None:
         cases.statistics = load_statistics(cf)
     elif cf.pools_statistics():

@@ -4,11 +4,18 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    field_validator,
+    model_validator,
+)
 
 from patchmill.engine.draft import Draft
 from patchmill.transforms import Compose, Transform, load_pipeline
@@ -293,6 +300,12 @@ class PatchConfig(SplitConfig):
         if isinstance(side, Integral) and dim in (2, 3):
             return values | {"patch_size": (side,) * dim}
         return values
+
+    @field_validator("normalisation", mode="before")
+    @classmethod
+    def _take_lone_window(cls, value: Any) -> Any:
+        is_pair = isinstance(value, list | tuple) and len(value) == 2
+        return [value] if is_pair and all(isinstance(end, Real) for end in value) else value
 
     @model_validator(mode="after")
     def _check_patches(self) -> Self:

@@ -1,4 +1,4 @@
-"""What a network has learnt of a folder of pictures, kept in `exp_dir` for new ones."""
+"""What a network has been shown, kept in `exp_dir` so that new data are shown alike."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import read_json, write_json
 
-PLAN_FILE = "pictures.json"
+PLAN_FILE = "inputs.json"
 PLAN_VERSION = 1
 
 Cases = TypeVar("Cases", bound=Collection)
@@ -20,7 +20,7 @@ Cases = TypeVar("Cases", bound=Collection)
 # A network that was trained under one value of these is wrong under another.
 _PREPROCESSING = {
     *("normalisation", "application_mode", "mean", "std", "window", "percentiles"),
-    *("dim", "workflow", "with_depth", "adjust"),
+    *("dim", "workflow", "with_depth", "adjust", "channels"),
 }
 
 
@@ -43,11 +43,17 @@ class FolderPlan(NamedTuple):
 
 
 def save_plan(training: Collection) -> None:
-    """Note the plan of a folder of pictures, if there is an `exp_dir`."""
+    """Note how the training data are delivered, if there is an `exp_dir`."""
     cf = training.cf
-    if _has_plan(training) and isinstance(cf, SplitConfig) and cf.exp_dir is not None:
+    if isinstance(cf, PatchConfig) and cf.exp_dir is not None:
         plan = FolderPlan.of(training)._asdict()
         write_json(cf.exp_dir / PLAN_FILE, {"version": PLAN_VERSION, **plan})
+
+
+def check_settings(cases: Collection) -> None:
+    """Refuse settings that deliver other inputs than those of the training in `exp_dir`."""
+    if isinstance(cases.cf, PatchConfig):
+        _saved_plan(cases)
 
 
 def like_training(cases: Cases, training: Callable[[], Cases]) -> Cases:
@@ -68,7 +74,7 @@ def like_training(cases: Cases, training: Callable[[], Cases]) -> Cases:
 
 
 def _has_plan(cases: Collection) -> bool:
-    """A store carries its own."""
+    """A store carries its own channels and classes."""
     return isinstance(cases.cf, PatchConfig) and not isinstance(cases.cf, DetectionConfig)
 
 

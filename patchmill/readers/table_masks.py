@@ -36,11 +36,9 @@ class Points(NamedTuple):
         axes = list("zyx"[-len(shape) :])
         names = {f"axis_{number}": axis for number, axis in enumerate(axes)}
         text = read_user_table(self.path, "x", names)
-        if (
-            {*axes} - {*text.columns}
-            or f"axis_{len(shape)}" in text
-            or ("z" in text) != ("z" in axes)
-        ):
+        if "z" in text and "z" not in axes:
+            raise InputError("its points lie in a stack: give patch_size three axes, or drop z")
+        if {*axes} - {*text.columns} or f"axis_{len(shape)}" in text:
             raise InputError(
                 f"it needs just the coordinates {shortlist(axes)}, or {shortlist(names)}"
             )

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from patchmill.transforms.compose import Compose, Step
 from patchmill.transforms.intensity.blur import GaussianBlurTransform
 from patchmill.transforms.intensity.noise import GaussianNoiseTransform
@@ -73,7 +75,7 @@ def nnunet(
         p_per_sample=0.25,
     )
     blur = NnUNetBlurTransform(different_sigma_per_axis=True, **_BLUR)
-    steps = [_mirror(mirror_axes), warp]
+    steps = [_mirror(mirror_axes, warp), warp]
     steps += _noise_to_contrast(blur, NnUNetBrightnessTransform(**_BRIGHTNESS))
     steps += [low_resolution, *_gammas(), ConvertIdsToClasses()]
     if deep_supervision_scales is not None and len(deep_supervision_scales):
@@ -102,7 +104,7 @@ def nndetection(
     warp = _warp(patch_size, order_data=3, order_seg=0, border_mode_data="constant")
     brightness = BrightnessMultiplicativeTransform(**_BRIGHTNESS)
     intensities = [*_noise_to_contrast(GaussianBlurTransform(**_BLUR), brightness), *_gammas()]
-    return Compose([_mirror(mirror_axes), warp, *intensities, ConvertIdsToClasses()])
+    return Compose([_mirror(mirror_axes, warp), warp, *intensities, ConvertIdsToClasses()])
 
 
 def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2)) -> Compose:
@@ -122,7 +124,7 @@ def regrcnn(patch_size: Sequence[int], mirror_axes: tuple[int, ...] = (0, 1, 2))
     (2, 1, 16, 16)
     """
     warp = SpatialTransform(tuple(patch_size), axis_order="yxz", **regrcnn_warp(len(patch_size)))
-    return Compose([MirrorTransform(mirror_axes), warp, ConvertIdsToClasses()])
+    return Compose([_mirror(mirror_axes, warp), warp, ConvertIdsToClasses()])
 
 
 def regrcnn_warp(dim: int) -> dict[str, Any]:
@@ -154,8 +156,10 @@ def regrcnn_warp(dim: int) -> dict[str, Any]:
     }
 
 
-def _mirror(axes: Sequence[int] | None) -> Step:
-    return MirrorTransform(() if axes is None else tuple(axes))
+def _mirror(axes: Sequence[int] | None, warp: SpatialTransform) -> Step:
+    angles = np.abs([warp.angle_x, warp.angle_y, warp.angle_z])
+    rotates_far = bool(angles.max() > math.pi / 2)
+    return MirrorTransform(() if axes is None else tuple(axes), before_any_rotation=rotates_far)
 
 
 def _warp(patch_size: Sequence[int], **settings: Any) -> SpatialTransform:

@@ -19,7 +19,7 @@ Pairs = tuple[tuple[int, int], ...]
 IGNORE = -1
 """The label of voxels that are not sampled for, get no box, and count in no metric."""
 
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l", "lt": "rt", "rt": "lt"}
 # The heart's left side is no mirror image of its right, but the brain has ventricles too.
 _OF_THE_HEART = {"heart", "ventricle", "ventricular", "atrium", "atrial", "coronary"}
 _OF_THE_BRAIN = {"lateral", "lat"}

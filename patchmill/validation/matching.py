@@ -1,9 +1,8 @@
 """Match detections to true objects. Only neighbours are compared, so time grows linearly."""
 
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,9 @@ Match = Literal["iou", "distance"]
 _QUERIES_AT_ONCE = 256
 # Scans and classes lie this far apart along a fourth axis, so that one tree serves them all.
 _GROUP_DISTANCE = 1e9
+
+# LUNA16's limit would hide objects of scans that have many more than its own.
+_LUNA16_MARKS, _MARKS_PER_OBJECT = 100, 4
 
 
 class Matches(NamedTuple):
@@ -55,19 +57,17 @@ def match_by_distance(
     detections: pd.DataFrame,
     truth: pd.DataFrame,
     excluded: pd.DataFrame | None,
-    max_marks: int | None,
+    max_marks: int | Literal["auto"] | None,
 ) -> Matches:
     """LUNA16's rule: the best mark within an object's radius hits it, and the others are ignored.
 
     So are marks on `excluded` findings, and those beyond the best `max_marks` of their scan.
     """
-    limit = max_marks or np.inf
-    is_surplus = detections.groupby("pid").cumcount().to_numpy() >= limit
-    if truth["pid"].value_counts().max() > limit:
-        logging.getLogger("patchmill").warning(
-            "a scan has more objects than the %d marks that count: raise max_marks",
-            limit,
-        )
+    limits: Any = max_marks or np.inf
+    if max_marks == "auto":
+        counts = detections["pid"].map(truth["pid"].value_counts()).fillna(0).to_numpy()
+        limits = np.maximum(_LUNA16_MARKS, _MARKS_PER_OBJECT * counts)
+    is_surplus = detections.groupby("pid").cumcount().to_numpy() >= limits
 
     rows, objects = _marks_within(detections, truth, ["pid", "class"])
     found_by = np.full(len(truth), len(detections))

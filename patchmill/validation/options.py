@@ -79,7 +79,7 @@ class MetricOptions(Settings):
 
     Examples
     --------
-    >>> MetricOptions(match="distance").max_marks
+    >>> MetricOptions(match="distance", max_marks=100).max_marks
     100
     """
 
@@ -89,8 +89,9 @@ class MetricOptions(Settings):
     """The least overlap of a hit."""
     ious: tuple[Probability, ...] = tuple(percent / 100 for percent in range(10, 55, 5))
     """The overlaps of `mean_ap_over_ious`."""
-    max_marks: Count | None = 100
-    """In matching by distance, only a scan's best so many marks count. With None all do."""
+    max_marks: Count | Literal["auto"] | None = "auto"
+    """In matching by distance, only a scan's best so many marks count. With None all do. "auto" is
+    LUNA16's 100, or four for each object in a scan that has over 25."""
     threshold: FiniteFloat = 0.5
     """The score from which hits, misses and false alarms are counted."""
     class_of_interest: int | None = None

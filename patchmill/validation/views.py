@@ -66,8 +66,14 @@ def views_of(patients: TiledIterator, pid: str, settings: PredictionOptions) -> 
         axes, orientation = (text[:sliced] + text[sliced + 1 :] for text in (axes, orientation))
     side_axis, partners = _sides(patients.cf, dataset.labels, orientation)
     exchanging = _exchanging_view(partners, dataset.labels, getattr(settings, "outputs", None))
+    barred: set[int | None] = set()
+    if partners and settings.test_aug is None:
+        plane = plane_axes(axes, len(axes))
+        barred = {mirror.barred_axis(plane, side_axis) for mirror in _mirrors(patients.cf)}
     views = []
     for flips in mirrored_views(settings.test_aug, patients.cf, axes):
+        if barred.intersection(flips):
+            continue
         if side_axis not in flips:
             views.append(View(flips))
         elif exchanging is not None:
@@ -75,10 +81,14 @@ def views_of(patients: TiledIterator, pid: str, settings: PredictionOptions) -> 
     return views
 
 
+def _mirrors(cf: LoaderConfig) -> list[MirrorTransform]:
+    return list(steps_in(Compose(cf.augmentation_steps(cf.do_aug)), MirrorTransform))
+
+
 def _sides(cf: LoaderConfig, labels: LabelScheme, orientation: str) -> tuple[int, Pairs]:
     """The axis between left and right, or −1, and the classes that training exchanged along it."""
     axis = orientation.replace("R", "L").find("L")
-    for mirror in steps_in(Compose(cf.augmentation_steps(cf.do_aug)), MirrorTransform):
+    for mirror in _mirrors(cf):
         own_axis = axis if mirror.swap_axis is None else mirror.swap_axis
         if mirror.swap_labels is not None and own_axis in mirror.axes:
             return own_axis, mirror.swap_labels

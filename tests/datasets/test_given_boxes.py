@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from patchmill.datasets import detection, volumes
 from patchmill.utils.boxes import BOX_COLUMNS, from_corners
@@ -80,3 +81,13 @@ def test_the_mask_of_a_box_is_round_and_reaches_all_its_faces(size):
     assert (inside.min(axis=0).tolist(), tuple(np.ptp(inside, axis=0) + 1)) == ([1, 2, 3], size)
     if min(size) > 12:
         assert len(inside) / np.prod(size) == pytest.approx(np.pi / 6, abs=0.04)
+
+
+def test_each_reflection_of_a_given_box_has_a_box(tmp_path):
+    store = prepare(tmp_path, np.zeros((20, 20, 8)), [[1, 6, 6, 14, 14, 2, 6]])
+    warp = {"border_mode_data": "reflect", "do_rotation": False}
+    cf = volumes.Config(data_dir=store.root, patch_size=(20, 70, 8), n_workers=0, da_kwargs=warp)
+    batch = next(detection.training_batches(volumes.Dataset(cf)))
+    pieces = [ndimage.label(seg[0], np.ones((3, 3, 3)))[1] for seg in batch["seg"]]
+    assert min(pieces) > 2
+    assert list(map(len, batch["bb_target"])) == list(map(len, batch["class_targets"])) == pieces

@@ -159,3 +159,11 @@ def test_a_self_built_store_exchanges_partners(tmp_path, names, mirror, axis):
     batch = next(detection.training_batches(volumes.Dataset(cf)))
     assert any(is_mirrored(image.round() - 1, axis) for image in batch["data"])
     assert not any(is_mirrored(seg, axis) for seg in batch["seg"])
+
+
+@pytest.mark.parametrize("axes", ["zyx", "yxz"])
+def test_a_thin_scan_is_not_tilted_out_of_its_patch(axes):
+    image = np.moveaxis(np.ones((4, 64, 64)), 0, axes.index("z"))
+    cf = arrays.Config(patch_size=image.shape, n_workers=0, da_kwargs={"do_scale": False})
+    batch = next(detection.training_batches(arrays.Dataset(cf, [image], [0 * image], axes)))
+    assert batch["data"].mean(axis=(1, 2, 3, 4)).min() > 0.8

@@ -155,7 +155,7 @@ def test_margins_can_be_cropped_and_voxels_keep_their_place(tmp_path):
         scan.image().to_array()[0].transpose(2, 0, 1), image[1:21, 5:21, 5:21]
     )
     assert scan.original_grid.to_voxels(scan.grid.to_world(np.zeros(3))).tolist() == [5, 5, 1]
-    assert prepared(tmp_path / "ct", [chest(4)], crop=True).open("s0").shape <= (14, 16, 12)
+    assert prepared(tmp_path / "ct", [chest(4)], crop=True).open("s0").shape == (14, 16, 12)
 
 
 def test_unchanged_scans_are_not_measured_again(tmp_path, monkeypatch):
@@ -299,3 +299,37 @@ def test_values_are_nnunets(tmp_path, channel, scans):
         cropped, seg, box = crop_to_nonzero(image[None].astype("f4"), mask[None].astype("i1"))
         ours = voxels(store, f"s{number}")[0][tuple(slice(*ends) for ends in box)]
         np.testing.assert_allclose(ours, scheme.run(cropped[0], seg[0]), rtol=0.01, atol=0.01)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.parametrize("spacing", [(1, 1, 2), (2, 2, 4), (3, 3, 6.5)])
+def test_lone_slices_of_any_plane_outlast_resampling(tmp_path, axis, spacing):
+    mask = np.zeros((24, 24, 24), np.uint8)
+    np.moveaxis(mask, axis, 0)[[5, 18], 6:18, 6:18] = 1
+    store = prepared(tmp_path, [(mask * 1.0, mask)], sparse=True, spacing=spacing)
+    seg = store.open("s0").classes["default"].to_array()[0].transpose(2, 0, 1)
+    known = [plane for plane in np.moveaxis(seg, axis, 0) if plane.max() >= 0]
+    assert len(known) == 2
+    assert [plane.mean() for plane in known] == pytest.approx([0.25] * 2, abs=0.09)
+
+
+def test_a_scan_in_other_units_than_the_plans_is_refused(tmp_path):
+    scans = [chest(1), chest(2), (chest(1)[0] + 1500, chest(1)[1] * 0)]
+    with pytest.raises(InputError, match="s2: channel 0 spans 500 to"):
+        prepared(tmp_path, scans, ["CT"])
+
+
+def test_settings_that_would_falsify_the_values_are_refused(trained):
+    cf, _ = trained
+    with pytest.raises(InputError, match="training had normalisation=None, not 'zscore'"):
+        volumes.get_test_generator(cf.replace(normalisation="zscore"))
+    with pytest.raises(InputError, match="give the window to prepare"):
+        volumes.Dataset(cf.replace(normalisation=(-200, 300)))
+    with pytest.raises(InputError, match="must be in radians"):
+        cf.replace(da_kwargs={"angle_z": (-15, 15)})
+
+
+def test_one_class_with_a_side_is_not_mirrored(tmp_path):
+    store = prepared(tmp_path, [chest(1)], mask_kind="binary", classes=["Lt Parotid"])
+    steps = volumes.Config(data_dir=store.root).own_augmentation()
+    assert [type(step).__name__ for step in steps] == ["SpatialTransform"]

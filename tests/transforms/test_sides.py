@@ -74,3 +74,14 @@ def test_coarse_labels_follow_a_later_mirror(size):
     after = t.MirrorTransform((1,), p_per_axis=1)(**before)
     for old, new in zip(before["seg_scales"], after["seg_scales"], strict=True):
         np.testing.assert_array_equal(new, np.array([0, 2, 1, 3])[old[:, :, :, ::-1]])
+
+
+@pytest.mark.parametrize("recipe", [t.recipes.nnunet, t.recipes.regrcnn])
+def test_under_any_rotation_left_stays_left_of_the_front(recipe):
+    seg = np.zeros((48, 48), np.uint8)
+    seg[24:30, 14:20], seg[24:30, 28:34], seg[12:18, 21:27] = 1, 2, 3
+    segs = np.tile(seg, (40, 1, 1, 1))
+    batch = {"data": segs * 1.0, "seg": segs, "axes": "yx"} | SCHEME | {"orientation": "PL"}
+    for seg in recipe((48, 48)).run(batch, 0)["seg"][:, 0]:
+        right, left, front = (np.argwhere(seg == label).mean(axis=0) for label in (1, 2, 3))
+        assert np.linalg.det([right - front, left - front]) > 0

@@ -123,3 +123,15 @@ def test_pooled_summaries_are_those_of_all_values(sizes, seed):
     (found,) = Sketch.pooled(Sketch.of(part, 500) for part in parts).percentiles([90])
     assert np.mean(values < found) <= 0.902
     assert np.mean(values <= found) >= 0.898
+
+
+@pytest.mark.parametrize("switch", ["gamma_contrast", "gaussian_noise", "poisson_noise"])
+def test_intensity_steps_do_not_cut_the_brightest_spots(tmp_path, switch):
+    image = TEXTURE.astype("u2")
+    image[60:63, 60:63] = 900
+    plain, _ = delivered(tmp_path, image)
+    settings = {"workflow": "denoising", "patch_size": 128, "da_prob": 1, switch: True}
+    cf = microscopy.Config(data_dir=tmp_path, **settings)
+    changed = cf.own_augmentation()[0](data=plain[None])["data"]
+    assert plain.max() > 3
+    assert changed.max() == pytest.approx(plain.max(), abs=0.3)

@@ -105,6 +105,6 @@ def test_a_hundred_marks_count_however_many_objects_a_scan_has(caplog):
     lower = np.column_stack([10 * np.arange(120), np.zeros((120, 2))])
     objects = box_table(from_corners(lower, lower + 4), 1).assign(pid="a")
     options = {"match": "distance", "resamples": 0}
-    assert evaluate(objects, objects, ["a"], **options).metrics["hits"] == 100
-    assert "raise max_marks" in caplog.text
+    assert evaluate(objects, objects, ["a"], **options).metrics["hits"] == 120
+    assert evaluate(objects, objects, ["a"], max_marks=100, **options).metrics["hits"] == 100
     assert evaluate(objects, objects, ["a"], max_marks=None, **options).metrics["hits"] == 120

@@ -147,8 +147,7 @@ class Config(Switches):
             return []
         zoom, slices = 1 / self.degradation_factor, tuple(range(self.dim - 2))
         blur = t.SimulateLowResolutionTransform((zoom, zoom), order_upsample=1, ignore_axes=slices)
-        variance, by_extremes = self.degradation_noise**2, not self.has_unit_range
-        return [blur, t.ClippedNoiseTransform(variance=variance, by_extremes=by_extremes)]
+        return [blur, t.ClippedNoiseTransform(0, self.degradation_noise**2, **self.value_range())]
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -132,6 +132,11 @@ class Switches(EpochConfig, _Task):
             bounded |= {"robust", "auto"}
         return rule is not None and all(own.method in bounded for own in rule.rules)
 
+    def value_range(self) -> dict[str, Any]:
+        """The arguments that fit a formula for 0 to 1 to the normalised values."""
+        keeps = self.has_unit_range and self.normalisation != "div"
+        return {"by_extremes": not self.has_unit_range, "keep_excess": keeps}
+
     def own_augmentation(self) -> list[Step]:
         steps: list[Step] = []
         for name, build in builders(self).items():
@@ -174,14 +179,16 @@ def builders(cf: Switches) -> dict[str, Builder]:
         )
         return t.OneOf([warp], p_per_sample=chance)
 
-    unit = partial(firing, by_extremes=by_extremes)
+    def unit(kind: Builder, **fixed: Any) -> Builder:
+        return firing(kind, **cf.value_range(), **fixed)
+
     noisy_boxes = firing(t.CutNoiseTransform, white=None if by_extremes else 1)
     electron = {
         "damping": (-0.5, 0.5),
         "gamma": (0.5, 2),
         "log_gamma": True,
         "clip": True,
-        "by_extremes": by_extremes,
+        **cf.value_range(),
     }
     return {
         "grayscale": firing(t.GrayscaleTransform),

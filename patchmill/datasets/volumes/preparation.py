@@ -46,7 +46,7 @@ class Options(Preprocessing):
     ignore_label: Count | None = None
     """A value of the masks that marks voxels to ignore, as −1 does."""
     sparse: bool = False
-    """Only some slices were annotated, so ignore those without any label."""
+    """Only single slices were annotated, in any plane, so ignore those without any label."""
     max_gap: Positive = MAX_GAP
     """Millimetres. Wider gaps between DICOM slices are refused."""
 
@@ -124,7 +124,11 @@ def prepare(
     if settings.ignore_label is not None:
         survey.classes.names[settings.ignore_label] = "ignore"
     class_names = {n: name for n, name in survey.classes.names.items() if name != "ignore"}
-    class_names = facts.class_names or (class_names if names_classes else {})
+    if kind == "binary" and len(class_names) == 1:
+        class_names = dict(enumerate(class_names.values(), start=1))
+    elif not names_classes:
+        class_names = {}
+    class_names = facts.class_names or class_names
 
     problems, sources = dict(survey.problems), []
     for pid in facts.scans.keys() - {scan.pid for scan in survey.scans}:
@@ -207,7 +211,7 @@ def _what_is_lacking(scan: ScanFiles, survey: Survey, facts: Table) -> str:
             f"it has the channels {shortlist(scan.channels)} and no mask: give --labels, with a "
             "pattern if the mask is one of these, or else declare it healthy"
         )
-    return "it has no mask: add that, or declare it healthy"
+    return "it has no mask: add that, or declare it healthy, or prepare new scans with --like"
 
 
 def _read(files: ScanFiles, known: _Annotation, channels: Sequence[str], max_gap: float) -> RawScan:

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from patchmill.engine.copies import REPEATING_MODES
@@ -25,6 +26,7 @@ from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
 from patchmill.utils.units import NO_SIZE, UnitName, unit_in_name
 
+_MOST_RADIANS = 6.3
 _MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
 
 
@@ -161,6 +163,9 @@ class DetectionConfig(PatchConfig):
                 f"{', '.join(_MIRROR_SETTINGS)} and SpatialTransform's arguments but patch_size"
             )
         warp = {name: value for name, value in settings.items() if name in known}
+        for name in sorted(warp.keys() & {"angle_x", "angle_y", "angle_z"}):
+            if np.abs(warp[name]).max() > _MOST_RADIANS:
+                raise ValueError(f"{name}={warp[name]} must be in radians: use math.radians")
         if not self._knows_all_units() and not self.da_kwargs.keys() & {"scale", "do_scale"}:
             # A regression target may be a size, which scaling would falsify.
             warp["do_scale"] = False

@@ -187,6 +187,13 @@ class DetectionDataset(ObjectCollection):
                 f"{self.store.root} lacks the annotation {shortlist(missing)}. It was prepared as "
                 f"{manifest['kind']!r}: use that data set, or else prepare it again"
             )
+        rule, plan = cf.normalisation_rule(), self.store.plan
+        has_window = rule and any(own.method == "window" for own in rule.rules)
+        if has_window and plan and any(channel.method != "none" for channel in plan.channels):
+            raise InputError(
+                f"{self.root} is normalised already, so a window in the file's units does not "
+                "fit it: give the window to prepare, or prepare with --normalisation none"
+            )
         if self.orientation is None:
             return
         side_axis = self.orientation.index("L")

@@ -93,6 +93,8 @@ class ObjectCollection(Collection):
             name: class_numbers(members, names, "regions")
             for name, members in (declared if cf.regions is None else cf.regions).items()
         }
+        if cf.region_masks and not regions:
+            raise InputError("region_masks needs regions, and the data have none: set regions")
         partners = find_partners(names)
         if cf.partners is not None:
             numbers = class_numbers([c for pair in cf.partners for c in pair], names, "partners")

@@ -1,5 +1,7 @@
 """From images and masks on a file's grid to a scan for the store."""
 
+import math
+
 import numpy as np
 
 from patchmill.engine.kernels.labels import find_objects, relabel
@@ -16,6 +18,9 @@ from patchmill.utils.store.objects import paint_ellipsoids, split_classes
 from patchmill.utils.store.plan import PreparationPlan
 from patchmill.utils.store.scan import OriginalMask, Scan, Truth
 from patchmill.utils.types import Array
+
+# Hounsfield units, between air and fat.
+_AIR = -500
 
 
 def assemble(raw: RawScan, plan: PreparationPlan, sparse: bool = False) -> Scan:
@@ -74,7 +79,7 @@ def _resampled(labelling: Labelling, source: Grid, target: Grid, notes: list[str
         objects = {label: {"class": value} for label, value in enumerate(classes.tolist(), start=1)}
         notes += remarks
     if objects or original.min() == IGNORE:
-        labels = resample_labels(original, source, target)
+        labels = resample_labels(_with_lone_slices(original, source, target), source, target)
     else:
         labels = np.zeros(target.size[::-1], np.uint8)
     kept = None if is_exact else _original_mask(original, labels, objects)
@@ -96,22 +101,56 @@ def _original_mask(labels: Array, resampled: Array, objects: Objects) -> Origina
 
 
 def _ignoring_empty_slices(labelling: Labelling, source: Grid, target: Grid) -> Labelling:
-    """A scan without any label is healthy, and stays so."""
-    across = int(np.abs(grid_plan(source, target).matrix[:3, 0]).argmax())
-    is_labelled = (labelling.labels > 0).any(axis=tuple({0, 1, 2} - {across}), keepdims=True)
-    if not is_labelled.any():
+    """Slices were annotated across the axis along which labels come in the thinnest runs.
+
+    A scan without any label is healthy, and stays so.
+    """
+    is_object = labelling.labels > 0
+    if not is_object.any():
         return labelling
+    lines = [np.asarray(is_object.any(axis=_others(axis), keepdims=True)) for axis in range(3)]
+    across = int(np.abs(grid_plan(source, target).matrix[:3, 0]).argmax())
+    is_labelled = min([lines[across], *lines], key=_mean_run)
     return labelling._replace(labels=np.where(is_labelled, labelling.labels, np.int8(IGNORE)))
 
 
+def _others(axis: int) -> tuple[int, ...]:
+    return tuple({0, 1, 2} - {axis})
+
+
+def _mean_run(is_set: Array) -> float:
+    starts = np.diff(is_set.ravel().astype(int), prepend=0) == 1
+    return float(is_set.sum() / starts.sum())
+
+
+def _with_lone_slices(labels: Array, source: Grid, target: Grid) -> Array:
+    """Copy annotated slices over ignored neighbours, which would outvote them in thicker slices."""
+    matrix = grid_plan(source, target).matrix
+    for axis in range(3):
+        step, start = matrix[axis, np.abs(matrix[axis, :3]).argmax()], matrix[axis, 3]
+        planes = np.moveaxis(labels, axis, 0)
+        suspects = np.flatnonzero(planes[:, 0, 0] == IGNORE).tolist()
+        ignored = {index for index in suspects if planes[index].max() == IGNORE}
+        if not ignored or abs(step) <= 1:
+            continue
+        filled = planes.copy()
+        for index in sorted({*range(len(planes))} - ignored):
+            nearest = start + step * round((index - start) / step)
+            nearest = min(max(nearest, 0), len(planes) - 1)
+            filled[list(ignored & {math.floor(nearest), math.ceil(nearest)})] = planes[index]
+        labels = np.ascontiguousarray(np.moveaxis(filled, 0, axis))
+    return labels
+
+
 def _without_margins(raw: RawScan, plan: PreparationPlan, target: Grid) -> Grid:
-    """Background is zero, or what a window clips from below."""
+    """Background is zero, or a CT's air, or what a window that was asked for clips from below."""
     filled = [(raw.channels[0].grid, own.labels > 0) for own in raw.labellings.values()]
     for image, channel in zip(raw.channels, plan.channels, strict=True):
         if channel.window is None:
             filled.append((image.grid, image.values != 0))
-        else:
-            filled.append((image.grid, image.values > max(channel.window[0], image.values.min())))
+            continue
+        darkest = min(channel.window[0], _AIR) if channel.method == "ct" else channel.window[0]
+        filled.append((image.grid, image.values > max(darkest, image.values.min())))
     boxes = []
     for grid, is_filled in filled:
         if region := box_around(is_filled):

@@ -9,6 +9,7 @@ from patchmill.engine.plan import Order
 from patchmill.engine.regrid import grid_plan, resample_planes
 from patchmill.readers.medical.raw import RawScan, box_around
 from patchmill.utils.distributions import Moments
+from patchmill.utils.errors import InputError
 from patchmill.utils.grid import Grid
 from patchmill.utils.normalisation import Rule
 from patchmill.utils.settings import Range
@@ -20,6 +21,8 @@ from patchmill.utils.volume import Volume
 _ORDERS: dict[str, Order] = {"linear": 1, "cubic": 3}
 # The mean of a non-zero region is rounded to a level, so that all outside it is exactly zero.
 _LEVELS_PER_DEVIATION = 256
+# A scan that reaches this many Hounsfield units, and has no negative ones, was shifted by 1024.
+_BONE = 1000
 
 
 class _Channel(NamedTuple):
@@ -61,6 +64,8 @@ def _prepared(scan: RawScan, number: int, plan: ChannelPlan) -> _Channel:
     extremes = [float(values.min()), float(values.max())]
     require_finite(extremes)
     low, high = np.clip(extremes, *window or (-np.inf, np.inf)).tolist()
+    if plan.method == "ct" and window:
+        _check_fit(number, extremes, window, plan.modality)
     channel = _Channel(values, (low, high), _step(values, window), None)
     match plan.method:
         case "ct" | "none":
@@ -73,6 +78,17 @@ def _prepared(scan: RawScan, number: int, plan: ChannelPlan) -> _Channel:
         case "cropped" | "nonzero":
             return _within_nonzero(channel, scan, number, plan.method == "nonzero")
     return channel
+
+
+def _check_fit(number: int, extremes: list[float], window: Range, modality: str) -> None:
+    """Refuse a scan that the other scans' window would turn white, or whose zero is not water."""
+    low, high = extremes
+    is_shifted = modality == "CT" and window[0] < 0 <= low and high > _BONE
+    if low < high and (low >= window[1] or is_shifted):
+        raise InputError(
+            f"channel {number} spans {low:g} to {high:g}, but the plan is for {window[0]:g} to "
+            f"{window[1]:g}: save it in the units and the order of the others, or exclude it"
+        )
 
 
 def _within_nonzero(channel: _Channel, scan: RawScan, number: int, zero_outside: bool) -> _Channel:

@@ -116,18 +116,32 @@ class UnitRangeTransform(IntensityTransform[Parameters]):
     by_extremes
         Let each sample's minimum and maximum stand for 0 and 1. Use it for images of any other
         range, such as z-scores.
+    keep_excess
+        Let values above 1 keep what they have beyond it, so that the brightest spots are not cut.
     """
 
     by_extremes: bool
+    keep_excess: bool = False
 
     def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
         low, high = statistics(source.ravel())[:2] if self.by_extremes else (0.0, 1.0)
         span = (high - low) or 1.0
         if self.by_extremes or out is not source:
             rescale(source.ravel(), out.ravel(), 1 / span, -low / span, *UNBOUNDED)
-        self.change_unit_range(out, parameters, first_channel)
+        if self.keep_excess:
+            self._change_up_to_one(out, parameters, first_channel)
+        else:
+            self.change_unit_range(out, parameters, first_channel)
         if self.by_extremes:
             rescale(out.ravel(), out.ravel(), span, low, *UNBOUNDED)
+
+    def _change_up_to_one(self, values: Array, parameters: Parameters, first_channel: int) -> None:
+        flat = values.ravel()
+        above = np.flatnonzero(flat > 1)
+        excess = flat[above] - 1
+        flat[above] = 1
+        self.change_unit_range(values, parameters, first_channel)
+        flat[above] += excess
 
     @abstractmethod
     def change_unit_range(self, values: Array, parameters: Parameters, first_channel: int) -> None:

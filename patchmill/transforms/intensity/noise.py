@@ -120,6 +120,8 @@ class ClippedNoiseTransform(UnitRangeTransform[Noise]):
     by_extremes: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+    _: KW_ONLY
+    keep_excess: bool = False
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> Noise:
         variance = uniform(rng, (0.9, 1.1)) if self.like_image else self.variance
@@ -150,6 +152,8 @@ class PoissonNoiseTransform(UnitRangeTransform[int]):
     by_extremes: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+    _: KW_ONLY
+    keep_excess: bool = False
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
         return new_seed(rng)
@@ -185,6 +189,8 @@ class SaltAndPepperTransform(UnitRangeTransform[int]):
     by_extremes: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+    _: KW_ONLY
+    keep_excess: bool = False
 
     def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> int:
         return new_seed(rng)

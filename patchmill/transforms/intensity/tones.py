@@ -231,6 +231,8 @@ class ToneTransform(UnitRangeTransform[tuple[Tone, ...]]):
     by_extremes: bool = False
     p_per_sample: Probability = 1
     data_key: str = "data"
+    _: KW_ONLY
+    keep_excess: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

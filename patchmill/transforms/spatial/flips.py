@@ -14,6 +14,7 @@ from patchmill.engine.plan import Plan, Traits
 from patchmill.transforms.base import Parameters
 from patchmill.transforms.spatial.base import Effect, GeometricTransform, InPlane
 from patchmill.transforms.targets.sides import NO_SIDE, exchange_partners, side_axes
+from patchmill.utils.axes import plane_axes
 from patchmill.utils.label_scheme import Pairs
 from patchmill.utils.seeds import below
 from patchmill.utils.settings import Axes, Axis, Count, Plain, Plane, Probability
@@ -106,6 +107,9 @@ class MirrorTransform(_Reordering[Shape]):
     swap_keys
         Where to swap: label maps or ROI items. By default wherever the batch has classes. If it
         does not say what `seg` holds, that is `class_targets` if they are there, else `label_key`.
+    before_any_rotation
+        A rotation by any angle within the slices follows. With partners, a slice then flips only
+        between left and right: its other flip and half a rotation would falsify the sides.
 
     Examples
     --------
@@ -123,6 +127,7 @@ class MirrorTransform(_Reordering[Shape]):
     p_per_axis: Probability = 0.5
     swap_axis: Axis | None = None
     swap_keys: tuple[str, ...] = ()
+    before_any_rotation: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -141,14 +146,33 @@ class MirrorTransform(_Reordering[Shape]):
     def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
         return _reorient(shape, range(len(shape)), parameters)
 
+    def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Shape | None]:
+        drawn = super().draw_batch(draft, rng)
+        if not (self.before_any_rotation and self.partners_in(draft.batch)):
+            return drawn
+        plane = plane_axes(draft.batch.get("axes"), draft.dim(self.data_key))
+        allowed = []
+        for flips, side_axis in zip(drawn, self._side_axes(draft, len(drawn)), strict=True):
+            barred = self.barred_axis(plane, side_axis)
+            allowed.append(tuple(axis for axis in flips or () if axis != barred) or None)
+        return allowed
+
+    def barred_axis(self, plane: tuple[int, int], side_axis: int) -> int | None:
+        """The axis of a plane that must not flip, where there are partners."""
+        if not self.before_any_rotation or side_axis not in plane:
+            return None
+        return plane[1 - plane.index(side_axis)]
+
     def apply(self, draft: Draft, drawn: Sequence[Shape | None]) -> None:
         super().apply(draft, drawn)
         if not (pairs := self.partners_in(draft.batch)):
             return
-        count = len(drawn)
-        axes = side_axes(draft.batch, count) if self.swap_axis is None else [self.swap_axis] * count
+        axes = self._side_axes(draft, len(drawn))
         is_reversed = [axis in (flips or ()) for axis, flips in zip(axes, drawn, strict=True)]
         exchange_partners(draft, pairs, is_reversed, self.label_key, self.swap_keys)
+
+    def _side_axes(self, draft: Draft, count: int) -> list[int]:
+        return side_axes(draft.batch, count) if self.swap_axis is None else [self.swap_axis] * count
 
 
 @dataclass(repr=False)

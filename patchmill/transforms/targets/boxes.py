@@ -12,7 +12,8 @@ from patchmill.engine.kinds import BOX_ITEM, COPIES, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
 from patchmill.transforms.targets.classes import replace_labels, take_back_ids
 from patchmill.transforms.targets.slivers import find_slivers, ignore_objects
-from patchmill.utils.boxes import corners, from_corners
+from patchmill.utils.boxes import box_iou, corners, from_corners
+from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels, split_components
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Natural, Plain, per_axis
@@ -119,7 +120,7 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             batch |= {"seg": set_aside, "seg_holds": "ids"}
         seg, copies = self._checked_seg(draft)[:, 0], batch.pop(COPIES, None)
         if "given_boxes" in batch and not self.get_rois_from_seg:
-            self._add_given_boxes(draft, seg)
+            self._add_given_boxes(draft, seg, copies)
             return
         instances, ids, values, boxes = self._without_slivers(draft, self._find(seg, copies))
         items = self._items(batch, values)
@@ -132,12 +133,15 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
             self._reduce_seg(draft, values, items)
         self._deliver(batch, items, boxes)
 
-    def _add_given_boxes(self, draft: Draft, seg: Array) -> None:
+    def _add_given_boxes(self, draft: Draft, seg: Array, copies: Array | None) -> None:
         """Annotated boxes stand as they are, whichever of them the mask shows."""
         batch = draft.batch
         boxes, ids = batch.pop("given_boxes"), batch.pop("given_ids")
         batch["kinds"] = {key: kind for key, kind in batch["kinds"].items() if key in batch}
-        *_, values, boxes = self._without_slivers(draft, _Found(seg, ids, ids, boxes))
+        found = _Found(seg, ids, ids, boxes)
+        if copies is not None:
+            found = _with_reflections(found, self._find(seg, copies))
+        *_, values, boxes = self._without_slivers(draft, found)
         shown, _ = _find_boxes(seg)
         items = self._items(batch, values)
         if self.roi_masks:
@@ -235,6 +239,22 @@ def count_objects(batch: Batch) -> None:
         bins = [known[ids[ids <= len(known)] - 1] for known, ids in zip(bins, found, strict=True)]
     batch["roi_counts"] = np.bincount(np.concatenate(bins), minlength=len(batch["roi_counts"]))
     batch["empty_samples_count"] = sum(len(sample) == 0 for sample in bins)
+
+
+def _with_reflections(given: _Found, shown: _Found) -> _Found:
+    """A given box stands for the copy of its object that it overlaps most. Others get theirs."""
+    numbers, values, boxes = [], [], []
+    for sample, (ids, own) in enumerate(zip(given.values, given.boxes, strict=True)):
+        overlaps = box_iou(own, shown.boxes[sample]) * (ids[:, None] == shown.values[sample])
+        is_copy = np.ones(len(shown.values[sample]), bool)
+        own_numbers = np.full(len(ids), IGNORE)
+        for row in np.flatnonzero(overlaps.any(axis=1)):
+            is_copy[overlaps[row].argmax()] = False
+            own_numbers[row] = shown.numbers[sample][overlaps[row].argmax()]
+        numbers.append(np.concatenate([own_numbers, shown.numbers[sample][is_copy]]))
+        values.append(np.concatenate([ids, shown.values[sample][is_copy]]))
+        boxes.append(np.concatenate([own, shown.boxes[sample][is_copy]]))
+    return _Found(shown.instances, numbers, values, boxes)
 
 
 def _box_masks(boxes: Array, shape: tuple[int, ...]) -> Array:
