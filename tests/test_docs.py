@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import importlib.util
+import json
 import re
 import shlex
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from docs.examples import practice_data
 from patchmill import cli, transforms
 from patchmill.datasets import volumes
 from patchmill.validation import validate
@@ -20,6 +22,7 @@ from tests.datasets.files import write_image, write_picture
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 RELEASED = ROOT / "tests/released/manual"
 BLOCK = re.compile(r"(?:<!-- needs (\w+) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 
@@ -62,7 +65,7 @@ def users_folder(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
 def test_examples_run(page):
-    run_examples(page)
+    run_examples(read(page))
 
 
 @pytest.mark.thorough
@@ -72,18 +75,42 @@ def test_the_first_releases_examples_run(page, monkeypatch):
     spheroids = types.ModuleType("spheroids")
     exec(read(RELEASED / "_spheroids.txt"), vars(spheroids))
     monkeypatch.setitem(sys.modules, "spheroids", spheroids)
-    run_examples(page)
+    run_examples(read(page))
 
 
-def run_examples(page):
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "data", "run", "metric"),
+    [
+        ("organs", "hippocampus", "organ-run", "mean_dice"),
+        ("lesions", "luna16", "lesion-run", "froc_score"),
+        ("nuclei", "nuclei", "nuclei-run", "instance_f1"),
+    ],
+)
+def test_a_tutorial_ends_with_a_trained_network(name, data, run, metric, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    getattr(practice_data, data)()
+    text = read(ROOT / f"docs/tutorials/{name}.md")
+    shortened, count = re.subn(r"(?m)^steps = \d+$", "steps = 60", text)
+    assert count == 1
+    names = run_examples(shortened)
+    assert all(path.exists() for path in names.get("files", {}).values())
+    for scores in ("val", "test-scores"):
+        assert json.loads(read(Path(run, scores, "metrics.json")))[metric] > 0.8
+
+
+def run_examples(text):
     names = {"__name__": "__main__"}
-    for needs, language, code in BLOCK.findall(read(page)):
+    for needs, language, code in BLOCK.findall(text):
         if language == "sh":
-            for command in re.findall(r"^patchmill (.*)", code, re.MULTILINE):
+            for command in re.findall(r"^patchmill (.*)", code.replace("\\\n", ""), re.MULTILINE):
                 result = CliRunner().invoke(cli.app, shlex.split(command), catch_exceptions=False)
                 assert result.exit_code == 0, result.output
         elif not needs or importlib.util.find_spec(needs):
-            exec(compile(code, page.name, "exec"), names)
+            exec(compile(code, "example", "exec"), names)
+    return names
 
 
 @pytest.mark.usefixtures("users_folder")
@@ -113,14 +140,14 @@ def test_a_new_2d_data_set_takes_under_50_lines():
     assert validate(test, lambda chunk: chunk["data"][:, :1]).metrics["mean_dice"] == 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_gallery_shows_every_transform():
