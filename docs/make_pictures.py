@@ -1,7 +1,11 @@
-"""Draw the manual's pictures from generated data: `python -m docs.make_pictures`."""
+"""Make the manual's pictures: `python -m docs.make_pictures`.
+
+All come from generated data but the README's, which needs `PATCHMILL_SAMPLE_DATA`.
+"""
 
 import inspect
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,14 +14,16 @@ from PIL import Image
 from scipy import ndimage
 from skimage import draw, segmentation
 
+from patchmill import commands
 from patchmill import transforms as t
-from patchmill.datasets import toy
+from patchmill.datasets import toy, volumes
 from patchmill.plots import view_batch
 from patchmill.transforms.camera.base import CameraStage
 from tests.transforms.examples import EXAMPLES
 
 DOCS = Path(__file__).parent
 SIDE = 96
+ORGANS = ["liver", "spleen", "kidney_left", "kidney_right", "stomach", "aorta", "pancreas"]
 SECTIONS = {
     "Geometry": t.GeometricTransform,
     "Camera": CameraStage,
@@ -60,6 +66,9 @@ CLEARER = [
     t.HeatMapTransform(5),
     t.ConvertClassesToRegions({"both": (1, 2), "disc": (1,), "triangle": (2,)}),
     t.QuantiseTransform(2),
+    t.AutoLevelTransform(cap=None),
+    t.MedianBlurTransform((11, 11)),
+    t.MixupTransform(20, ["class_targets"]),
     t.MissingSectionsTransform((3, 4)),
     t.Noise2VoidTransform(5, "normal_additive"),
     t.ConvertSegToBoundingBoxCoordinates(2, []),
@@ -84,6 +93,7 @@ BEFORE = {
     t.BurstTargetsTransform: t.SensorNoiseTransform(),
     t.DemosaicTransform: t.MosaicTransform(),
     t.MedianDenoiseTransform: NOISE,
+    t.PoissonNoiseTransform: t.QuantiseTransform(4),
     t.RepairPixelsTransform: t.SaltAndPepperTransform(0.02),
     t.WaveletDenoiseTransform: NOISE,
 }
@@ -179,7 +189,21 @@ def toy_batch() -> None:
         Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(path)
 
 
+def organs(sample_data: Path) -> None:
+    """What `patchmill preview` shows of slices of TotalSegmentator's sample."""
+    with tempfile.TemporaryDirectory() as folder:
+        store, picture = Path(folder, "store"), Path(folder, "preview.png")
+        volumes.prepare(sample_data / "totalsegmentator", None, store, classes=ORGANS)
+        settings = Path(folder, "settings.toml")
+        settings.write_text('dim = 2\nbatch_size = 5\nda_kwargs.border_mode_data = "nearest"\n')
+        commands.preview("volumes", store, settings, picture, stages=False, options={})
+        with_palette = Image.open(picture).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+        with_palette.save(DOCS / "pictures/organs.png", optimize=True)
+
+
 if __name__ == "__main__":
     (DOCS / "pictures/gallery").mkdir(parents=True, exist_ok=True)
     gallery()
     toy_batch()
+    if sample_data := os.environ.get("PATCHMILL_SAMPLE_DATA"):
+        organs(Path(sample_data))
