@@ -35,7 +35,7 @@ class Field(NamedTuple):
     ) -> "Field":
         """`alpha` times noise from (−1, 1) under a Gaussian filter, within and along `axes`.
 
-        Noise is drawn once per cell of about `sigma` voxels, which gives the amplitude and the
+        Noise is sampled once per cell of about `sigma` voxels, which gives the amplitude and the
         smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
         """
         cells, step, origin = [1, 1, 1], [0.0, 0.0, 0.0], [1.5, 1.5, 1.5]

@@ -1,4 +1,4 @@
-"""What a pipeline drew for a batch, and the geometry that came of it."""
+"""A pipeline's random parameters for a batch, and the geometry that came of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class RecordedStep(NamedTuple):
     step: str
     parameters: Sequence[Any]
     shared: Any = None
-    """What the step drew for the batch as a whole."""
+    """What the step sampled for the batch as a whole."""
 
     def of_sample(self, sample: int) -> "RecordedStep":
         """The part that one sample needs."""
@@ -39,7 +39,7 @@ class Record:
     seed
         The seed that the pipeline ran with.
     steps
-        What each random step drew for each sample.
+        What each random step sampled for each sample.
     passes
         The plans of each pass over the voxels, and the shapes that they read.
 
@@ -71,14 +71,14 @@ class Recorder:
 
     def __init__(self) -> None:
         self.record: Record | None = None
-        """Where to note what is drawn and carried out."""
+        """Where to note what is sampled and carried out."""
         self.replayed: Iterator[RecordedStep] | None = None
-        """What to use instead of drawing."""
+        """What to use instead of sampling."""
         self.chosen: Sequence[bool] | None = None
         """The samples that steps may change, if not all."""
 
     def take(self, step: str, draw: Callable[[], RecordedStep]) -> RecordedStep:
-        """A step's parameters, replayed or else drawn, with None for samples that must stay."""
+        """A step's parameters, replayed or else new, with None for samples that must stay."""
         if self.replayed is None:
             drawn = draw()
         else:

@@ -167,7 +167,7 @@ def _details(classes: pd.DataFrame, objects: pd.DataFrame, sensitivities: Array)
 def _objects(
     truth: pd.DataFrame, detections: pd.DataFrame, found_by: Array, settings: MetricOptions
 ) -> pd.DataFrame:
-    """The truth, with the score of each object's detection and its regression error."""
+    """The annotated objects, with the score of each object's detection and its regression error."""
     found = detections.reindex(found_by).set_index(truth.index)
     objects = truth.assign(score=found["score"], hit=found["score"] >= settings.threshold)
     if columns := [name for name in regression_columns(truth) if name in found]:

@@ -18,7 +18,7 @@ def instance_table(
 ) -> pd.DataFrame:
     """`hits`, `misses` and `false_alarms` at each `iou`, with as many one-to-one hits as can be.
 
-    Voxels where the truth is negative are ignored, and so is an unmatched object mostly on them.
+    Negative voxels of the annotation are ignored, and so is an unmatched object mostly on them.
 
     Parameters
     ----------
@@ -35,7 +35,7 @@ def instance_table(
     1  0.7     0       2             2
     """
     if predicted.shape != truth.shape:
-        raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
+        raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
     is_used = (predicted > 0) | (truth > 0)
     rows, found = pd.factorize(predicted[is_used])
     columns, wanted = pd.factorize(truth[is_used])

@@ -66,7 +66,7 @@ def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
 
 
 def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.DataFrame:
-    """Each class's `dice`, which is NaN where both masks lack it. Negative truth is ignored.
+    """Each class's `dice`, which is NaN where both masks lack it. Negative labels are ignored.
 
     Parameters
     ----------
@@ -82,7 +82,7 @@ def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.Dat
     [0.67, 0.0]
     """
     if predicted.shape != truth.shape:
-        raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
+        raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
     labels = list(classes)
     found, wanted, shared = _voxel_counts(predicted, truth, max(labels) + 1)[:, labels]
     dice = 2 * shared / np.where(found + wanted, found + wanted, np.nan)
@@ -116,7 +116,7 @@ def mask_table(
     spacing: Sequence[float] | None = None,
     tolerance: float | None = 1,
 ) -> pd.DataFrame:
-    """`dice`, `hd95` and `nsd` of each class that a mask holds. Negative truth is ignored.
+    """`dice`, `hd95` and `nsd` of each class that a mask holds. Negative labels are ignored.
 
     A class that one mask lacks has Dice and NSD 0, and the image's diagonal as HD95.
 
@@ -140,7 +140,7 @@ def mask_table(
     0      1  0.75   2.0  0.67
     """
     if predicted.shape != truth.shape:
-        raise ValueError(f"the prediction has shape {predicted.shape}, but the truth {truth.shape}")
+        raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
     listed = list(classes)
     highest = int(max(predicted.max(), truth.max(), *listed, 1))
     table = dice_table(predicted, truth, range(1, highest + 1))

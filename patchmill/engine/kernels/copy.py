@@ -26,7 +26,7 @@ _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def suits_kernels(array: Array) -> bool:
-    """Whether kernels can read the array: float16, bool and foreign byte orders are out."""
+    """Whether kernels can read the array: float16, bool and swapped byte orders are out."""
     return array.dtype in _KERNEL_DTYPES and array.flags.aligned
 
 

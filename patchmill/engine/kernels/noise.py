@@ -78,7 +78,7 @@ def count_photons(source: Array, out: Array, levels: float, seed: int) -> None:
 def scatter(rows: Array, chance: float, share_of_ones: float, seed: int) -> None:
     """Set each column of float32 rows, with a chance, to 1 or to 0 as a whole.
 
-    The gaps between hits are drawn, so this costs only as much as the hits.
+    The gaps between hits are sampled, so this costs only as much as the hits.
     """
     if chance == 0:
         return
