@@ -74,6 +74,8 @@ class Case:
         Values that batches hold for each sample, such as its class in `label`.
     source
         The file that the case was read from.
+    source_axes
+        The order of the axes in that file, such as "xyzc". Results are saved in it.
 
     Examples
     --------
@@ -92,6 +94,7 @@ class Case:
     objects: Objects | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: Path | None = None
+    source_axes: str | None = None
 
     def __post_init__(self) -> None:
         if not self.group:

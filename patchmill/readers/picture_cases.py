@@ -90,7 +90,8 @@ def _read_entry(
         try:
             shapes = [image.volume.shape for image in images.values()]
             if isinstance(entry.partner, File):
-                partners = [sample.volume for sample in reader.samples(entry.partner).values()]
+                samples = reader.samples(entry.partner, next(iter(images.values())).file_axes)
+                partners = [sample.volume for sample in samples.values()]
             else:
                 partners = [entry.partner.mask(shapes[0])]
             _check_fit(shapes, partners, scale)
@@ -106,6 +107,7 @@ def _read_entry(
             spacing=image.spacing,
             attributes=entry.attributes,
             source=entry.image.path,
+            source_axes=image.file_axes.resolved,
         )
         for (place, image), volumes in zip(images.items(), others, strict=True)
     ]

@@ -12,6 +12,7 @@ import numpy as np
 
 from patchmill.readers.arrays import ArrayVolume
 from patchmill.readers.chunked import open_chunked
+from patchmill.readers.file_axes import FileAxes
 from patchmill.readers.pictures import PICTURES, open_picture
 from patchmill.readers.series import Series
 from patchmill.readers.tiff import open_tiff
@@ -73,6 +74,7 @@ class Sample(NamedTuple):
 
     volume: Volume
     spacing: tuple[float, ...] | None
+    file_axes: FileAxes
 
 
 class StackReader:
@@ -82,20 +84,28 @@ class StackReader:
         self.axes = "zyx"[-dim:]
         self._room, self._lock = budget, threading.Lock()
 
-    def samples(self, file: File) -> dict[str, Sample]:
-        """Each series and time point, and in 2D each slice, by a place such as " t=0 z=3"."""
+    def samples(self, file: File, image: FileAxes | None = None) -> dict[str, Sample]:
+        """Each series and time point, and in 2D each slice, by a place such as " t=0 z=3".
+
+        A mask or a target takes the axes that it leaves open from those of its `image`.
+        """
         version = file.path.stat().st_mtime_ns
         found = file.open()
         samples = {}
         for number, series in enumerate(found):
             reopen = functools.partial(_array, file, version, number)
             prefix = f" s={number}" if len(found) > 1 else ""
-            for place, sample in self._samples_of(file, series, reopen).items():
+            given = file.axes
+            if given is None and image is not None:
+                given = image.of_partner(series.axes)
+            for place, sample in self._samples_of(file, series, given, reopen).items():
                 samples[prefix + place] = sample
         return samples
 
-    def _samples_of(self, file: File, series: Series, reopen: Any) -> dict[str, Sample]:
-        array, axes = series.array, resolve_axes(series, file.axes, self.axes)
+    def _samples_of(
+        self, file: File, series: Series, given: str | None, reopen: Any
+    ) -> dict[str, Sample]:
+        array, axes = series.array, resolve_axes(series, given, self.axes)
         size = math.prod(array.shape) * np.dtype(array.dtype).itemsize
         if is_kept := not file.is_chunked() and self._reserve(size):
             array, reopen = np.asarray(array), None
@@ -111,7 +121,7 @@ class StackReader:
                 # Kernels are fastest on contiguous planes, so colours are split once and for all.
                 volume = Volume(np.array(volume.to_array(), order="C"))
             place = "".join(f" {axis}={fixed[axis]}" for axis in _SAMPLE_AXES if axis in fixed)
-            samples[place] = Sample(volume, spacing)
+            samples[place] = Sample(volume, spacing, FileAxes(series.axes, given, axes))
         return samples
 
     def _reserve(self, size: int) -> bool:

@@ -149,7 +149,10 @@ def _read_pairs(pid: str, predicted: Path, truth: Path) -> Iterator[_Pair]:
         return
     if any(are_scans):
         raise InputError(f"only one of {predicted} and {truth} has a header: save them alike")
-    found, wanted = _read_stack(predicted), _read_stack(truth)
+    found = _read_stack(predicted)
+    wanted = _read_stack(truth, like=found)
+    if "?" in next(iter(found.values())).file_axes.named:
+        found = _read_stack(predicted, like=wanted)
     shapes = [[sample.volume.shape for sample in each.values()] for each in (found, wanted)]
     if shapes[0] != shapes[1]:
         raise InputError(
@@ -168,13 +171,16 @@ def _read_scan(path: Path) -> Image:
     return channels[0]
 
 
-def _read_stack(path: Path) -> dict[str, Sample]:
-    file = File(path, as_labels=True)
+def _read_stack(path: Path, like: dict[str, Sample] | None = None) -> dict[str, Sample]:
+    """Axes that the file leaves open are those that the file of `like` names."""
+    file, other = File(path, as_labels=True), None
+    if like and "?" not in (axes := next(iter(like.values())).file_axes).named:
+        other = axes._replace(given=axes.named)
     try:
         series = file.open()[0]
         sides = zip(series.axes, series.array.shape, strict=True)
         depth = sum(size > 1 and axis not in "TCS" for axis, size in sides)
-        samples = StackReader(3 if depth > 2 else 2).samples(file)
+        samples = StackReader(3 if depth > 2 else 2).samples(file, other)
         return {place: s._replace(volume=instance_mask(s.volume)) for place, s in samples.items()}
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path} cannot be read as a mask: {error}") from None

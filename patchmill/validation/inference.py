@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from patchmill.loaders import DetectionDataset, TiledIterator
+from patchmill.utils.errors import InputError
 from patchmill.utils.files import digest, read_json, write_json
-from patchmill.utils.tables import write_csv
 from patchmill.validation.cases import process_cases
 from patchmill.validation.files import with_world_coordinates
 from patchmill.validation.options import InferenceOptions
@@ -21,10 +21,8 @@ from patchmill.validation.views import views_of
 from patchmill.validation.whole_cases import Patients, as_tiles
 from patchmill.validation.writing.folder import ResultFolder
 
-_TABLES = {"masks": "detections.csv", "labels": "labels.csv"}
-
 Record = dict[str, Any]
-"""What is noted of a finished case: its `inputs`, its `file`, its `rows` and its `runs`."""
+"""What is noted of a finished case: its `source`, `inputs`, `file`, `rows` and `runs`."""
 
 
 def predict_all(
@@ -34,6 +32,7 @@ def predict_all(
 
     Memory holds one slab of probabilities, a tile thick. A case that an earlier call has finished,
     from the same image and with the same options, is skipped. So give each network its own `out`.
+    The results of other cases stay there, also their rows in the tables.
 
     Parameters
     ----------
@@ -73,6 +72,7 @@ def predict_all(
     def save(findings: Findings) -> Record:
         path = folder.save(findings)
         record = {
+            "source": _source_of(tiled, findings.pid),
             "inputs": _digest_of_inputs(tiled, findings.pid, settings),
             "file": path.relative_to(folder.root).as_posix() if path else None,
             "rows": findings.rows.to_dict("list"),
@@ -86,14 +86,19 @@ def predict_all(
     records |= zip(pids, process_cases(jobs, task, predict, save), strict=True)
 
     folder.save_runs([row for pid in tiled.pids for row in records[pid]["runs"]])
-    if task in _TABLES:
+    if task != "images":
         tables = [pd.DataFrame(records[pid]["rows"]).assign(pid=pid) for pid in tiled.pids]
         table = joined([table for table in tables if len(table)] or tables)
         if isinstance(tiled.dataset, DetectionDataset):
             table = with_world_coordinates(table, tiled.dataset.store)
-        write_csv(table, folder.root / _TABLES[task])
+        folder.save_rows(table)
     names = {pid: records[pid]["file"] for pid in tiled.pids}
     return {pid: folder.root / name if name else None for pid, name in names.items()}
+
+
+def _source_of(patients: TiledIterator, pid: str) -> str | None:
+    source = patients.case(pid).source
+    return str(source.resolve()) if source else None
 
 
 def _digest_of_inputs(patients: TiledIterator, pid: str, settings: InferenceOptions) -> str:
@@ -106,12 +111,20 @@ def _digest_of_inputs(patients: TiledIterator, pid: str, settings: InferenceOpti
 def _finished(
     patients: TiledIterator, settings: InferenceOptions, folder: ResultFolder
 ) -> dict[str, Record]:
-    """The records of the cases that need no more work."""
+    """The records of the cases that need no more work. Another file's result is not replaced."""
     records = {}
     for pid in patients.pids:
         if folder.record_of(pid).exists():
             record = read_json(folder.record_of(pid))
             has_file = not record["file"] or (folder.root / record["file"]).exists()
-            if has_file and record["inputs"] == _digest_of_inputs(patients, pid, settings):
+            if not has_file:
+                continue
+            source, earlier = _source_of(patients, pid), record.get("source")
+            if record["inputs"] == _digest_of_inputs(patients, pid, settings):
                 records[pid] = record
+            elif earlier not in (None, source):
+                raise InputError(
+                    f"the result for {source or pid} would replace that for {earlier} in "
+                    f"{folder.root}: choose another out"
+                )
     return records

@@ -173,3 +173,27 @@ def test_pictures_get_one_label_and_an_accuracy(inputs, tmp_path):
     assert pd.read_csv(tmp_path / "labels.csv")["predicted_name"].tolist() == ["b"] * 6
     with pytest.raises(InputError, match=r"return their probabilities as \(tiles, 2\)"):
         predict_all(patients, lambda chunk: np.ones((1, 3)), tmp_path / "other")
+
+
+def test_a_second_run_keeps_the_rows_of_other_cases(tmp_path):
+    square = np.pad(np.ones((4, 4), np.uint8), 6)
+    runs = [{"007": square, "-1": square, "NA": 0 * square}, {"b": square}, {"-1": 0 * square}]
+    for masks in runs:
+        patients = array_patients(masks | {"all": square})
+        predict_all(patients, bright, tmp_path, run_lengths=True)
+    as_text = {"dtype": str, "keep_default_na": False}
+    assert sorted(pd.read_csv(tmp_path / "detections.csv", **as_text)["pid"]) == ["007", "all", "b"]
+    lengths = dict(pd.read_csv(tmp_path / "masks.csv", **as_text).to_numpy())
+    whole = "103 4 119 4 135 4 151 4"
+    assert lengths == {"007": whole, "NA": "", "b": whole, "'-1": "", "all": whole}
+
+
+def test_an_image_of_the_same_name_does_not_replace_a_result(inputs, tmp_path):
+    def predict_folder(name, level):
+        write_picture(tmp_path / name / "a.png", np.full((20, 20), level, np.uint8))
+        _, cf = configure("microscopy", inputs, test_data_dir=tmp_path / name)
+        return predict_all(microscopy.get_test_generator(cf)["test"], bright, tmp_path / "out")
+
+    assert predict_folder("first", 0) == predict_folder("moved", 0)
+    with pytest.raises(InputError, match=r"other.a\.png would replace that for .*first.a\.png"):
+        predict_folder("other", 255)

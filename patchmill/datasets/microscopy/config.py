@@ -61,7 +61,7 @@ class Config(Switches):
     axes: _Axes | None = None
     """The order of the images' axes, such as "ZYX". By default as each file says."""
     mask_axes: _Axes | None = None
-    """The same for the masks."""
+    """The same for masks and targets. By default as each file says, or else as the images'."""
     in_memory: bool = True
     """Keep up to 2 GB of decoded files. Others, and all Zarr and HDF5, are read by region."""
     convert_to_rgb: bool = False

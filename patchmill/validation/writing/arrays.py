@@ -2,9 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tifffile
@@ -13,7 +13,7 @@ from PIL import Image
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import STACKS
 from patchmill.utils.errors import import_extra
-from patchmill.utils.regions import Region
+from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Converted, Volume
 from patchmill.validation.outputs.spool import bands
@@ -26,6 +26,8 @@ _MOST_BYTES_IN_CLASSIC_TIFF = 2**31
 _MICROMETRES = 1000
 _OME_TYPES = {"t": "time", "c": "channel"}
 
+Item = TypeVar("Item")
+
 
 class Picture(NamedTuple):
     """A result, with what its file should say about it."""
@@ -35,22 +37,61 @@ class Picture(NamedTuple):
     spacing: tuple[float, ...] | None
     """In millimetres."""
     source: Path | None
+    channel_axis: int | None = None
+    """The number of spatial axes before the channels. By default as is usual for the format."""
+
+    def in_order(self, source_axes: str) -> "Picture":
+        """The picture with its axes in the order of a file's, which may have others too."""
+        letters = dict.fromkeys(source_axes.replace("s", "c"))
+        stored = "".join(axis for axis in letters if axis in f"c{self.axes}")
+        axes = stored.replace("c", "")
+        order = [self.axes.index(axis) for axis in axes]
+        volume = self.volume if axes == self.axes else _Transposed(self.volume, order)
+        spacing = self.spacing and tuple(self.spacing[axis] for axis in order)
+        channel_axis = stored.index("c") if "c" in stored else None
+        return Picture(volume, axes, spacing, self.source, channel_axis)
 
     @property
     def stored_axes(self) -> str:
         """A single channel has no axis."""
-        return self.axes if self.volume.channel_count == 1 else f"c{self.axes}"
+        if self.volume.channel_count == 1:
+            return self.axes
+        position = self.channel_axis or 0
+        return f"{self.axes[:position]}c{self.axes[position:]}"
 
     @property
     def stored_shape(self) -> Shape:
         """The size along each of `stored_axes`."""
-        return (self.volume.channel_count, *self.volume.shape)[-len(self.stored_axes) :]
+        return self.in_stored_order(self.volume.channel_count, self.volume.shape)
+
+    def in_stored_order(self, of_channels: Item, of_space: Sequence[Item]) -> tuple[Item, ...]:
+        """An item for each of `stored_axes`."""
+        items = dict(zip(self.axes, of_space, strict=True), c=of_channels)
+        return tuple(items[axis] for axis in self.stored_axes)
+
+    def read(self, region: Region) -> Array:
+        """A region with `stored_axes`."""
+        values = self.volume.read(region)
+        return values[0] if len(values) == 1 else np.moveaxis(values, 0, self.channel_axis or 0)
 
     @property
     def micrometres(self) -> dict[str, float]:
         """The size of a voxel along each spatial axis, if it is known."""
         sizes = zip(self.axes, self.spacing or (), strict=False)
         return {axis: size * _MICROMETRES for axis, size in sizes if axis != "t"}
+
+
+class _Transposed(Volume):
+    """A volume with its spatial axes in another order."""
+
+    def __init__(self, source: Volume, order: list[int]) -> None:
+        self._source, self._order = source, order
+        self.shape = tuple(source.shape[axis] for axis in order)
+        self.channel_count, self.dtype = source.channel_count, source.dtype
+
+    def read(self, region: Region) -> Array:
+        values = self._source.read(tuple(region[axis] for axis in np.argsort(self._order)))
+        return values.transpose(0, *(axis + 1 for axis in self._order))
 
 
 def suffix_for(picture: Picture) -> str:
@@ -81,52 +122,75 @@ def _numpy(picture: Picture, path: Path) -> None:
     header = {"descr": volume.dtype.str, "fortran_order": False, "shape": picture.stored_shape}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for channel in range(volume.channel_count):
-            for region in bands(volume):
-                file.write(np.ascontiguousarray(volume.read(region)[channel]).data)
+        for values in _stored_bands(picture):
+            file.write(np.ascontiguousarray(values).data)
+
+
+def _stored_bands(picture: Picture) -> Iterator[Array]:
+    """The values in the order in which they are stored, a few planes at a time."""
+    volume = picture.volume
+    if picture.channel_axis:
+        yield from map(picture.read, bands(volume))
+        return
+    for channel in range(volume.channel_count):
+        for region in bands(volume):
+            yield volume.read(region)[channel]
 
 
 def _tiff(picture: Picture, path: Path) -> None:
-    volume, axes, shape = picture.volume, picture.stored_axes.upper(), picture.stored_shape
-    is_colour = volume.channel_count == 3 and volume.dtype.kind == "u"
-    if is_colour:
-        axes, shape = f"{axes[1:]}S", (*volume.shape, 3)
+    volume, dim = picture.volume, len(picture.axes)
+    fits_colours = volume.channel_count == 3 and volume.dtype.kind == "u"
+    if picture.channel_axis is None and fits_colours:
+        picture = picture._replace(channel_axis=dim)
+    elif picture.channel_axis == dim - 1:
+        # Channels cannot lie between a page's rows and its columns.
+        picture = picture._replace(channel_axis=0)
+    axes, shape = picture.stored_axes.upper(), picture.stored_shape
+    if has_samples := axes.endswith("C"):
+        axes = axes.replace("C", "S")
     is_tiled = math.prod(volume.shape[-2:]) > _MOST_PIXELS_IN_STRIPS
     sizes = {f"PhysicalSize{axis.upper()}": size for axis, size in picture.micrometres.items()}
+    # Readers take a lone page for rows and columns, as they did the input's.
+    names = {} if picture.axes == "xy" else {"axes": axes}
     tifffile.imwrite(
         path,
-        _tiff_segments(volume, is_colour, is_tiled),
+        _tiff_tiles(picture) if is_tiled else _tiff_pages(picture),
         shape=shape,
         dtype=volume.dtype,
-        photometric="rgb" if is_colour else "minisblack",
+        photometric="rgb" if has_samples and fits_colours else "minisblack",
+        planarconfig="contig" if has_samples else None,
         tile=(_TIFF_TILE, _TIFF_TILE) if is_tiled else None,
         compression="zlib",
         compressionargs={"level": 1},
         bigtiff=math.prod(shape) * volume.dtype.itemsize > _MOST_BYTES_IN_CLASSIC_TIFF,
-        ome=bool(sizes),
-        metadata={"axes": axes, **sizes},
+        ome=bool(sizes) and picture.axes.endswith("yx"),
+        metadata=names | sizes,
     )
 
 
-def _tiff_segments(volume: Volume, is_colour: bool, is_tiled: bool) -> Iterator[Array]:
-    """The pages in order, or else their tiles."""
-    for channel in range(1 if is_colour else volume.channel_count):
-        for region in _tiff_regions(volume, is_tiled):
-            values = volume.read(region)
-            pixels = np.moveaxis(values, 0, -1) if is_colour else values[channel]
-            yield from pixels if len(region) == 3 else [pixels]
+def _tiff_pages(picture: Picture) -> Iterator[Array]:
+    page = picture.stored_shape[-3 if picture.stored_axes.endswith("c") else -2 :]
+    is_flat = len(picture.axes) == 2
+    for values in (
+        [picture.read(whole(picture.volume.shape))] if is_flat else _stored_bands(picture)
+    ):
+        yield from values.reshape(-1, *page)
 
 
-def _tiff_regions(volume: Volume, is_tiled: bool) -> Iterator[Region]:
-    *planes, height, width = volume.shape
-    if not is_tiled:
-        yield from bands(volume) if planes else [(slice(0, height), slice(0, width))]
-        return
-    for index in np.ndindex(*planes):
+def _tiff_tiles(picture: Picture) -> Iterator[Array]:
+    """The tiles of page after page."""
+    volume, axes = picture.volume, picture.stored_axes
+    has_samples, (height, width) = axes.endswith("c"), volume.shape[-2:]
+    outer = axes[: -3 if has_samples else -2]
+    for indices in np.ndindex(*picture.stored_shape[: len(outer)]):
+        page = dict(zip(outer, indices, strict=True))
+        planes = [slice(page[axis], page[axis] + 1) for axis in picture.axes[:-2]]
         for y in range(0, height, _TIFF_TILE):
             for x in range(0, width, _TIFF_TILE):
                 tile = slice(y, min(y + _TIFF_TILE, height)), slice(x, min(x + _TIFF_TILE, width))
-                yield (*(slice(at, at + 1) for at in index), *tile)
+                values = volume.read((*planes, *tile))
+                pixels = np.moveaxis(values, 0, -1) if has_samples else values[page.get("c", 0)]
+                yield pixels[0] if planes else pixels
 
 
 def _zarr(picture: Picture, path: Path) -> None:
@@ -174,19 +238,23 @@ def _hdf5(picture: Picture, path: Path) -> None:
 
 def _layout(picture: Picture) -> dict[str, Any]:
     volume = picture.volume
-    chunks = (1, *map(min, _CHUNKS[len(volume.shape)], volume.shape))[-len(picture.stored_axes) :]
+    chunks = picture.in_stored_order(1, _chunks(volume))
     return {"shape": picture.stored_shape, "dtype": volume.dtype, "chunks": chunks}
 
 
+def _chunks(volume: Volume) -> Shape:
+    return tuple(map(min, _CHUNKS[len(volume.shape)], volume.shape))
+
+
 def _element_size(picture: Picture) -> dict[str, list[float]]:
-    sizes = list(picture.micrometres.values())
+    """Always along z, y and x, whatever the order of the array's axes."""
+    sizes = [picture.micrometres[axis] for axis in "zyx" if axis in picture.micrometres]
     return {"element_size_um": sizes} if sizes else {}
 
 
 def _fill(array: Any, picture: Picture) -> None:
     """Write whole chunks, so that none is read back."""
     aligned = Converted(picture.volume, np.asarray, picture.volume.dtype)
-    aligned.chunks = array.chunks[-len(aligned.shape) :]
+    aligned.chunks = _chunks(aligned)
     for region in aligned.blocks():
-        values = aligned.read(region)
-        array[..., *region] = values[0] if len(values) == 1 else values
+        array[picture.in_stored_order(slice(None), region)] = picture.read(region)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from patchmill.loaders import DetectionDataset, TiledIterator
 from patchmill.readers.stacks import STACKS
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import digest
-from patchmill.utils.tables import write_csv
+from patchmill.utils.tables import read_csv, write_csv
 from patchmill.utils.volume import Volume
 from patchmill.validation.options import InferenceOptions
 from patchmill.validation.outputs.base import Findings
+from patchmill.validation.tasks import task_of
 from patchmill.validation.writing.arrays import Picture, suffix_for, write_picture
 from patchmill.validation.writing.clips import video_suffix, write_frames, write_video
 from patchmill.validation.writing.files import result_file
@@ -27,6 +28,8 @@ from patchmill.validation.writing.scans import export_mask
 
 # It holds a note of each finished case, and marks the results beside it as patchmill's.
 _RECORDS = ".patchmill-finished"
+_TABLES = {"masks": "detections.csv", "labels": "labels.csv"}
+_TEXT_COLUMNS = ("pid", "predicted_name", "id", "rle_mask")
 
 # What some file system forbids, names that Windows reserves, and a dot that would hide the file.
 _UNFIT = re.compile(
@@ -45,6 +48,7 @@ class ResultFolder:
     ) -> None:
         self.root, self.scratch = Path(out), Path(out, _RECORDS)
         self._patients, self._dataset, self._settings = patients, patients.dataset, settings
+        self._table = _TABLES.get(task_of(patients))
         self._has_runs = settings.run_lengths
         if self._has_runs is None:
             self._has_runs = patients.has_run_lengths
@@ -90,7 +94,13 @@ class ResultFolder:
     def save_runs(self, rows: list[dict[str, Any]]) -> None:
         """Save the rows of all cases, if there are any."""
         if rows:
-            write_csv(pd.DataFrame(rows), self.root / "masks.csv")
+            table = pd.DataFrame(rows)
+            _update_table(self.root / "masks.csv", table, "id", table["id"])
+
+    def save_rows(self, table: pd.DataFrame) -> None:
+        """Save the boxes or the labels of all cases, if the task has such."""
+        if self._table:
+            _update_table(self.root / self._table, table, "pid", self._patients.pids)
 
     def _save_picture(self, pid: str, picture: Picture, stem: Path) -> Path:
         volume = picture.volume
@@ -105,6 +115,8 @@ class ResultFolder:
             with result_file(path) as partial:
                 write_video(volume, rate, self._settings.video_crf, partial)
             return path
+        if source_axes := self._dataset.raw(pid).source_axes:
+            picture = picture.in_order(source_axes)
         with result_file(path := Path(f"{stem}{suffix_for(picture)}")) as partial:
             write_picture(picture, partial)
         return path
@@ -113,8 +125,9 @@ class ResultFolder:
         for folder in (self.root / "masks", self.root / "images"):
             if folder.is_dir() and any(folder.iterdir()):
                 raise InputError(f"{folder} holds files that are no results: choose another out")
-        if self._has_runs and (self.root / "masks.csv").exists():
-            raise InputError(f"{self.root / 'masks.csv'} is no result: choose another out")
+        for name in (self._table, "masks.csv" if self._has_runs else None):
+            if name and (self.root / name).exists():
+                raise InputError(f"{self.root / name} is no result: choose another out")
 
     def _stem(self, pid: str) -> str:
         if isinstance(self._dataset, DetectionDataset):
@@ -129,6 +142,18 @@ class ResultFolder:
             # The voxels of a finer image are smaller.
             spacing = tuple((np.multiply(spacing, case.shape) / volume.shape).tolist())
         return Picture(volume, case.axes, spacing, case.source)
+
+
+def _update_table(path: Path, table: pd.DataFrame, key: str, cases: Iterable[str]) -> None:
+    """Replace the rows of some cases. Those of other cases stay, as their files do."""
+    if path.exists():
+        header = pd.read_csv(path, nrows=0).columns
+        if key not in header:
+            raise InputError(f"{path} is no result: move it away, or choose another out")
+        earlier = read_csv(path, header.intersection(_TEXT_COLUMNS))
+        if len(kept := earlier[~earlier[key].isin(cases)]):
+            table = pd.concat([kept, table]) if len(table) else kept
+    write_csv(table, path)
 
 
 def _as_points(boxes: pd.DataFrame, axes: str) -> pd.DataFrame:
