@@ -65,11 +65,6 @@ class Sketch(NamedTuple):
         found = np.percentile(self.values, percents, weights=self.weights, method="inverted_cdf")
         return [float(value) for value in found]
 
-    def share_within(self, low: float, high: float) -> float:
-        """The share of the weight in a range of values."""
-        is_within = (low <= self.values) & (self.values <= high)
-        return float(self.weights[is_within].sum() / self.weights.sum())
-
 
 def thinned(values: Array, most: int) -> Array:
     """An array's values as a vector: all of them, or about `most` from all its rows and columns."""
