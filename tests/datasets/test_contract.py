@@ -260,8 +260,8 @@ def test_patch_size_is_the_size_of_a_patch(setup, size, key, inputs):
     [
         ({"normalisation": "zscore"}, lambda x, _: (x - x.mean()) / x.std()),
         (
-            {"normalisation": "window", "window": (0.5, 90)},
-            lambda x, _: (x.clip(0.5, 90) - 0.5) / 89.5,
+            {"normalisation": "window", "window": (0.5, 20)},
+            lambda x, _: (x.clip(0.5, 20) - 0.5) / 19.5,
         ),
         (
             {"normalisation": "zscore", "application_mode": "dataset"},

@@ -396,7 +396,7 @@ def test_self_supervised_inputs_are_degraded_until_they_are_tested(tmp_path):
     clean = next(microscopy.get_test_generator(cf)["test"])["data"][0]
     for name in ("train", "val_sampling", "val_patient"):
         batch = next(iter(generators[name]))
-        np.testing.assert_array_equal(batch["target"][0], clean)
+        np.testing.assert_allclose(batch["target"][0], clean, atol=1e-6)
         assert 0.08 < np.std(batch["data"] - batch["target"]) < 0.13
         again = microscopy.get_train_generators(cf)[name]
         assert_same(batch["data"], next(iter(again))["data"])

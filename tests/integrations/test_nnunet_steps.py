@@ -1,5 +1,6 @@
 """Each translated step against batchgeneratorsv2's: with the same parameters, and in its draws."""
 
+import collections
 import copy
 import dataclasses
 
@@ -434,7 +435,13 @@ def test_masks_are_spoilt_as_much(step):
     for channel in range(3):
         assert_alike(ours[:, channel].sum(axis=(1, 2)), theirs[:, channel].sum(axis=(1, 2)))
     if "Remove" in type(step).__name__:
-        assert np.mean(np.isin(list(map(bytes, ours)), list(map(bytes, theirs)))) > 0.9
+        # One of our results is among theirs as often as one of theirs is among their others.
+        counts = collections.Counter(map(bytes, theirs))
+        repeated = np.mean([counts[bytes(image)] > 1 for image in theirs])
+        assert repeated > 0.8
+        assert np.mean([bytes(image) in counts for image in ours]) == pytest.approx(
+            repeated, abs=0.04
+        )
 
 
 @pytest.mark.parametrize("shape", [(16, 24), (15, 21), (8, 16, 12), (9, 14, 11)])
@@ -498,6 +505,8 @@ def test_the_recipe_has_the_steps_of_the_default_trainer(size, degrees, is_flat)
     del recipe[-2]
     # The recipe pads with background at once, and finds a flat patch's slices in each batch.
     warp.border_cval_seg, intensities[4].ignore_axes = 0, None
+    # It also knows of partners, which nnU-Net does not.
+    mirror.before_any_rotation = degrees == 180
     if is_flat:
         warp.angle_y, warp.angle_z = recipe[1].angle_y, recipe[1].angle_z
     for step, expected in zip(recipe, [mirror, warp, *intensities, levels], strict=True):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from patchmill import transforms as t
-from patchmill.datasets import toy
+from patchmill.datasets import toy, volumes
 from patchmill.datasets.previews import view_example
 from patchmill.plots import plot_bars, plot_curves, plot_sizes, view_batch
 from patchmill.utils.errors import InputError
@@ -263,14 +263,14 @@ def test_a_patient_keeps_the_sides_and_the_aspect_of_its_flat_tiles():
     assert "not to scale" in captions(view_batch(patient, axis="y", slices=[1]))[-1]
 
 
-def test_a_preview_marks_no_sides_behind_a_third_party_step(toy_store):
+def test_a_preview_marks_no_sides_behind_a_third_party_step(inputs):
     def flip(**batch):
         return batch | {key: batch[key][..., ::-1] for key in ("data", "seg")}
 
     counts = []
     for step in (t.MirrorTransform(), flip):
-        cf = toy.Config(data_dir=toy_store, patch_size=(32, 32), augmentation=[step])
-        figure = view_example(toy.BatchGenerator(cf, toy.Dataset(cf)), samples=[0])
+        cf = volumes.Config(data_dir=inputs / "volumes", patch_size=(8, 8), augmentation=[step])
+        figure = view_example(volumes.BatchGenerator(cf, volumes.Dataset(cf)), samples=[0])
         counts.append(len(figure.axes[0].texts))
     assert counts == [4, 0]
 

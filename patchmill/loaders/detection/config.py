@@ -26,7 +26,8 @@ from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
 from patchmill.utils.units import NO_SIZE, UnitName, unit_in_name
 
-_MOST_RADIANS = 6.3
+# Well over a full circle, and so meant as degrees.
+_MOST_RADIANS = 9
 _MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
 
 

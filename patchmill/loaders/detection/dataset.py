@@ -21,6 +21,8 @@ from patchmill.utils.store.reader import Store, StoredScan
 from patchmill.utils.types import Shape
 
 _AXES = "yxz"
+# Z-scores stay far below this, and windows in Hounsfield units reach beyond it.
+_MOST_NORMALISED = 30
 # A case is kept for as long as both its scan is open and its data set lives.
 _OPEN_CASES: WeakKeyDictionary[StoredScan, WeakKeyDictionary[ObjectCollection, Case]] = (
     WeakKeyDictionary()
@@ -188,7 +190,8 @@ class DetectionDataset(ObjectCollection):
                 f"{manifest['kind']!r}: use that data set, or else prepare it again"
             )
         rule, plan = cf.normalisation_rule(), self.store.plan
-        has_window = rule and any(own.method == "window" for own in rule.rules)
+        windows = [own.bounds for own in (rule.rules if rule else ()) if own.method == "window"]
+        has_window = any(max(map(abs, ends or ())) > _MOST_NORMALISED for ends in windows)
         if has_window and plan and any(channel.method != "none" for channel in plan.channels):
             raise InputError(
                 f"{self.root} is normalised already, so a window in the file's units does not "

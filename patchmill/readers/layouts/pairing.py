@@ -152,7 +152,7 @@ def pair_files(
     if bare and masks and (skips_bare or is_tracking):
         logging.getLogger("patchmill").warning("%d images have no mask and are left out", len(bare))
     else:
-        problems += [f"{path} has no mask or target that this workflow reads" for path in bare]
+        problems += [f"{path} has no mask or target" for path in bare]
     return {case.channels[""]: case.masks[""] for case in layout.cases if case.masks}
 
 
