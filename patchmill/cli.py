@@ -297,8 +297,12 @@ def score(
     predictions: Annotated[Path, Option(help="The folder of predicted masks, named alike.")],
     out: Annotated[Path, Option(help="The folder for metrics and tables.")],
     tolerance: Annotated[
-        float, Option(metavar="MM", help="The distance within which surfaces agree.")
-    ] = 1,
+        float | None,
+        Option(
+            metavar="MM",
+            help="The distance within which surfaces agree: 1, or two voxels if under 0.05 mm.",
+        ),
+    ] = None,
     instances: Annotated[bool, Option(help="Values are objects' ids, not classes.")] = False,
     ignore: Annotated[
         int | None, Option(help="A ground-truth value that counts neither way.")

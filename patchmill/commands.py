@@ -5,13 +5,14 @@ import itertools
 import time
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from tqdm import tqdm
 
 from patchmill import validation
 from patchmill.datasets import detection, statistics, toy
 from patchmill.datasets.previews import view_example
+from patchmill.loaders import DetectionDataset
 from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.outputs import results_in
@@ -97,12 +98,21 @@ def evaluate(
     """Score a file of predictions, and print the main figures. The last three are LUNA16's."""
     module, cf = _configure(name, data, config, **({} if fold is None else {"fold": fold}))
     dataset = module.Dataset(cf)
+    others: set[str] = set()
     if fold is not None:
+        others = {*luna16.scan_names(dataset)}
         dataset = detection.held_out(dataset)
+        others -= luna16.scan_names(cast(DetectionDataset, dataset)).keys()
     if series is not None:
         dataset = luna16.listed_scans(series, dataset)
     pids = luna16.scan_names(dataset)
-    detections = validation.read_predictions(predictions, list(pids), dataset.class_names)
+    detections = validation.read_predictions(predictions, [*pids, *others], dataset.class_names)
+    if outside := others.intersection(detections["pid"]):
+        raise InputError(
+            f"{predictions} has boxes for {shortlist(outside)}, but --fold means the fold's test "
+            f"part, {shortlist(dataset.pids)}. To score others, such as those of val_patient, "
+            "list them in a file for --series and leave out --fold"
+        )
     detections["pid"] = detections["pid"].map(pids)
     truth = cf.test_truth
     if annotations is None:

@@ -68,6 +68,8 @@ class Collection(Mapping[str, Case]):
     """For scans, the side of the body toward which each axis runs, such as "PLS"."""
     training_dtypes: Mapping[str, str] = {}
     """For new cases, the type of each volume that the training's cases had, by its key."""
+    target_channels: int | None = None
+    """For new cases, the number of channels that the training's targets had."""
 
     def __init__(self, cf: LoaderConfig, root: Path | None = None, labelled: bool = True) -> None:
         self.cf, self.root, self.labelled = cf, root or cf.data_dir, labelled

@@ -1,7 +1,7 @@
 """What a network has been shown, kept in `exp_dir` so that new data are shown alike."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +32,9 @@ class FolderPlan(NamedTuple):
     dtypes: dict[str, str]
     """That of each of a case's volumes."""
     settings: dict[str, Any]
+    target_channels: int | None = None
+    pooled_dtypes: Sequence[str] = ()
+    """Those of all images, if their statistics are pooled."""
 
     @classmethod
     def of(cls, training: Collection) -> "FolderPlan":
@@ -39,7 +42,11 @@ class FolderPlan(NamedTuple):
         volumes = training.raw(training.pids[0]).volumes
         dtypes = {key: volume.dtype.name for key, volume in volumes.items()}
         names, settings = dict(training.class_names), _preprocessing(training)
-        return cls(volumes["data"].channel_count, names, dtypes, settings)
+        target_channels = volumes["target"].channel_count if "target" in volumes else None
+        pooled = training.pids if training.cf.pools_statistics() else []
+        pooled_dtypes = sorted({training.raw(pid).volumes["data"].dtype.name for pid in pooled})
+        channels = volumes["data"].channel_count
+        return cls(channels, names, dtypes, settings, target_channels, pooled_dtypes)
 
 
 def save_plan(training: Collection) -> None:
@@ -69,7 +76,9 @@ def like_training(cases: Cases, training: Callable[[], Cases]) -> Cases:
     stand_in.class_names = plan.class_names
     cases = cases.like(lambda: stand_in)
     cases = cases.with_cases(_with_channels(cases.raw(pid), plan.channels) for pid in cases)
-    cases.training_dtypes = plan.dtypes
+    for pid in cases if plan.pooled_dtypes else ():
+        _check_dtype(cases.raw(pid), plan.pooled_dtypes)
+    cases.training_dtypes, cases.target_channels = plan.dtypes, plan.target_channels
     return cases
 
 
@@ -86,7 +95,8 @@ def _saved_plan(cases: Collection) -> FolderPlan | None:
     assert isinstance(cases.cf, SplitConfig)
     if cases.cf.exp_dir is None or not (path := cases.cf.exp_dir / PLAN_FILE).exists():
         return None
-    match read_json(path):
+    saved: Any = read_json(path)
+    match saved:
         case {"version": int(version)} if version > PLAN_VERSION:
             raise InputError(f"{path} has version {version}: upgrade patchmill to read it")
         case {
@@ -96,7 +106,8 @@ def _saved_plan(cases: Collection) -> FolderPlan | None:
             "settings": dict(settings),
         }:
             class_names = {int(label): name for label, name in names.items()}
-            plan = FolderPlan(channels, class_names, dtypes, settings)
+            target_channels, pooled = saved.get("target_channels"), saved.get("pooled_dtypes", ())
+            plan = FolderPlan(channels, class_names, dtypes, settings, target_channels, pooled)
         case _:
             raise InputError(f"{path} holds no plan of patchmill's: use another exp_dir")
     for name, value in _preprocessing(cases).items():
@@ -106,6 +117,17 @@ def _saved_plan(cases: Collection) -> FolderPlan | None:
                 "the exp_dir of another training"
             )
     return plan
+
+
+def _check_dtype(case: Case, trained: Sequence[str]) -> None:
+    """Pooled statistics are in the units of the training's files."""
+    dtype = case.volumes["data"].dtype
+    are_floats = dtype.kind == "f" and any(name.startswith("float") for name in trained)
+    if dtype.name not in trained and not are_floats:
+        raise InputError(
+            f"{case.source or case.id} holds {dtype.name}, but it is normalised by statistics of "
+            f"training data in {' and '.join(trained)}: save it in their type and range"
+        )
 
 
 def _with_channels(case: Case, count: int) -> Case:

@@ -81,6 +81,20 @@ def class_values(
     return ClassValues(classes, n_classes)
 
 
+def classes_as_predicted(found: Sequence[set[int]], predicted: set[int]) -> Mapping[int, int]:
+    """What a data set makes of masks' values, if the predictions hold its classes instead."""
+    values = sorted(set[int]().union(*found))
+    if values and _are_for_the_eye(values):
+        n_classes = len(values)
+    else:
+        n_classes = 1 + max({1, *values} - set[int]().union(*WHITES))
+        n_classes = max(n_classes, 1 + max(predicted, default=0))
+    if max(predicted, default=0) >= n_classes:
+        return {}
+    classes = class_values(found, n_classes).classes
+    return {value: label for value, label in classes.items() if value != label}
+
+
 def value_name(value: int) -> str:
     """A value of `coded` as users know it."""
     if value < _COLOURS:

@@ -17,7 +17,7 @@ from patchmill.readers.arrays import ArrayVolume
 from patchmill.readers.containers import is_cut_short
 from patchmill.readers.folders import list_files
 from patchmill.readers.pictures import PICTURES
-from patchmill.readers.series import reoriented
+from patchmill.readers.series import Series, reoriented
 from patchmill.readers.stacks import STACKS, File, read_picture, resolve_axes
 from patchmill.utils.errors import InputError, import_extra
 from patchmill.utils.names import natural_order
@@ -150,7 +150,15 @@ def _pictures(folder: Path, prefix: str) -> Iterator[Frame]:
         yield Frame(pixels, str(path), len(paths))
 
 
-def _stack(path: Path) -> Iterator[Frame]:
+def stack_axes(path: Path) -> str | None:
+    """The order of a clip's axes in its file, if that is a stack. Grey frames get colours last."""
+    if path.suffix.lower() not in PICTURES + STACKS:
+        return None
+    axes = _open_stack(path)[1]
+    return axes if {"c", "s"} & {*axes} else f"{axes}s"
+
+
+def _open_stack(path: Path) -> tuple[Series, str]:
     """The one axis besides rows, columns and colours is time, whatever the file calls it."""
     try:
         series, *others = File(path).open()
@@ -168,6 +176,11 @@ def _stack(path: Path) -> Iterator[Frame]:
         ) from None
     if others:
         raise InputError(f"{path} holds {1 + len(others)} clips: save each in a file of its own")
+    return series, axes
+
+
+def _stack(path: Path) -> Iterator[Frame]:
+    series, axes = _open_stack(path)
     volume = ArrayVolume(series.array, axes, "tyx", dict.fromkeys(filter(str.isdigit, axes), 0))
     count, *plane = volume.shape
     for time in range(count):

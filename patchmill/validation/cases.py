@@ -121,7 +121,7 @@ def _usual_outputs(job: Job, first: Slab) -> Outputs:
     has_points = "heat_maps" in volumes or steps_in(
         job.patients.cf.pipeline(True), HeatMapTransform
     )
-    if has_points and channels == max(dataset.class_names, default=1):
+    if has_points:
         return "points"
     if channels != len(dataset.labels.regions):
         return "classes"
@@ -137,5 +137,11 @@ def _checked_boxes(boxes: pd.DataFrame, has_classes: bool, job: Job) -> pd.DataF
         raise InputError(
             f"a box of {job.pid} has class {lowest}, but classes count from 1: add 1 to your "
             "network's classes, or drop its boxes of the background"
+        )
+    classes = job.patients.dataset.class_names
+    if has_classes and classes and len(boxes) and (highest := boxes["class"].max()) > max(classes):
+        raise InputError(
+            f"a box of {job.pid} has class {highest}, but the data set's classes only go up to "
+            f"{max(classes)}: number your network's classes as the data set does"
         )
     return boxes if has_classes else without_classes(boxes, job)

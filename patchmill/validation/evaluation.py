@@ -1,6 +1,6 @@
 """Metrics for objects and patients, beside those for masks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,8 @@ def evaluate(
     if 0 not in labels and (detections["class"] == 0).any():
         raise InputError("there are boxes of class 0, but classes count from 1: add 1 to all")
     labels = sorted({*labels, *detections["class"].tolist()})
+    if class_names:
+        check_class_of_interest(settings.class_of_interest, labels)
     names = {label: (class_names or {}).get(label, f"class {label}") for label in labels}
     detections = detections.sort_values("pid", key=lambda pid: pid.map(order), kind="stable")
     detections, truth = best_first(detections), truth.reset_index(drop=True)
@@ -135,6 +137,12 @@ def evaluate(
         headline.append(point_measure(points, pids))
     metrics = measure_all(headline, len(order), settings.resamples) | details
     return Evaluation(metrics | {"scans": len(order), "options": settings.model_dump()}, tables)
+
+
+def check_class_of_interest(label: int | None, classes: Collection[int]) -> None:
+    """Refuse a class that could make no patient positive."""
+    if label is not None and label not in classes:
+        raise InputError(f"class_of_interest={label} is no class: choose from {shortlist(classes)}")
 
 
 def _match(

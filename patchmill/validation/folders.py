@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,22 +12,23 @@ from tqdm import tqdm
 
 from patchmill.engine.kernels.labels import find_objects
 from patchmill.readers.layouts.pairing import Entry, pair
-from patchmill.readers.masks import instance_mask, value_name
+from patchmill.readers.masks import classes_as_predicted, instance_mask, value_name, values_in
 from patchmill.readers.medical.files import EXTENSIONS, read_channels
 from patchmill.readers.medical.grids import align_mask
 from patchmill.readers.medical.images import Image
 from patchmill.readers.pictures import PICTURES
 from patchmill.readers.stacks import STACKS, File, Sample, StackReader
 from patchmill.utils.config import Settings
-from patchmill.utils.errors import InputError
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import visible_files
 from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels
-from patchmill.utils.settings import Natural, NonNegative
+from patchmill.utils.settings import Natural
 from patchmill.utils.types import Array
 from patchmill.validation.instances import instance_measure, instance_table
 from patchmill.validation.masks import mask_table
 from patchmill.validation.measures import MASK_METRICS, mask_means, masks_by_class, measure_all
+from patchmill.validation.options import Tolerance
 from patchmill.validation.report import Evaluation
 from patchmill.validation.tables import FOREGROUND
 
@@ -48,8 +49,9 @@ class ScoreOptions(Settings):
     False
     """
 
-    tolerance: NonNegative = 1
-    """Millimetres within which surfaces agree, for the normalised surface distance."""
+    tolerance: Tolerance = "auto"
+    """Millimetres within which surfaces agree, for the normalised surface distance. "auto" is 1, or
+    two of the finest steps where voxels are under 0.05 mm."""
     instances: bool = False
     """Whether values are the ids of objects, and not classes."""
     ignore: int | None = None
@@ -87,12 +89,16 @@ def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluat
     0.5
     """
     settings = ScoreOptions(**options)
-    files = _pair_files(Path(truth), Path(predictions), settings.partial)
+    truth = Path(truth)
+    predictions = _folder_of_masks(Path(predictions), truth)
+    files = _pair_files(truth, predictions, settings.partial)
+    meanings = {} if settings.instances else _meanings(truth, predictions, settings.ignore)
+    if settings.ignore is not None:
+        meanings[settings.ignore] = IGNORE
     pids, masks, instances = [], [], []
     for name, paths in tqdm(files.items(), "scoring", unit="mask", disable=None):
         for pid, predicted, annotated, spacing in _read_pairs(name, *paths):
-            if settings.ignore is not None:
-                annotated = np.where(annotated == settings.ignore, np.int8(IGNORE), annotated)
+            annotated = _replaced(annotated, meanings)
             if settings.instances:
                 instances.append(instance_table(predicted, annotated).assign(pid=pid))
                 predicted, annotated = np.minimum(predicted, 1), np.minimum(annotated, 1)
@@ -101,6 +107,7 @@ def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluat
             pids.append(pid)
 
     dice = _named(pd.concat(masks, ignore_index=True))
+    _require_a_shared_class(dice, truth, predictions)
     tables, measures = (
         {"classes": _classes(dice, len(pids)), "dice": dice},
         [mask_means(dice, pids)],
@@ -111,6 +118,51 @@ def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluat
     metrics = measure_all(measures, len(pids), settings.resamples)
     metrics |= masks_by_class(dice.sort_values("class"))
     return Evaluation(metrics | {"scans": len(pids), "options": settings.model_dump()}, tables)
+
+
+def _folder_of_masks(folder: Path, truth: Path) -> Path:
+    """The `out` of `validate` or `predict_all` stands for the masks in it."""
+    inner = folder / "masks"
+    if not inner.is_dir() or inner.resolve() == truth.resolve():
+        return folder
+    # Beside `metrics.json`, pictures are plots.
+    return inner if (folder / "metrics.json").is_file() or not _mask_files(folder) else folder
+
+
+def _meanings(truth: Path, predictions: Path, ignore: int | None) -> dict[int, int]:
+    """The classes that annotated levels and colours stand for. Scans hold classes as they are."""
+    found = [{v for v in values if v >= 0 and v != ignore} for values in _picture_values(truth)]
+    predicted = set[int]().union(*_picture_values(predictions))
+    meanings = dict(classes_as_predicted(found, predicted))
+    if len(classes := [value for value, label in meanings.items() if label > 0]) > 1:
+        pairs = ", ".join(f"{value_name(value)} is class {meanings[value]}" for value in classes)
+        logging.getLogger("patchmill").warning("in %s, %s", truth, pairs)
+    return meanings
+
+
+def _picture_values(folder: Path) -> Iterator[set[int]]:
+    for path in _mask_files(folder):
+        if not path.name.lower().endswith(EXTENSIONS):
+            yield from (values_in(sample.volume) for sample in _read_stack(path).values())
+
+
+def _replaced(labels: Array, meanings: Mapping[int, int]) -> Array:
+    if not meanings:
+        return labels
+    replaced = labels.astype(np.promote_types(labels.dtype, np.int8))
+    for value, label in meanings.items():
+        replaced[labels == value] = label
+    return replaced
+
+
+def _require_a_shared_class(dice: pd.DataFrame, truth: Path, predictions: Path) -> None:
+    found, wanted = ({*dice["class"][dice[n] > 0]} for n in ("predicted_voxels", "true_voxels"))
+    if found and wanted and not found & wanted:
+        ours, theirs = (shortlist([*map(_class_name, classes)]) for classes in (found, wanted))
+        raise InputError(
+            f"{truth} holds {theirs}, but {predictions} {ours}: number the classes alike, or pass "
+            "--instances if the values are objects' ids"
+        )
 
 
 def _pair_files(truth: Path, predictions: Path, partial: bool) -> dict[str, tuple[Path, Path]]:
@@ -129,9 +181,12 @@ def _pair_files(truth: Path, predictions: Path, partial: bool) -> dict[str, tupl
     return {case.id: (case.masks[""], case.channels[""]) for case in layout.cases if case.masks}
 
 
+def _mask_files(folder: Path) -> list[Path]:
+    return [path for path in visible_files(folder) if _EXTENSION.search(path.name)]
+
+
 def _entries(folder: Path) -> list[Entry]:
-    paths = [path for path in visible_files(folder) if _EXTENSION.search(path.name)]
-    if not paths:
+    if not (paths := _mask_files(folder)):
         raise InputError(f"{folder} holds no masks, such as NIfTI, NRRD, PNG or TIFF files")
     return [Entry(path, _EXTENSION.sub("", path.name)) for path in paths]
 
@@ -187,7 +242,7 @@ def _read_stack(path: Path, like: dict[str, Sample] | None = None) -> dict[str, 
 
 
 def _compare(
-    predicted: Array, truth: Array, spacing: tuple[float, ...] | None, tolerance: float
+    predicted: Array, truth: Array, spacing: tuple[float, ...] | None, tolerance: Tolerance
 ) -> pd.DataFrame:
     """A row for each value that one of the masks holds."""
     found, wanted = ({*find_objects(labels)[0].tolist()} for labels in (predicted, truth))

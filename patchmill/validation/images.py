@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from patchmill.loaders import TiledIterator
-from patchmill.utils.errors import InputError
 from patchmill.utils.regions import Region
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
@@ -24,11 +23,6 @@ def image_scores(findings: Findings, patients: TiledIterator) -> dict[str, float
     units = patients.image_units(pid)
     target = Converted(case.volumes["target"], units.stored, units.dtype)
     assert image is not None
-    found, wanted = ((volume.channel_count, *volume.shape) for volume in (image, target))
-    if found != wanted:
-        raise InputError(
-            f"the prediction for {pid} has the channels and size {found}, but its target {wanted}"
-        )
     squares, lowest, highest = 0.0, math.inf, -math.inf
     for region in bands(target, most_values=_VALUES_AT_ONCE):
         values = target.read(region)
@@ -37,7 +31,8 @@ def image_scores(findings: Findings, patients: TiledIterator) -> dict[str, float
     if units.dtype.kind in "iu":
         lowest, highest = np.iinfo(units.dtype).min, np.iinfo(units.dtype).max
     data_range = highest - lowest or 1.0
-    psnr = 10 * math.log10(data_range**2 * math.prod(wanted) / squares) if squares else math.inf
+    count = target.channel_count * math.prod(target.shape)
+    psnr = 10 * math.log10(data_range**2 * count / squares) if squares else math.inf
     return {"psnr": psnr, "ssim": _ssim(image, target, data_range, case.axes.startswith("t"))}
 
 

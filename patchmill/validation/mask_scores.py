@@ -14,7 +14,7 @@ from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.types import Array, Batch
 from patchmill.validation.instances import instance_table
 from patchmill.validation.masks import mask_table, without_ignored
-from patchmill.validation.options import MetricOptions, ValidationOptions
+from patchmill.validation.options import MetricOptions, Tolerance, ValidationOptions
 from patchmill.validation.originals import MaskPair, on_original_grid, original_ids
 from patchmill.validation.outputs.base import Findings
 from patchmill.validation.outputs.classes import representatives
@@ -133,7 +133,7 @@ def _knows_classes(findings: Findings, patients: TiledIterator) -> bool:
 
 
 def _class_scores(
-    pair: MaskPair, findings: Findings, patients: TiledIterator, tolerance: float | None
+    pair: MaskPair, findings: Findings, patients: TiledIterator, tolerance: Tolerance | None
 ) -> pd.DataFrame:
     predicted, annotated = pair.predicted, pair.annotated
     names = dict(patients.dataset.class_names)
@@ -149,7 +149,9 @@ def _class_scores(
     return table.assign(on_original_grid=pair.is_original)
 
 
-def _region_scores(pair: MaskPair, dataset: Collection, tolerance: float | None) -> pd.DataFrame:
+def _region_scores(
+    pair: MaskPair, dataset: Collection, tolerance: Tolerance | None
+) -> pd.DataFrame:
     classes = np.arange(max(pair.predicted.max(), pair.annotated.max(), 0) + np.int64(1))
     rows = []
     for number, (name, members) in enumerate(dataset.labels.regions.items(), start=1):

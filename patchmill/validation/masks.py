@@ -8,7 +8,7 @@ import pandas as pd
 from patchmill.utils.boxes import corners
 from patchmill.utils.labels import most_likely
 from patchmill.utils.types import Array
-from patchmill.validation.options import Components, Score
+from patchmill.validation.options import Components, Score, Tolerance
 from patchmill.validation.outputs.classes import object_evidence
 from patchmill.validation.outputs.components import ObjectFinder
 from patchmill.validation.surfaces import surface_distances
@@ -17,6 +17,8 @@ from patchmill.validation.tables import boxes_in
 # Headers hold float32, whose rounding must not push a distance over an equal tolerance.
 _ROUNDING = 1e-6
 _VOXELS_AT_ONCE = 2**19
+# With finer voxels, a millimetre may be more than the whole image.
+_FINEST_SCAN_MM = 0.05
 
 
 def boxes_from_segmentation(
@@ -114,7 +116,7 @@ def mask_table(
     truth: Array,
     classes: Iterable[int] = (),
     spacing: Sequence[float] | None = None,
-    tolerance: float | None = 1,
+    tolerance: Tolerance | None = "auto",
 ) -> pd.DataFrame:
     """`dice`, `hd95` and `nsd` of each class that a mask holds. Negative labels are ignored.
 
@@ -129,7 +131,8 @@ def mask_table(
     spacing
         The size of a voxel along each axis. Without it, distances count voxels.
     tolerance
-        The distance within which surfaces agree. With None, only Dice is measured.
+        The distance within which surfaces agree. "auto" is 1, or two of the finest steps where
+        those are under 0.05 mm. With None, only Dice is measured.
 
     Examples
     --------
@@ -152,6 +155,8 @@ def mask_table(
     order = _memory_order(truth)
     axes = [axis for axis in order if truth.shape[axis] > 1] or order[:1]
     steps = np.take(np.ones(truth.ndim) if spacing is None else spacing, axes)
+    if tolerance == "auto":
+        tolerance = 2 * float(steps.min()) if steps.min() < _FINEST_SCAN_MM else 1
     shape, is_counted = np.take(truth.shape, axes), truth >= 0
 
     def counted(labels: Array) -> Array:

@@ -1,8 +1,8 @@
 """The options of prediction, of saving and of scoring."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, field_validator
 
 from patchmill.transforms.targets.instances import InstanceChannel
 from patchmill.utils.config import Settings
@@ -13,6 +13,7 @@ from patchmill.validation.matching import Match
 Components = Literal["class", "foreground"]
 Score = Literal["max", "median"]
 Outputs = Literal["classes", "regions", "instances", "points"]
+Tolerance = NonNegative | Literal["auto"]
 
 
 class PredictionOptions(Settings):
@@ -37,6 +38,16 @@ class PredictionOptions(Settings):
     """The overlap above which boxes are of one object."""
     merge_3D_iou: Probability = 0.1
     """In 2D, boxes that overlap the best one this much on an unbroken run of slices join it."""
+
+    @field_validator("test_aug", mode="before")
+    @classmethod
+    def _check_views(cls, views: Any) -> Any:
+        if isinstance(views, list | tuple) and views and all(isinstance(v, int) for v in views):
+            raise ValueError(
+                f"list each view's axes: {[(axis,) for axis in views]} for a view for each axis, "
+                f"or {[tuple(views)]} for one with all of them flipped"
+            )
+        return views
 
 
 class InferenceOptions(PredictionOptions):
@@ -65,7 +76,7 @@ class InferenceOptions(PredictionOptions):
     score: Score = "max"
     """Which of the probabilities within a component is its score."""
     min_voxels: Count = 1
-    """Components and instances with fewer voxels are no objects."""
+    """Components and instances with fewer voxels are no objects. Masks of classes keep them."""
     run_lengths: bool | None = None
     """Whether flat masks also go into a table of run lengths. By default for salt, and wherever
     such a table holds the data set's masks."""
@@ -111,8 +122,9 @@ class ValidationOptions(InferenceOptions, MetricOptions):
     0.1
     """
 
-    tolerance: NonNegative | None = 1
-    """Millimetres within which surfaces agree, or pixels where no spacing is known. With None,
-    HD95 and NSD are not measured."""
+    tolerance: Tolerance | None = "auto"
+    """Millimetres within which surfaces agree, or pixels where no spacing is known. "auto" is 1, or
+    two of the finest steps where voxels are under 0.05 mm. With None, HD95 and NSD are not
+    measured."""
     point_tolerance: NonNegative = 3
     """How far a point may lie from the annotated one, in voxels along the finest axis."""

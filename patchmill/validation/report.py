@@ -60,11 +60,20 @@ class Evaluation:
         for name in _HEADLINE:
             if not np.isnan(value := self.metrics.get(name, np.nan)):
                 low, high = self.metrics["intervals"].get(name, (np.nan, np.nan))
-                interval = f"  (95% interval {low:.3f} to {high:.3f})" if np.isfinite(low) else ""
-                lines.append(f"{name:17} {value:.3f}{interval}")
+                shown = _distance if name == "mean_hd95" else "{:.3f}".format
+                interval = f"  (95% interval {shown(low)} to {shown(high)})"
+                lines.append(f"{name:17} {shown(value)}{interval if np.isfinite(low) else ''}")
         if len(classes := self.tables.get("classes", ())):
-            lines.append(pd.DataFrame(classes).to_string(index=False, float_format="{:.3f}".format))
+            table = pd.DataFrame(classes).to_string(
+                index=False, float_format="{:.3f}".format, formatters={"hd95": _distance}
+            )
+            lines.append(table)
         return "\n".join(lines)
+
+
+def _distance(value: float) -> str:
+    """At least three significant digits, since micrometres are given in millimetres."""
+    return f"{value:#.3g}" if 0 < value < 0.1 else f"{value:.3f}"
 
 
 def mean_over_folds(metrics: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

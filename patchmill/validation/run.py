@@ -9,6 +9,7 @@ import pandas as pd
 from patchmill.loaders import TiledIterator
 from patchmill.utils.errors import InputError
 from patchmill.validation.cases import process_cases
+from patchmill.validation.evaluation import check_class_of_interest
 from patchmill.validation.images import image_scores
 from patchmill.validation.mask_scores import Tables, mask_evaluation, score_case
 from patchmill.validation.measures import case_means, measure_all
@@ -58,6 +59,7 @@ def validate(
             raise InputError(
                 f"{case.id} has no mask, target or label to score by: call predict_all"
             )
+    check_class_of_interest(settings.class_of_interest, tiled.dataset.class_names or [1])
     folder = None if out is None else ResultFolder(out, tiled, settings)
     runs: list[dict[str, Any]] = []
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from patchmill.loaders import Collection, DetectionDataset
-from patchmill.utils.boxes import BOX_COLUMNS
-from patchmill.utils.errors import InputError
+from patchmill.utils.boxes import BOX_COLUMNS, corners
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store.layout import SPACING_COLUMNS
-from patchmill.validation.evaluation import evaluate
+from patchmill.validation.evaluation import check_class_of_interest, evaluate
 from patchmill.validation.files import with_world_coordinates
 from patchmill.validation.luna16 import WORLD_COLUMNS, with_boxes, with_centres
 from patchmill.validation.report import Evaluation
-from patchmill.validation.tables import FOREGROUND, box_table, table_order
+from patchmill.validation.tables import FOREGROUND, box_table, boxes_in, table_order
 
 SPHERE_COLUMNS = [*WORLD_COLUMNS, "diameter_mm"]
 
@@ -56,6 +56,8 @@ def evaluate_scans(
     >>> evaluate_scans(boxes, dataset, boxes, resamples=0).metrics["hits"]
     1
     """
+    if BOX_COLUMNS[0] in detections:
+        _refuse_boxes_outside(detections, dataset)
     if isinstance(dataset, DetectionDataset):
         if isinstance(truth, str):
             truth = _stored_objects(dataset, truth)
@@ -69,6 +71,7 @@ def evaluate_scans(
     class_names = dataset.class_names
     if "class" not in detections:
         detections, truth = (table.assign(**{"class": 1}) for table in (detections, truth))
+        check_class_of_interest(options.pop("class_of_interest", None), class_names or [1])
         class_names = {1: FOREGROUND}
     truth = _placed(truth.drop(columns="score", errors="ignore"), dataset)
     if excluded is not None:
@@ -81,6 +84,20 @@ def evaluate_scans(
         found = result.tables["detections"]
         result.tables["detections"] = with_world_coordinates(found, dataset.store)
     return result
+
+
+def _refuse_boxes_outside(detections: pd.DataFrame, dataset: Collection) -> None:
+    lower, upper = corners(boxes_in(detections))
+    is_outside = np.asarray((upper <= 0).any(axis=1))
+    for pid, rows in detections.groupby("pid").indices.items():
+        if pid in dataset:
+            shape = np.take(dataset.shape_of(pid), table_order(dataset.axes_of(pid)))
+            is_outside[rows] |= (lower[rows, : len(shape)] >= shape).any(axis=1)
+    if is_outside.any():
+        raise InputError(
+            f"boxes of {shortlist({*detections['pid'][is_outside]})} lie wholly outside their "
+            f"scans: give (y1, x1, y2, x2, z1, z2) in the voxels of {dataset.root}"
+        )
 
 
 def _stored_objects(dataset: DetectionDataset, annotation: str) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from patchmill.transforms import Compose, OneOf
 from patchmill.utils.errors import InputError
 from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.types import Array
+from patchmill.validation.probabilities import class_probabilities
 
 Task = Literal["masks", "images", "labels"]
 Kind = TypeVar("Kind")
@@ -51,9 +52,11 @@ def steps_in(step: Any, kind: type[Kind]) -> list[Kind]:
 def predicted_label(pid: str, chances: Array | None, patients: TiledIterator) -> dict[str, Any]:
     """A table's row with a case's most likely class, and the probability of each."""
     names = patients.dataset.class_names
+    if chances is not None and chances.ndim == 1:
+        chances = class_probabilities(chances, pid)
     if chances is not None and chances.shape == (1,) and len(names) == 2:
         chances = np.concatenate([1 - chances, chances])
-    if chances is None or chances.shape != (len(names),) or not np.isfinite(chances).all():
+    if chances is None or chances.shape != (len(names),):
         raise InputError(
             f"there are {len(names)} classes: return their probabilities as (tiles, {len(names)})"
         )

@@ -18,11 +18,14 @@ _KEYS = {"probabilities", "boxes", "scores", "classes", "regression"}
 
 def checked_output(result: Any, count: int, size: Shape) -> dict[str, Any]:
     """A network's result for `count` tiles as a dict, with `probabilities` as an array."""
+    if result is None:
+        raise ValueError("the function returned None: return the network's output for the chunk")
     given = result if isinstance(result, Mapping) else {"probabilities": result}
     output = {key: value for key, value in given.items() if value is not None}
     if output.keys() - _KEYS or not output.keys() & {"probabilities", "boxes"}:
         raise ValueError(f"a prediction has the keys {sorted(output)}: choose from {sorted(_KEYS)}")
     if "probabilities" in output:
+        _refuse_several_outputs(output["probabilities"])
         dense = output["probabilities"] = to_numpy(output["probabilities"])
         sides = dense.shape[2:]
         is_multiple = len(sides) == len(size) and all(sides) and not np.mod(sides, size).any()
@@ -34,6 +37,17 @@ def checked_output(result: Any, count: int, size: Shape) -> dict[str, Any]:
         if len(value) != count:
             raise ValueError(f"{key!r} has {len(value)} entries for a chunk of {count} tiles")
     return output
+
+
+def _refuse_several_outputs(dense: Any) -> None:
+    if not isinstance(dense, list | tuple):
+        return
+    shapes = dict.fromkeys(tuple(getattr(item, "shape", ())) for item in dense)
+    if len(shapes) > 1:
+        raise ValueError(
+            f"the function returned outputs of the shapes {list(shapes)}, as under deep "
+            "supervision: return only the one at full size"
+        )
 
 
 class DenseOutputs:

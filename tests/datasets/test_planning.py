@@ -1,6 +1,7 @@
 """What `prepare` chooses from the data, and that new scans get the same."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -208,7 +209,8 @@ def test_other_preprocessing_is_refused(tmp_path, trained):
     cf, new = trained
     store = volumes.prepare(new, None, tmp_path / "test", healthy=["*"])
     for exp_dir in (cf.exp_dir, None):
-        with pytest.raises(InputError, match=r"(?s)--like.*spacing: 1.5.*channel 0: "):
+        model = re.escape(str(exp_dir or cf.data_dir))
+        with pytest.raises(InputError, match=rf"(?s)--like {model}.*spacing: 1.5.*channel 0: "):
             volumes.get_test_generator(cf.replace(test_data_dir=store.root, exp_dir=exp_dir))
     with pytest.raises(InputError, match="leave out spacing"):
         volumes.prepare(new, None, tmp_path / "test", like=cf.data_dir, spacing=(1, 1, 1))

@@ -483,5 +483,6 @@ def test_check_times_and_draws_both_and_writes_nothing_else(task, tmp_path, name
 )
 def test_wrong_names_are_reported(task, arguments, message):
     task()
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as refusal:
         invoke(*arguments)
+    assert "/patchmill-" not in str(refusal.value)

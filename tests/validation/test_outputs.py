@@ -24,7 +24,7 @@ def with_regions(monkeypatch, mask, regions):
     patients = array_patients([mask], patch_size=(8, 8))
     scheme = LabelScheme("semantic", patients.dataset.class_names, regions)
     monkeypatch.setattr(patients.dataset, "labels", scheme)
-    return patients, lambda chunk: np.concatenate(scheme.region_masks(chunk["seg"]), axis=1)
+    return patients, lambda chunk: np.concatenate(scheme.region_masks(chunk["seg"]), axis=1) > 0
 
 
 def nested_squares():

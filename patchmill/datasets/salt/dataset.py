@@ -24,7 +24,10 @@ class Dataset(Collection):
     def read(self) -> Iterable[Case]:
         self.class_names, problems = {1: "foreground"}, list[str]()
         masks = masks_in(self.root, self.cf) if self.labelled else None
-        entries = picture_entries(self.root / self.cf.images_dir, masks, problems)
+        images = self.root / self.cf.images_dir
+        if not self.labelled and not images.is_dir():
+            images = self.root
+        entries = picture_entries(images, masks, problems)
         cases = read_cases(entries, StackReader(2), problems, lambda m: {"seg": binary_mask(m)})
         return with_equal_channels(without_spacing(cases))
 

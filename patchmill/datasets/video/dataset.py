@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.video.config import KINDS, Config
 from patchmill.loaders import Case, Collection
-from patchmill.readers.video import read_clip
+from patchmill.readers.video import read_clip, stack_axes
 from patchmill.utils.types import Array, Batch
 
 
@@ -17,7 +17,8 @@ class Dataset(Collection):
 
     def read(self) -> Iterable[Case]:
         self._clip = read_clip(self.root, self.cf.prefix, self.cf.max_clip_gb)
-        return [Case(self.root.name, {"data": self._clip}, "tyx", source=self.root)]
+        volumes, axes = {"data": self._clip}, stack_axes(self.root)
+        return [Case(self.root.name, volumes, "tyx", source=self.root, source_axes=axes)]
 
     @property
     def frames(self) -> Array:

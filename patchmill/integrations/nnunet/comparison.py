@@ -68,7 +68,7 @@ def training_pipeline(
             try:
                 trainer = get_trainer_from_args(*arguments, device=torch.device("cpu"))
             except (RuntimeError, ValueError) as error:
-                raise InputError(str(error)) from None
+                raise InputError(str(error).replace(scratch, str(results))) from None
         if trainer.is_cascaded:
             require_folders(paths.nnUNet_results)
             predictions = Path(trainer.folder_with_segs_from_previous_stage).relative_to(scratch)

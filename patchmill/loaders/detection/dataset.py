@@ -157,13 +157,14 @@ class DetectionDataset(ObjectCollection):
             return self
         else:
             plan, names = training().store.plan, training().store.class_names
-        self._refuse_other_plan(plan, f"prepare it with --like {self.cf.data_dir}")
+        model = self.cf.data_dir if trained is None else self.cf.exp_dir
+        self._refuse_other_plan(plan, f"prepare it with --like {model}")
         for label in sorted(names.keys() & self._class_names.keys()):
             if names[label] != self._class_names[label]:
                 raise InputError(
                     f"class {label} is {names[label]!r} in training but "
                     f"{self._class_names[label]!r} in {self.root}: prepare that with --like "
-                    f"{self.cf.data_dir}, or number the classes in both tables"
+                    f"{model}, or number the classes in both tables"
                 )
         changed = self._copy()
         changed._class_names = dict(sorted((self._class_names | names).items()))

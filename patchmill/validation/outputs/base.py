@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from patchmill.loaders import TiledIterator
-from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 from patchmill.validation.blending import Slab
 from patchmill.validation.options import InferenceOptions, Outputs
 from patchmill.validation.outputs.spool import Spool
+from patchmill.validation.probabilities import extremes
 
 
 class Job(NamedTuple):
@@ -41,8 +40,7 @@ class Job(NamedTuple):
 
     def check_finite(self, values: Array) -> None:
         """Refuse a prediction that is not a number."""
-        if not np.isfinite([values.min(), values.max()]).all():
-            raise InputError(f"the prediction for {self.pid} holds NaN or infinite values")
+        extremes(values, self.pid)
 
 
 class Findings(NamedTuple):

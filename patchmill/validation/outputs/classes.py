@@ -13,10 +13,13 @@ from patchmill.validation.blending import Slab
 from patchmill.validation.options import Components
 from patchmill.validation.outputs.base import Findings, Job, Reducer
 from patchmill.validation.outputs.components import ObjectFinder
+from patchmill.validation.probabilities import are_probabilities, extremes, require_probabilities
 from patchmill.validation.tasks import is_class_specific, is_per_slice
 
 # Certainty in two regions that contradict each other must still leave a best class.
 _MOST_CERTAIN = 1 - 1e-6
+# Logits are negative nearly everywhere in some channel, so every so-manyth voxel shows them.
+_SAMPLING_STEP = 16
 
 
 class ClassReducer(Reducer):
@@ -30,6 +33,7 @@ class ClassReducer(Reducer):
         self._mask = job.spool(first, np.min_scalar_type(max(channels - 1, self._foreground)))
         self._finder = ObjectFinder(job.axes_of(first), job.settings.score)
         self._by_plane = is_per_slice(job.patients, job.pid)
+        self._has_logits = False
         annotation = job.patients.case(job.pid).volumes.get("seg") if job.is_scored else None
         may_ignore = annotation is not None and annotation.dtype.kind == "i"
         self._ignoring = annotation if may_ignore else None
@@ -43,9 +47,7 @@ class ClassReducer(Reducer):
         self._mask.write(slab.region, slab.in_case_order(saved))
         if self._ignoring is not None:
             labels = labels * np.moveaxis(self._ignoring.read(slab.region)[0] >= 0, slab.axis, 0)
-        labels, chances = object_evidence(labels, probabilities, self._job.settings.components)
-        self._job.check_finite(chances)
-        self._finder.add(labels, chances, self._by_plane)
+        self._finder.add(*self._evidence(labels, probabilities), self._by_plane)
 
     def finish(self) -> Findings:
         job = self._job
@@ -57,6 +59,20 @@ class ClassReducer(Reducer):
     def _probabilities(self, slab: Slab) -> Array:
         return slab.values
 
+    def _evidence(self, labels: Array, scores: Array) -> tuple[Array, Array]:
+        """Several channels of logits go through a softmax. One alone could be any kind of score."""
+        pid, components = self._job.pid, self._job.settings.components
+        objects, chances = object_evidence(labels, scores, components)
+        if len(scores) == 1:
+            require_probabilities(chances, pid)
+            return objects, chances
+        lowest, highest = extremes(chances, pid)
+        lowest = min(lowest, scores[..., ::_SAMPLING_STEP, ::_SAMPLING_STEP].min())
+        self._has_logits |= not are_probabilities(lowest, highest)
+        if self._has_logits:
+            return object_evidence(labels, softmax(scores, axis=0), components)
+        return objects, chances
+
     def _channel_count(self, first: Slab) -> int:
         """That of the probabilities, if it fits the classes."""
         patients, count = self._job.patients, len(first.values)
@@ -65,7 +81,7 @@ class ClassReducer(Reducer):
             return count
         highest = max(dataset.class_names)
         has_one_class = len(dataset.class_names) == 1 or not is_class_specific(patients)
-        remedy = "return the probability of the background and of each class"
+        remedy = f"return {highest + 1}, the probability of the background and of each class"
         if regions := dataset.labels.regions:
             remedy += f", or of each of the {len(regions)} regions"
         if count <= highest and not (has_one_class and count <= 2):
@@ -97,7 +113,7 @@ class RegionReducer(ClassReducer):
 
     def _probabilities(self, slab: Slab) -> Array:
         """Taking the regions as independent, a class's log odds are the sum of its regions'."""
-        self._job.check_finite(slab.values)
+        require_probabilities(slab.values, self._job.pid)
         odds = logit(slab.values.clip(1 - _MOST_CERTAIN, _MOST_CERTAIN))
         class_odds = np.tensordot(self._membership, odds, axes=1)
         class_odds[self._is_repeat] = -np.inf

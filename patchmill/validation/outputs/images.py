@@ -1,8 +1,10 @@
 """Restored and finer images, in the units of their files."""
 
+import numpy as np
 import pandas as pd
 
 from patchmill.utils.errors import InputError
+from patchmill.utils.types import Shape
 from patchmill.validation.blending import Slab
 from patchmill.validation.outputs.base import Findings, Job, Reducer
 
@@ -14,6 +16,12 @@ class ImageReducer(Reducer):
         patients, pid = job.patients, job.pid
         if tuple(patients.tiles(pid)[:, 1::2].max(axis=0)) != patients.dataset.shape_of(pid):
             raise InputError(f"the network sees only the centre of {pid}, so it has no whole image")
+        found, wanted = (len(first.values), *first.shape), _target_shape(job, first)
+        if found != wanted:
+            raise InputError(
+                f"the prediction for {pid} has the channels and size {found}, but its target "
+                f"{wanted}: return tiles like the targets of training"
+            )
         self._job, self._units = job, patients.image_units(pid)
         self._image = job.spool(first, self._units.dtype, len(first.values))
 
@@ -23,3 +31,14 @@ class ImageReducer(Reducer):
 
     def finish(self) -> Findings:
         return Findings(self._job.pid, "image", self._image, pd.DataFrame())
+
+
+def _target_shape(job: Job, first: Slab) -> Shape:
+    """The channels and size of a case's target. What is unknown of a new case is the output's."""
+    case = job.patients.case(job.pid)
+    if (target := case.volumes.get("target")) is not None:
+        return (target.channel_count, *target.shape)
+    channels = job.patients.dataset.target_channels or len(first.values)
+    if scale := getattr(job.patients.cf, "random_crop_scale", None):
+        return (channels, *np.multiply(case.shape, scale).tolist())
+    return (channels, *first.shape)

@@ -17,6 +17,7 @@ from patchmill.validation.outputs.blocks import label_blocks, used_blocks, widen
 from patchmill.validation.outputs.classes import without_classes
 from patchmill.validation.outputs.components import ObjectFinder
 from patchmill.validation.outputs.spool import Spool, bands
+from patchmill.validation.probabilities import require_probabilities
 from patchmill.validation.tasks import steps_in
 
 # How far beyond a block a seed may lie, and still flood its part of the block.
@@ -45,8 +46,12 @@ class InstanceReducer(Reducer):
         }
 
     def add(self, slab: Slab) -> None:
-        self._job.check_finite(slab.values)
         maps = dict(zip(self._given, slab.values, strict=True))
+        for name, values in maps.items():
+            if name == "distance":
+                self._job.check_finite(values)
+            else:
+                require_probabilities(values, self._job.pid)
         if "foreground" not in maps:
             maps["foreground"] = maps["distance"] > _LEAST_DISTANCE
         is_inside = maps["foreground"] > maps.get("background", 0.5)
@@ -156,7 +161,7 @@ def _channel_names(job: Job, first: Slab) -> tuple[str, ...]:
         expected = f"where {names} are expected" if names else "of unknown meaning"
         raise InputError(
             f"predictions have {count} channels, {expected}: name them in instance_channels, "
-            "with 'foreground' or 'distance' among them"
+            "with 'foreground' or 'distance' among them. Logits need a sigmoid or a softmax first"
         )
     return names
 

@@ -27,7 +27,8 @@ class PointReducer(Reducer):
         if len(first.values) != classes:
             raise InputError(
                 f"predictions have {len(first.values)} channels, but the points have {classes} "
-                "classes: return a heat map for each, and none for the background"
+                "classes: return a heat map for each, and none for the background. For a "
+                "network that segments, pass outputs='classes'"
             )
         # Half precision also levels the rounding errors that blending leaves on a flat peak.
         self._maps = job.spool(first, np.float16, classes)
