@@ -82,6 +82,9 @@ class PeerBatches(torch.utils.data.IterableDataset):
             for key in ("data", "seg"):
                 files.append(self.folder / f"{key}-{len(self.scans)}.npy")
                 array = scan[key][0] if self.cf.dim == 3 else scan[key][0].transpose(2, 0, 1)
+                if key == "seg":
+                    # The peers take ignored voxels for background, which saves them work.
+                    array = array.clip(0).astype(np.uint8)
                 np.save(files[-1], np.ascontiguousarray(array))
             self.scans.append((*files, np.argwhere(array), scan["class_targets"]))
         # RegRCNN's pre-crop: less than a rotated patch needs, which favours the peers.
@@ -150,7 +153,7 @@ def our_seconds(dataset):
             assert len(boxes) or not forced
             for lower, upper in zip(*corners(boxes), strict=True):
                 seg[0][tuple(map(slice, lower, upper))] = 0
-            assert not seg.any()
+            assert seg.max() <= 0
         return seconds_per_batch(stream, warm_up=60)
 
 
