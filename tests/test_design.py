@@ -56,7 +56,10 @@ def test_no_modules_import_each_other_in_a_circle():
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("loaders", {"torch", "matplotlib", "ray"}), ("cli", {"numpy", "pydantic", "numba"})],
+    [
+        ("loaders", {"torch", "matplotlib", "ray", "scipy.fft"}),
+        ("cli", {"numpy", "pydantic", "numba"}),
+    ],
 )
 def test_imports_stay_light(module, unwanted):
     script = f"import sys, patchmill.{module}; print(*sys.modules)"

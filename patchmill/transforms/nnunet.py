@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from patchmill.engine import stencils
 from patchmill.engine.draft import Draft
@@ -74,13 +74,13 @@ def _smooth_periodically(noise: Array, sigmas: Array) -> Array:
 
     The sigmas are shares of the sides.
     """
-    spectrum, spline_response = fft.fftn(noise), np.ones(())
-    frequencies = np.ix_(*map(fft.fftfreq, noise.shape))
+    spectrum, spline_response = scipy.fft.fftn(noise), np.ones(())
+    frequencies = np.ix_(*map(scipy.fft.fftfreq, noise.shape))
     for frequency, count, sigma in zip(frequencies, noise.shape, sigmas, strict=True):
         spectrum *= np.exp(-2 * (np.pi * sigma * count * frequency) ** 2)
         spline_response = spline_response * (2 + np.cos(2 * np.pi * frequency)) / 3
-    peak = np.abs(fft.ifftn(spectrum).real).max()
-    controls: Array = fft.ifftn(spectrum / spline_response).real / peak
+    peak = np.abs(scipy.fft.ifftn(spectrum).real).max()
+    controls: Array = scipy.fft.ifftn(spectrum / spline_response).real / peak
     controls -= controls.mean()
     return controls
 

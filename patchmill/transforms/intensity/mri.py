@@ -10,8 +10,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy import fft
 
 from patchmill.engine.cpu.render import render
 from patchmill.engine.draft import Draft
@@ -109,9 +109,9 @@ class GhostingTransform(KSpaceTransform[Ghosts]):
 
     def change_channel(self, source: Array, out: Array, value: Ghosts, channel: int) -> None:
         axis, period, intensity = value
-        spectrum = fft.rfft(source, axis=axis)
+        spectrum = scipy.fft.rfft(source, axis=axis)
         np.moveaxis(spectrum, axis, 0)[period::period] *= 1 - intensity
-        out[...] = fft.irfft(spectrum, source.shape[axis], axis, overwrite_x=True)
+        out[...] = scipy.fft.irfft(spectrum, source.shape[axis], axis, overwrite_x=True)
 
 
 class Spike(NamedTuple):
@@ -206,13 +206,13 @@ class GibbsRingingTransform(KSpaceTransform[tuple[float, ...]]):
         highest = [int(share * side / 2) for share, side in zip(value, source.shape, strict=True)]
         *others, last = [axis for axis, share in enumerate(value) if share < 1] or [0]
         # The other axes then transform only what is kept of this one.
-        spectrum = fft.rfft(source, axis=last).take(range(highest[last] + 1), last)
+        spectrum = scipy.fft.rfft(source, axis=last).take(range(highest[last] + 1), last)
         for axis in others:
-            spectrum = fft.fft(spectrum, axis=axis, overwrite_x=True)
+            spectrum = scipy.fft.fft(spectrum, axis=axis, overwrite_x=True)
             lines = np.moveaxis(spectrum, axis, 0)
             lines[highest[axis] + 1 : len(lines) - highest[axis]] = 0
-            spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True)
-        out[...] = fft.irfft(spectrum, source.shape[last], last)
+            spectrum = scipy.fft.ifft(spectrum, axis=axis, overwrite_x=True)
+        out[...] = scipy.fft.irfft(spectrum, source.shape[last], last)
 
 
 class Pose(NamedTuple):
@@ -283,7 +283,7 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
     def change_channel(self, source: Array, out: Array, value: Motion, channel: int) -> None:
         axis, side = value.axis, source.shape[value.axis]
         # Lines are acquired from the most negative frequency upwards.
-        segments = np.searchsorted(value.times, fft.fftfreq(side) + 0.5)
+        segments = np.searchsorted(value.times, scipy.fft.fftfreq(side) + 0.5)
         moved_segments = sorted(set(range(len(value.poses) + 1)) - {segments[0]})
         frequencies = np.arange(side // 2 + 1)
         spectrum, change = 0, np.empty_like(source)
@@ -294,10 +294,10 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
             if weights.any():
                 _show_in_pose(source, pose, np.array(value.spacing), change)
                 change -= source
-                lines = fft.rfft(change, axis=axis)
+                lines = scipy.fft.rfft(change, axis=axis)
                 np.moveaxis(lines, axis, -1)[...] *= weights
                 spectrum = np.add(lines, spectrum, out=lines)
-        np.add(source, fft.irfft(spectrum, side, axis) if np.ndim(spectrum) else 0, out=out)
+        np.add(source, scipy.fft.irfft(spectrum, side, axis) if np.ndim(spectrum) else 0, out=out)
 
 
 def _show_in_pose(source: Array, pose: Pose, spacing: Array, out: Array) -> None:

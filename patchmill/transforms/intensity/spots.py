@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from patchmill.engine.kernels.local import add_separable, blend_separable
 from patchmill.engine.kernels.pointwise import apply_gamma, statistics
@@ -146,7 +146,7 @@ def _weight(spot: Spot, shape: Shape) -> _Weight:
     profiles = []
     for centre, sigma, size in zip(spot.centre, spot.sigmas, shape, strict=True):
         edges = np.arange(size + 1) - 0.5
-        mass = np.diff(special.ndtr((edges - centre * size) / sigma))
+        mass = np.diff(scipy.special.ndtr((edges - centre * size) / sigma))
         profiles.append(mass / (mass.max() or 1))
     rows, columns = functools.reduce(np.outer, profiles[:-1]).ravel(), profiles[-1]
     lowest = rows.min() * columns.min()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from patchmill.engine.field import Field
 from patchmill.transforms.spatial.warps import SpatialTransform
@@ -33,19 +33,19 @@ class RelativeElastic(NamedTuple):
         enough = max(math.ceil(_CELLS_PER_SIGMA / self.scale), _LEAST_CELLS)
         cells = [min(enough, shape[axis]) if axis in axes else 1 for axis in range(3)]
         rng, grid = np.random.default_rng(self.seed), (1, 2, 3)
-        spectrum = fft.rfftn(rng.standard_normal((len(axes), *cells), np.float32), axes=grid)
-        waves = np.ix_(*(fft.fftfreq(count, 1 / count) for count in cells))
+        spectrum = scipy.fft.rfftn(rng.standard_normal((len(axes), *cells), np.float32), axes=grid)
+        waves = np.ix_(*(scipy.fft.fftfreq(count, 1 / count) for count in cells))
         waves = (*waves[:2], waves[2][..., : spectrum.shape[3]])
         for wave in waves:
             spectrum *= np.exp(-2 * (np.pi * self.scale * wave) ** 2, dtype=np.float32)
-        peaks = np.abs(fft.irfftn(spectrum, cells, grid)).max(axis=grid)
+        peaks = np.abs(scipy.fft.irfftn(spectrum, cells, grid)).max(axis=grid)
 
         spectrum[:, 0, 0, 0] = 0
         for wave, count in zip(waves, cells, strict=True):
             # This undoes the smoothing of the cubic B-spline.
             spectrum *= (3 / (2 + np.cos(2 * np.pi * wave / count))).astype(np.float32)
         margins = [(_MARGIN, _MARGIN) if count > 1 else (0, 0) for count in cells]
-        controls = np.pad(fft.irfftn(spectrum, cells, grid), [(0, 0), *margins], "wrap")
+        controls = np.pad(scipy.fft.irfftn(spectrum, cells, grid), [(0, 0), *margins], "wrap")
 
         basis = np.zeros((len(shape), len(axes)))
         for component, axis in enumerate(axes):
