@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import json
-import multiprocessing
 import os
 import pickle
 import shutil
@@ -423,12 +422,7 @@ def test_plain_nnunet_predicts_with_what_the_command_trained(task, tmp_path, mon
     shutil.copy(tasks.__file__, tmp_path / "trainers")
     monkeypatch.setenv("nnUNet_extTrainer", str(tmp_path / "trainers"))
     # Its own validation would start sixteen new interpreters.
-    monkeypatch.setattr(
-        multiprocessing,
-        "get_context",
-        functools.partial(lambda get, _=None: get("fork"), multiprocessing.get_context),
-    )
-    monkeypatch.setattr(multiprocessing, "cpu_count", lambda: 1)
+    monkeypatch.setattr(sys.modules[nnUNetTrainer.__module__], "default_num_processes", 1)
     result = invoke("train", 7, "3d_fullres", 1, "-tr", "Brief", "-device", "cpu", "--npz")
     assert "patchmill has translated all steps" in result.output
     fold = Path(folders["nnUNet_results"], TASK, "Brief__nnUNetPlans__3d_fullres/fold_1")
