@@ -382,7 +382,7 @@ def first_batch_of_rank(rank, folders, out):
 def test_ranks_divide_the_batch_and_share_a_seed(task, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     arguments = task(), tmp_path
-    torch.multiprocessing.start_processes(first_batch_of_rank, arguments, 2, start_method="fork")
+    torch.multiprocessing.start_processes(first_batch_of_rank, arguments, 2, start_method="spawn")
     first, second = (pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in range(2))
     assert first[0] == second[0]
     assert first[1:3] == [0, (30, 2)]
