@@ -23,8 +23,8 @@ from patchmill.integrations.nnunet import accelerate
 from patchmill.integrations.nnunet.comparison import time_both
 from patchmill.integrations.nnunet.translation import untranslated_names
 
-SEEDS = range(5)
-EPOCHS, ITERATIONS = 4, 250
+SEEDS = range(3)
+EPOCHS, ITERATIONS = 12, 250
 
 
 def trainer_of(kind, task, fold):
