@@ -52,7 +52,7 @@ class Config(DetectionConfig):
 
     def default_da_kwargs(self) -> dict[str, Any]:
         # Nothing says whether the classes have a side, so a mirror could falsify them.
-        return super().default_da_kwargs() | gentle_warp(self.patch_size) | {"mirror": False}
+        return super().default_da_kwargs() | gentle_warp(self) | {"mirror": False}
 
     def box_step(self) -> Transform | None:
         if self.mask_kind == "instance":

@@ -263,3 +263,12 @@ def test_a_label_map_is_not_scored_as_probabilities():
     patients = arrays.train_generators(dataset_of(*phantoms()))["val_patient"]
     with pytest.raises(InputError, match="1 channels, but the classes go up to 3"):
         validate(patients, lambda chunk: chunk["seg"])
+
+
+def test_by_default_some_samples_are_warped_and_some_stay_sharp():
+    image = np.indices((40, 40)).sum(axis=0) % 2
+    cf = arrays.Config(patch_size=(16, 16), batch_size=300, n_workers=0)
+    dataset = arrays.Dataset(cf, [image], [image], "yx")
+    data = cf.pipeline(augment=True)(**next(arrays.BatchGenerator(cf, dataset)))["data"]
+    is_sharp = np.isin(data, (0, 1)).all(axis=(1, 2, 3))
+    assert 0.3 < is_sharp.mean() < 0.6

@@ -13,7 +13,6 @@ from patchmill.utils.label_scheme import has_side
 from patchmill.utils.settings import Count, Size
 from patchmill.utils.store.preprocessing import medians_of
 from patchmill.utils.store.reader import read_manifest
-from patchmill.utils.types import Shape
 
 _MOST_VOXELS = {2: 320**2, 3: 128**3}
 # Networks halve their input several times.
@@ -60,7 +59,7 @@ class Config(DetectionConfig):
 
     def default_da_kwargs(self) -> dict[str, Any]:
         mirror = {"mirror": _may_be_mirrored(_manifest(self.data_dir, self.test_data_dir))}
-        return super().default_da_kwargs() | gentle_warp(self.patch_size) | mirror
+        return super().default_da_kwargs() | gentle_warp(self) | mirror
 
 
 def _may_be_mirrored(manifest: dict[str, Any] | None) -> bool:
@@ -73,14 +72,18 @@ def _may_be_mirrored(manifest: dict[str, Any] | None) -> bool:
     return not (may_be_semantic and len(names) > 1) and not any(map(has_side, names))
 
 
-def gentle_warp(patch_size: Shape) -> dict[str, Any]:
-    """Rotation by up to 15° about each axis, and scaling by up to 15%.
+def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:
+    """Rotation by up to 15° about each axis, and scaling by up to 15%, each of a third of samples.
 
-    A flat patch rotates only within its plane, since a tilt would take it out of a thin scan.
+    The rest stay as sharp as the scans that the network will be given. A patch that is flat, and
+    not just long, rotates only within its plane, since a tilt would take it out of a thin scan.
     """
+    patch_size = cf.patch_size
     names = ("angle_x", "angle_y", "angle_z")
     angles = dict.fromkeys(names, (-math.pi / 12, math.pi / 12))
     across = patch_size.index(min(patch_size))
     if len(patch_size) == 3 and sorted(patch_size)[1] > _FLAT * patch_size[across]:
         angles |= dict.fromkeys({*names} - {names[across]}, (0, 0))
-    return angles | {"scale": (0.85, 1.15)}
+    # Only a warp follows a border mode: a crop pads with a constant.
+    share = 1 / 3 if cf.da_kwargs.get("border_mode_data", "constant") == "constant" else 1
+    return angles | {"scale": (0.85, 1.15), "p_rot_per_sample": share, "p_scale_per_sample": share}
