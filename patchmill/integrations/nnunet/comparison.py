@@ -1,4 +1,4 @@
-"""Time nnU-Net's loader and ours on the same data, and draw a batch of each."""
+"""Time nnU-Net's loader and ours on the same data, and plot a batch of each."""
 
 import io
 import os
@@ -41,7 +41,7 @@ def check(
     """Print what is translated and how long each loader takes, and save the picture."""
     with training_pipeline(dataset, configuration, trainer, plans) as pipeline:
         print(describe([pipeline]))
-        draw(pipeline, out)
+        plot_both(pipeline, out)
         times = time_both(pipeline, batches)
     print(f"CPU time for a batch on one core, over {batches} batches:")
     print(f"{'':10}{'nnU-Net':>12}{'patchmill':>12}")
@@ -91,7 +91,7 @@ def time_both(pipeline: Pipeline, batches: int) -> Times:
     return Times(*np.transpose(seconds))
 
 
-def draw(pipeline: Pipeline, out: Path) -> None:
+def plot_both(pipeline: Pipeline, out: Path) -> None:
     """Show the two loaders' patches of the same cases next to each other."""
     batches = {"nnU-Net": pipeline.original_batch(0), "patchmill": pipeline.batch(0)}
     shown: dict[str, list[Any]] = {"data": [], "seg": [], "pid": []}

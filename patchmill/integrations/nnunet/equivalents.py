@@ -1,4 +1,4 @@
-"""For each step of batchgeneratorsv2 that has one, our step with the same draws and results."""
+"""For each step of batchgeneratorsv2 that has one, our step with the same results."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -186,7 +186,7 @@ def _multiply(step: Any, shape: Shape) -> t.Transform:
 
 @_translates(brightness.BrightnessAdditiveTransform)
 def _add(step: Any, shape: Shape) -> t.Transform:
-    # A shift that channels share is drawn from another distribution.
+    # A shift that channels share is sampled from another distribution.
     require(not step.synchronize_channels)
     return t.BrightnessTransform(step.mu, step.sigma, **channel_settings(step))
 

@@ -1,4 +1,4 @@
-"""nnU-Net's steps on `seg`, which draw nothing."""
+"""nnU-Net's steps on `seg`, which are not random."""
 
 from dataclasses import dataclass
 

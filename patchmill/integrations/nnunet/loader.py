@@ -40,7 +40,7 @@ class PreprocessedLoader(IndexedLoader):
             self._sample(draft)
 
     def _sample(self, draft: Draft) -> None:
-        """This draws from NumPy's global generator, in the same order as the original does."""
+        """This samples from NumPy's global generator, in the same order as the original does."""
         keys = draft.batch["keys"] = self.original.get_indices()
         images, labels = [], []
         for sample, key in enumerate(keys):

@@ -85,7 +85,7 @@ def _why_not_served(loader: Any) -> str | None:
         if getattr(type(loader), method) is not getattr(nnUNetDataLoader, method):
             return f"its {type(loader).__name__} has a {method} of its own"
     if not loader.infinite:
-        return "its loader goes through the cases in passes, and does not draw them at random"
+        return "its loader goes through the cases in passes, and does not sample them at random"
     return None
 
 

@@ -17,7 +17,7 @@ def require(condition: bool) -> None:
 
 
 def as_range(setting: Any) -> tuple[float, float]:
-    """A number, or the bounds of a uniform draw."""
+    """A number, or the bounds of a uniform distribution."""
     require(not callable(setting))
     low, high = np.broadcast_to(setting, 2).tolist()
     return low, high
@@ -46,16 +46,16 @@ def range_around_one(setting: Any) -> tuple[float, float]:
 
 
 def uniform_function(setting: Any) -> Callable[[], float]:
-    """A function that draws from all of a range alike."""
-    return functools.partial(_draw_uniformly, *as_range(setting))
+    """A function that samples from all of a range alike."""
+    return functools.partial(_sample_uniformly, *as_range(setting))
 
 
-def _draw_uniformly(low: float, high: float) -> float:
+def _sample_uniformly(low: float, high: float) -> float:
     return np.random.uniform(low, high)
 
 
 def without_arrays(function: Callable[[Any, Any], float]) -> Callable[[], float]:
-    """A function of an image and a kernel that needs neither, since our steps draw beforehand."""
+    """A function of an image and a kernel that needs neither, since our steps sample first."""
     blind = functools.partial(function, object(), object())
     try:
         call_seeded(blind, np.random.default_rng(0))
@@ -76,7 +76,7 @@ def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:
 
 
 def channel_settings(step: Any) -> dict[str, Any]:
-    """Which channels a step changes, and whether they share their draw."""
+    """Which channels a step changes, and whether they share their parameters."""
     return {"per_channel": not step.synchronize_channels, "p_per_channel": step.p_per_channel}
 
 

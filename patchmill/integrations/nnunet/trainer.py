@@ -30,7 +30,7 @@ def accelerate(trainer: Trainer, seed: int | None = None) -> Trainer:
     trainer
         `nnUNetTrainer`, or any subclass.
     seed
-        Decides all batches, but not the network's first weights. By default it is drawn from
+        Decides all batches, but not the network's first weights. By default it is sampled from
         NumPy's global generator. A training that is continued keeps the seed of its checkpoint.
 
     Examples
