@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from patchmill.loaders.collection import Collection
-from patchmill.loaders.config import NormalisationName, PatchConfig
+from patchmill.loaders.patch_config import NormalisationName, PatchConfig
 from patchmill.loaders.patches import PatchLoader
 from patchmill.loaders.samplers.epochs import (
     OrderedSampler,

@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from patchmill.loaders.collection import Collection
-from patchmill.loaders.config import PatchConfig, SplitConfig
+from patchmill.loaders.config import SplitConfig
 from patchmill.loaders.detection.config import DetectionConfig
+from patchmill.loaders.patch_config import PatchConfig
 from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import read_json, write_json
+from patchmill.utils.files import read_versioned, write_json
 
 PLAN_FILE = "inputs.json"
 PLAN_VERSION = 1
@@ -95,10 +96,8 @@ def _saved_plan(cases: Collection) -> FolderPlan | None:
     assert isinstance(cases.cf, SplitConfig)
     if cases.cf.exp_dir is None or not (path := cases.cf.exp_dir / PLAN_FILE).exists():
         return None
-    saved: Any = read_json(path)
+    saved: Any = read_versioned(path, PLAN_VERSION)
     match saved:
-        case {"version": int(version)} if version > PLAN_VERSION:
-            raise InputError(f"{path} has version {version}: upgrade patchmill to read it")
         case {
             "channels": int(channels),
             "class_names": dict(names),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -26,11 +27,11 @@ def divide_stack(dataset: Cases, share: float, patch_size: Shape) -> tuple[Cases
     places = dataset.alternatives()
     if len(places) > 1:
         count = min(max(round(share * len(places)), 1), len(places) - 1)
-        start, gap = (len(places) - count) // 2, min(_GAP, (len(places) - count) // 10)
+        start = (len(places) - count) // 2
+        gap = min(_GAP, (len(places) - count) // 10)
         training = places[: start - gap] + places[start + count + gap :]
-        parts = training, places[start : start + count]
-        first, second = (dataset.subset(pid for pids in part for pid in pids) for part in parts)
-        return first, second
+        validation = places[start : start + count]
+        return dataset.subset(chain(*training)), dataset.subset(chain(*validation))
 
     cases = [dataset.raw(pid) for pid in dataset]
     axis = int(np.divide(cases[0].shape, patch_size).argmax())

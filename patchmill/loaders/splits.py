@@ -9,7 +9,7 @@ from patchmill.loaders.collection import Collection
 from patchmill.loaders.config import SplitConfig
 from patchmill.loaders.groups import groups_of, pids_by_name
 from patchmill.utils.errors import InputError, shortlist
-from patchmill.utils.files import read_json, write_json
+from patchmill.utils.files import read_versioned, write_json
 from patchmill.utils.seeds import Seed
 
 SPLITS_FILE = "splits.json"
@@ -55,7 +55,7 @@ def split(dataset: Collection) -> Split:
 
     path = cf.splits_file or (cf.exp_dir and cf.exp_dir / SPLITS_FILE)
     if path is not None and (cf.splits_file or path.exists()):
-        saved = read_json(path)
+        saved = read_versioned(path, SPLITS_VERSION)
         if isinstance(saved, list):
             if cf.asks_for_test_part:
                 raise InputError(f"the folds of {path} have no test part: leave out test_part")
@@ -96,7 +96,10 @@ def make_parts(
 def _with_rest(dataset: Collection, val: list[str], test: list[str]) -> Split:
     """All other cases train. Each subset is in the data set's order."""
     roles = dict.fromkeys(val, "val") | dict.fromkeys(test, "test")
-    return Split(*([p for p in dataset if roles.get(p, "train") == role] for role in Split._fields))
+    subsets: dict[str, list[str]] = {role: [] for role in Split._fields}
+    for pid in dataset:
+        subsets[roles.get(pid, "train")].append(pid)
+    return Split(**subsets)
 
 
 def _fraction(cf: SplitConfig, groups: dict[str, str], strata: Mapping[str, Any]) -> list[str]:
@@ -123,8 +126,6 @@ def _checked_parts(
             f'{path} must hold {{"parts": [[pid, ...], ...]}} with no part empty, or the list of '
             "nnU-Net's splits_final.json"
         )
-    if saved.get("version", SPLITS_VERSION) != SPLITS_VERSION:
-        raise InputError(f"{path} has version {saved['version']}: upgrade patchmill to read it")
     parts = _as_pids(parts, dataset)
     problems = _problems(parts, groups)
     if unlisted := groups.keys() - {pid for part in parts for pid in part}:
@@ -147,10 +148,8 @@ def _nnunet_fold(
         case {"train": [_, *_] as train, "val": list(val)}:
             parts = _as_pids([train, val], dataset)
             _refuse(path, _problems(parts, groups))
-            training, validation = (
-                sorted(part, key=dataset.positions.__getitem__) for part in parts
-            )
-            return Split(training, validation, [])
+            position = dataset.positions.__getitem__
+            return Split(sorted(parts[0], key=position), sorted(parts[1], key=position), [])
     raise InputError(f'fold {fold} of {path} must hold {{"train": [pid, ...], "val": [pid, ...]}}')
 
 

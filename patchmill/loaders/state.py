@@ -12,7 +12,7 @@ from patchmill.loaders.jobs import IndexedJob
 from patchmill.transforms import Transform
 from patchmill.transforms.libraries import library_of
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import digest
+from patchmill.utils.files import digest, refuse_later_version
 
 STATE_VERSION = 2
 
@@ -42,12 +42,9 @@ class Identity:
 
     def position_in(self, state: Mapping[str, Any]) -> int:
         """Check that a saved state belongs to this stream, and return its position."""
-        if not isinstance(state, Mapping) or "version" not in state:
+        refuse_later_version(state, STATE_VERSION, "the state")
+        if not isinstance(state, Mapping) or state.get("version") not in (1, STATE_VERSION):
             raise InputError("this is not what an augmenter's state_dict() returns")
-        if state["version"] not in (1, STATE_VERSION):
-            raise InputError(
-                f"the state has version {state['version']}: upgrade patchmill to read it"
-            )
         # The fingerprints of version 1 are of other things, and cannot be compared.
         expected = self._run() if state["version"] == 1 else self.state_at(0)
         differences = [

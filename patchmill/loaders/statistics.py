@@ -8,7 +8,7 @@ from filelock import FileLock
 from patchmill.loaders.collection import Collection, Scalings
 from patchmill.loaders.config import SplitConfig
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import read_json, write_json
+from patchmill.utils.files import read_versioned, write_json
 from patchmill.utils.normalisation import Scaling
 
 STATISTICS_FILE = "normalisation.json"
@@ -55,11 +55,9 @@ def _rule(cf: SplitConfig) -> list[Any]:
 def _read_folds(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
-    match read_json(path):
+    match read_versioned(path, STATISTICS_VERSION):
         case {"version": 1, "scaling": scaling}:
             return {_UNKNOWN_FOLD: {"scaling": scaling}}
         case {"version": 2, "folds": dict(folds)}:
             return folds
-        case {"version": int(version)} if version > STATISTICS_VERSION:
-            raise InputError(f"{path} has version {version}: upgrade patchmill to read it")
     raise InputError(f"{path} holds no statistics of patchmill's: use another exp_dir")

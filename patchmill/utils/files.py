@@ -5,7 +5,7 @@ import json
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -38,6 +38,20 @@ def read_json(path: Path | zipfile.Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, RecursionError, ValueError) as error:
         raise InputError(f"{path} cannot be read as JSON: {error}") from None
+
+
+def refuse_later_version(saved: Any, newest: int, what: object) -> None:
+    """Refuse saved content whose `version` this release does not know yet."""
+    version = saved.get("version") if isinstance(saved, Mapping) else None
+    if isinstance(version, int) and version > newest:
+        raise InputError(f"{what} has version {version}: upgrade patchmill to read it")
+
+
+def read_versioned(path: Path, newest: int) -> Any:
+    """Load a JSON file of ours, unless a later release has written it."""
+    saved = read_json(path)
+    refuse_later_version(saved, newest, path)
+    return saved
 
 
 def digest(value: Any) -> str:

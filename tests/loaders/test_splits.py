@@ -115,3 +115,14 @@ def test_settings_that_a_split_cannot_honour_are_refused(inputs, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             split_of("microscopy", inputs, **settings)
+
+
+@pytest.mark.parametrize("name", ["splits.json", "inputs.json", "normalisation.json"])
+def test_files_of_a_later_release_are_refused(inputs, tmp_path, name):
+    pooled = {"normalisation": "zscore", "application_mode": "dataset"}
+    module, cf = configure("microscopy", inputs, exp_dir=tmp_path, fold=0, **pooled)
+    module.get_train_generators(cf)
+    saved = json.loads((tmp_path / name).read_text())
+    (tmp_path / name).write_text(json.dumps(saved | {"version": 9}))
+    with pytest.raises(InputError, match=f"{name} has version 9: upgrade"):
+        module.get_test_generator(cf)

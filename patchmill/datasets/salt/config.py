@@ -6,7 +6,7 @@ from pydantic import Field
 
 from patchmill import transforms as t
 from patchmill.engine.plan import PadMode
-from patchmill.loaders.config import NormalisationName, PatchConfig
+from patchmill.loaders.patch_config import NormalisationName, PatchConfig
 from patchmill.loaders.samplers.placement import Adjustment
 from patchmill.transforms.compose import Step
 from patchmill.utils import settings as s

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from patchmill.engine.copies import REPEATING_MODES
-from patchmill.loaders.config import PatchConfig, check_length
+from patchmill.loaders.config import check_length
+from patchmill.loaders.patch_config import PatchConfig
 from patchmill.transforms import (
     CenterCropTransform,
     Compose,
@@ -21,7 +22,7 @@ from patchmill.transforms import (
 from patchmill.transforms.compose import Step
 from patchmill.utils.config import refuse_any
 from patchmill.utils.errors import shortlist
-from patchmill.utils.settings import Count, Natural, Plain, Probability, Size
+from patchmill.utils.settings import Count, Natural, Plain, Probability, Size, per_axis
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.types import Batch, Shape
 from patchmill.utils.units import NO_SIZE, UnitName, unit_in_name
@@ -235,9 +236,7 @@ class DetectionConfig(PatchConfig):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         check_length(self, "pre_crop_size", "crop_margin", "sliver_width")
-        margins = (
-            self.crop_margin if isinstance(self.crop_margin, tuple) else [self.crop_margin] * 3
-        )
+        margins = per_axis(self.crop_margin, self.dim, "crop_margin")
         has_regression = "regression" in self.prediction_tasks
         discrete = [item for item in self.roi_items if item != "regression_targets"]
         unused = self.units.keys() - {*self.regression_columns, *self.observables_rois}
@@ -246,7 +245,7 @@ class DetectionConfig(PatchConfig):
                 map(int.__lt__, self.pre_crop_size, self.patch_size)
             ),
             f"crop_margin={self.crop_margin} leaves no room in patch_size={self.patch_size}": any(
-                2 * margin >= size for margin, size in zip(margins, self.patch_size, strict=False)
+                2 * margin >= size for margin, size in zip(margins, self.patch_size, strict=True)
             ),
             "the regression task needs regression_columns and bin_edges": (
                 has_regression and not (self.regression_columns and self.bin_edges)

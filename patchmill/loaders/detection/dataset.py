@@ -62,8 +62,10 @@ class DetectionDataset(ObjectCollection):
     def __init__(
         self, cf: DetectionConfig, root: Path | None = None, labelled: bool = True
     ) -> None:
-        self.store, self.annotation = Store(root or cf.data_dir, cf.stage_dir), cf.validation_truth
-        scans, self._staged = self.store.scans, set[str]()
+        self.store = Store(root or cf.data_dir, cf.stage_dir)
+        self.annotation = cf.validation_truth
+        self._staged: set[str] = set()
+        scans = self.store.scans
         self._patients = scans["patient"].to_dict()
         self._shapes = dict(zip(scans.index, scans[SHAPE_COLUMNS].to_numpy().tolist(), strict=True))
         self._class_names = self.store.class_names

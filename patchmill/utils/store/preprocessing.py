@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import read_json, write_json
+from patchmill.utils.files import read_versioned, write_json
 from patchmill.utils.store import layout
 from patchmill.utils.store.plan import PreparationPlan
 from patchmill.utils.store.reader import read_manifest
@@ -63,9 +63,7 @@ def read_preprocessing(source: Path) -> Preprocessed:
     is_store = (source / layout.MANIFEST).exists()
     path = source / PLAN_FILE if source.is_dir() and not is_store else source
     if path.suffix == ".json" and path.is_file():
-        saved = read_json(path)
-        if isinstance(saved, dict) and saved.get("version", PLAN_VERSION) != PLAN_VERSION:
-            raise InputError(f"{path} has version {saved['version']}: upgrade patchmill to read it")
+        saved = read_versioned(path, PLAN_VERSION)
         try:
             return Preprocessed.model_validate(saved)
         except ValidationError:
