@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from patchmill.engine.anchor import Anchor, Anchors
+from patchmill.engine.anchor import Anchor, Anchors, AnchorTracker
 from patchmill.engine.copies import note_copies
 from patchmill.engine.kinds import ARRAY_KINDS, COPIES, kinds_of, require
 from patchmill.engine.objects import move_objects, move_scales
@@ -64,6 +64,7 @@ class Draft:
         self.stopwatch = Stopwatch()
         self.notes_copies = False
         self._pending: PendingGeometry | None = None
+        self._anchors: AnchorTracker | None = None
         self._owned: dict[str, Array] = {}
 
     def defer(
@@ -82,17 +83,17 @@ class Draft:
             For each sample, what to read: usually a `Plan.crop`.
         anchors
             For each sample, a voxel to keep in view, or None. Its plan is shifted to show that
-            voxel, now and after each step that is fused with it.
+            voxel, now and after each geometric step that follows.
         """
+        if isinstance(anchors, Anchors):
+            gathered: Anchors | None = anchors
+        elif (gathered := Anchors.of(anchors)) and len(anchors) != len(plans):
+            raise ValueError(f"there are {len(anchors)} anchors for {len(plans)} plans")
         self.resolve()
         self.batch |= dict.fromkeys(sources, _PENDING)
-        self._pending = PendingGeometry(kinds_of(self.batch), sources, Plans.of(plans))
-        if isinstance(anchors, Anchors):
-            self._pending.keep_in_view(anchors)
-        elif gathered := Anchors.of(anchors):
-            if len(anchors) != len(plans):
-                raise ValueError(f"there are {len(anchors)} anchors for {len(plans)} plans")
-            self._pending.keep_in_view(gathered)
+        self._anchors = AnchorTracker(gathered) if gathered else None
+        plans = self._anchors.place(Plans.of(plans)) if self._anchors else Plans.of(plans)
+        self._pending = PendingGeometry(kinds_of(self.batch), sources, plans, self._anchors)
 
     def move(self, kinds: Mapping[str, str], steps: Sequence[Plan | None]) -> None:
         """Add a geometric step, fused with those before it where that is possible.
@@ -117,7 +118,9 @@ class Draft:
         if COPIES in self.resolve() and "seg" in kinds:
             kinds = {**kinds, COPIES: "label"}
         sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
-        self._pending = PendingGeometry(kinds, sources, steps)
+        anchors = self._anchors_for(sources)
+        plans = anchors.follow(steps, steps) if anchors else steps
+        self._pending = PendingGeometry(kinds, sources, plans, anchors)
 
     def resolve(self) -> Batch:
         """Carry out the pending geometry, and return the batch with plain arrays."""
@@ -193,6 +196,16 @@ class Draft:
     def put(self, key: str, array: Array) -> None:
         """Store a C-contiguous array that nothing outside the pipeline refers to."""
         self.batch[key] = self._owned[key] = array
+
+    def _anchors_for(self, sources: Mapping[str, Sequence[Volume]]) -> AnchorTracker | None:
+        """The anchors, if a further pass moves the image and the mask that they lie in."""
+        if self._anchors is None or "data" not in sources:
+            return None
+        if "seg" in self.batch and "seg" not in sources:
+            return None
+        if not self._anchors.start_pass(shapes_of(sources["data"])):
+            self._anchors = None
+        return self._anchors
 
     def _volumes(self, key: str) -> Sequence[Volume]:
         """The samples of a key, before any pending geometry."""

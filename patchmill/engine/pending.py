@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from patchmill.engine.anchor import Anchors
+from patchmill.engine.anchor import AnchorTracker
 from patchmill.engine.cpu.batch import Target, render_batch
 from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
@@ -28,14 +28,10 @@ class PendingGeometry:
     sources: Mapping[str, Sequence[Volume]]
     """A volume per sample for each array. The plans are on the grid of the first key."""
     plans: Plans
-    anchors: Anchors | None = None
+    anchors: AnchorTracker | None = None
     """What the samples must keep in view."""
     waiting: list[Callable[[], None]] = field(default_factory=list)
     """What to call once the plans are carried out."""
-
-    def keep_in_view(self, anchors: Anchors) -> None:
-        """Shift the plans to show the anchors, now and after each step that is fused."""
-        self.anchors, self.plans = anchors, anchors.place(self.plans)
 
     def fuse(self, steps: Plans) -> bool:
         """Chain a step to each plan. If any takes a second pass, change none and return False."""

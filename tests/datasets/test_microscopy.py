@@ -380,8 +380,8 @@ def test_a_small_object_is_sampled_as_often_as_a_large_one(tmp_path, settings):
     save(tmp_path / "masks/a.png", ids)
     common = {"workflow": "instance", "patch_size": (8, 8), "random_patch": True}
     stream = stream_of(tmp_path, batch_size=625, **common, **settings)
-    shown = next(stream)["seg"].max(axis=(1, 2, 3))
-    share = 0.47 if settings else 0.25
+    shown = np.concatenate([stream.batch(n)["seg"].max(axis=(1, 2, 3)) for n in range(4)])
+    share = 0.48 if settings else 0.25
     assert [np.mean(shown == 1), np.mean(shown == 2)] == pytest.approx([share, share], abs=0.06)
     assert len(stream_of(tmp_path, batch_size=25, **common, **settings)) == 25
 

@@ -168,6 +168,96 @@ def test_each_anchor_stays_in_its_own_patch(seed, dim):
     assert all(draft.read("seg")[sample].any() for sample in (0, 2, 3, 4))
 
 
+def anchored_draft(rng, size, scan_shape, count=40):
+    """Patches that must each show one marked voxel of a scan of ones, whatever follows."""
+    masks, anchors = np.zeros((count, 1, *scan_shape), np.uint8), []
+    for mask in masks:
+        voxel = rng.integers(scan_shape).tolist()
+        mask[0, *voxel] = 1
+        anchors.append(Anchor(voxel, rng.random(len(size)), (1,) * len(size), size, scan_shape))
+    sources = {"data": [Volume(np.ones((1, *scan_shape), "f4"))] * count}
+    sources["seg"] = list(map(Volume, masks))
+    draft = Draft({})
+    draft.defer(sources, [Plan.crop((0,) * len(size), size)] * count, anchors)
+    return draft
+
+
+STRONG_ELASTIC = t.SpatialTransform(
+    None, alpha=(300, 300), sigma=(5, 5), do_rotation=False, order_data=1, random_crop=False
+)
+
+
+@pytest.mark.parametrize("between", [t.BrightnessTransform(0, 1), lambda **batch: batch])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [t.AffineTransform(shift=(0.3, 0.4), mode="constant")],
+        [t.MirrorTransform(), t.AffineTransform(rotation=(0, 90), shear=(30, 40), mode="constant")],
+        [t.AffineTransform(zoom=(2, 2), p_per_sample=0.5), t.Rot90Transform(p_per_sample=1)],
+        [t.ShiftTransform(0.9)],
+        [t.RandomCropTransform(8), t.GammaTransform(), t.RandomCropTransform(3)],
+        [STRONG_ELASTIC],
+    ],
+)
+def test_anchors_stay_in_view_behind_a_step_that_ends_the_fusion(between, steps):
+    draft = anchored_draft(np.random.default_rng(0), (24, 24), (60, 50))
+    t.Compose([t.MirrorTransform(), between, *steps]).process(draft, Seed(0))
+    assert draft.read("seg").any(axis=(1, 2, 3)).all()
+
+
+def test_a_later_shift_stands_unless_it_would_lose_the_anchor():
+    first = t.BrightnessTransform(0, 0)
+    shift = t.AffineTransform(shift=(0.25, 0.25), mode="constant")
+    drafts = [anchored_draft(np.random.default_rng(0), (24, 24), (60, 50)) for _ in range(2)]
+    t.Compose([first, shift]).process(drafts[0], Seed(0))
+    unanchored = t.Compose([first, shift]).run(drafts[1].resolve(), 0)
+    was_kept = unanchored["seg"].any(axis=(1, 2, 3))
+    assert 10 < was_kept.sum() < 35
+    np.testing.assert_allclose(drafts[0].read("data")[was_kept], unanchored["data"][was_kept])
+
+
+def test_a_crop_finds_the_anchor_where_a_deformation_has_put_it():
+    draft = anchored_draft(np.random.default_rng(0), (24, 24), (90, 90))
+    t.Compose([STRONG_ELASTIC, t.CenterCropTransform(12)]).process(draft, Seed(0))
+    assert draft.read("seg").any(axis=(1, 2, 3)).all()
+
+
+def test_an_anchor_in_the_outermost_slice_blanks_no_other_slice():
+    draft = anchored_draft(np.random.default_rng(0), (3, 8, 8), (3, 40, 40))
+    settings = {"order_data": 1, "border_mode_data": "constant", "random_crop": False}
+    warp = t.SpatialTransform(None, do_elastic_deform=False, plane=(1, 2), **settings)
+    warp.process(draft, Seed(0))
+    assert draft.read("data").any(axis=(3, 4)).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (
+            t.MirrorTransform(p_per_sample=0.8, p_per_axis=0.25),
+            {"0123": 0.65, "2301": 0.15, "1032": 0.15, "3210": 0.05},
+        ),
+        (
+            t.Rot90Transform((1, 1, 2), p_per_sample=0.6),
+            {"0123": 0.4, "1302": 0.4, "3210": 0.2},
+        ),
+        (t.TransposeAxesTransform(p_per_sample=0.6), {"0123": 0.7, "0213": 0.3}),
+        (
+            t.ReorientTransform(p_flip=0.6, p_rotation=0.3),
+            {"0123": 0.3, "2301": 0.16, "1032": 0.16, "3210": 0.18}
+            | {"1302": 0.06, "2031": 0.06, "0213": 0.04, "3120": 0.04},
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_reorientations_drawn_together_have_the_documented_chances(step, expected):
+    squares = np.broadcast_to(np.arange(4).reshape(2, 2), (8000, 1, 2, 2))
+    results = step.run({"data": squares}, seed=0)["data"].reshape(-1, 4)
+    orders, counts = np.unique(results, axis=0, return_counts=True)
+    found = {"".join(map(str, order)): count / 8000 for order, count in zip(orders, counts)}
+    assert found == pytest.approx(expected, abs=0.02)
+
+
 @pytest.mark.parametrize("most", [3, 400])
 def test_boxes_stay_with_their_samples(most):
     rng = np.random.default_rng(0)

@@ -116,6 +116,34 @@ def test_tones_follow_their_formula_per_slice_and_by_extremes():
     )
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        t.ToneTransform(gamma=(1.5, 1.5), by_extremes=True),
+        t.ToneTransform((0.1, 0.1), clip=True, by_extremes=True),
+        t.ClippedNoiseTransform(variance=1e-3, by_extremes=True),
+        t.ClippedNoiseTransform(like_image=True, by_extremes=True),
+        t.PoissonNoiseTransform(by_extremes=True),
+        t.SaltAndPepperTransform(by_extremes=True),
+        t.CutNoiseTransform(),
+    ],
+    ids=repr,
+)
+def test_a_bright_channel_does_not_change_what_happens_to_a_dim_one(step):
+    even = np.random.default_rng(0).integers(1, 9, (2, 2, 24, 24)).astype("f4")
+    gains = np.array([1024, 1], "f4")[:, None, None]
+    expected = step.run({"data": even}, seed=0)["data"]
+    assert not np.allclose(expected, even)
+    result = step.run({"data": even * gains}, seed=0)["data"]
+    np.testing.assert_allclose(result / gains, expected, atol=1e-4)
+
+
+def test_noise_like_the_image_goes_by_each_channel():
+    channels = np.random.default_rng(0).random((1, 2, 99, 99)) * [[[0.5]], [[0.01]]]
+    added = t.ClippedNoiseTransform(like_image=True).run({"data": channels}, 0)["data"] - channels
+    np.testing.assert_allclose(added.std(axis=(2, 3)), channels.std(axis=(2, 3)), rtol=0.15)
+
+
 def test_noises_have_their_strength():
     grey = np.full((1, 2, 300, 300), 0.5, "f4")
     noisy = changed(t.ClippedNoiseTransform(0.1, 0.01), grey)

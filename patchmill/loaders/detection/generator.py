@@ -24,7 +24,7 @@ _SIMULATED_SLOTS = 8000
 class BatchGenerator(PatchLoader):
     """An endless stream of patches, a share of which is forced to show an object.
 
-    A forced patch keeps its object through the geometric transforms that follow directly in an
+    A forced patch keeps its object through all of patchmill's geometric transforms in an
     augmenter. `docs/sampling.md` has the rules and the keys of a batch.
 
     Parameters

@@ -163,12 +163,10 @@ class ObjectSampler(Sampler):
     ) -> Anchors:
         """Give each voxel a uniform spot in its patch."""
         shown = self._shown_axes
-        table = np.empty((5, len(slots), len(shown)))
-        table[0] = voxels[:, shown]
-        table[1] = rng.random(table.shape[1:])
-        table[2], table[3] = self._margin, self.cf.patch_size
-        table[4] = np.array([case.shape for case in cases])[:, shown]
-        return Anchors(slots.tolist(), *table)
+        shapes = np.array([case.shape for case in cases])[:, shown]
+        return Anchors.at_random(
+            rng, slots.tolist(), voxels[:, shown], self._margin, self.cf.patch_size, shapes
+        )
 
 
 class OnePatchPerCase(ObjectSampler):

@@ -4,20 +4,27 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from patchmill.loaders.base import Ticket
 from patchmill.loaders.collection import Collection
-from patchmill.loaders.samplers.base import Pick, Sampler
+from patchmill.loaders.samplers.base import Sampler
 from patchmill.loaders.samplers.order import positions_of, shuffled
+from patchmill.loaders.samplers.picks import Picks
 from patchmill.loaders.samplers.placement import Crops
 from patchmill.loaders.tiling import tile_coordinates
+from patchmill.readers.case import Case
 from patchmill.utils.errors import InputError
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import below
-from patchmill.utils.types import Shape
+from patchmill.utils.types import Array, Shape
 
 
 class Sample(NamedTuple):
-    """The cases of which one is taken, and the patch's corner unless that is random."""
+    """The cases of which one is taken, and the patch's corner.
+
+    Either all samples of a sampler have a corner, or none has and their patches lie at random.
+    """
 
     pids: Sequence[str]
     corner: Shape | None = None
@@ -51,13 +58,17 @@ class OrderedSampler(Sampler):
         """The samples of one batch."""
         return [self.samples[n] for n in positions_of(ticket, self.batch_size, len(self.samples))]
 
-    def picks(self, ticket: Ticket) -> list[Pick]:
-        rng, picks = ticket.rng(), []
-        for pids, corner in self.order(ticket):
-            case = self.dataset[pids[below(rng, len(pids))]]
-            plan = self.crops.sample(rng, case) if corner is None else self.crops.plan(case, corner)
-            picks.append(Pick(case, plan))
-        return picks
+    def picks(self, ticket: Ticket) -> Picks:
+        cases, corners = self.places(ticket)
+        return Picks(cases, self.crops.plans(cases, corners))
+
+    def places(self, ticket: Ticket) -> tuple[list[Case], Array]:
+        """The cases of one batch, and where the patch starts in each."""
+        rng, samples = ticket.rng(), self.order(ticket)
+        cases = [self.dataset[pids[below(rng, len(pids))]] for pids, _ in samples]
+        if samples[0].corner is None:
+            return cases, self.crops.random_corners(rng, cases)
+        return cases, np.array([sample.corner for sample in samples])
 
 
 class ShuffledSampler(OrderedSampler):
@@ -119,7 +130,10 @@ class StratifiedSampler(ShuffledSampler):
 
     def order(self, ticket: Ticket) -> list[Sample]:
         count, positions = len(self._strata), positions_of(ticket, self.batch_size)
-        strata = shuffled(ticket.pass_seed, count, positions) if count > 1 else [0] * len(positions)
+        if count == 1:
+            indices = shuffled(ticket.pass_seed, len(self.samples), positions, stream=1)
+            return [self.samples[index] for index in indices]
+        strata = shuffled(ticket.pass_seed, count, positions)
         chosen = []
         for position, stratum in zip(positions, strata, strict=True):
             samples = self._strata[stratum]

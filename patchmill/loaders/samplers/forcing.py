@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from patchmill.engine.anchor import Anchor
+from patchmill.engine.anchor import Anchors
 from patchmill.loaders.base import Ticket
-from patchmill.loaders.samplers.base import Pick, Sampler
+from patchmill.loaders.samplers.base import Sampler
 from patchmill.loaders.samplers.epochs import OrderedSampler
-from patchmill.readers.case import Case
+from patchmill.loaders.samplers.picks import Picks
 from patchmill.readers.objects import index_objects
 from patchmill.utils.machine import Shard
 from patchmill.utils.seeds import below, by_weight
@@ -45,24 +45,24 @@ class ForcingSampler(Sampler):
         _, own_class, counts = np.unique(classes, return_inverse=True, return_counts=True)
         self._totals = np.cumsum(1 / counts[own_class])
 
-    def picks(self, ticket: Ticket) -> list[Pick]:
-        picks = self.free.picks(ticket)
-        rng = ticket.pass_seed.child(ticket.number, _FORCING).rng()
-        for slot in range(len(picks) if self._objects else 0):
-            if rng.random() < self.p_fg:
-                pid, anchors = self._objects[by_weight(rng, self._totals)]
-                voxel = anchors[below(rng, len(anchors))]
-                picks[slot] = self._showing(rng, self.free.dataset[pid], voxel)
-        return picks
+    def picks(self, ticket: Ticket) -> Picks:
+        cases, corners = self.free.places(ticket)
+        rng = ticket.pass_seed.child(ticket.number, _FORCING).step_rng()
+        forced = np.flatnonzero(rng.random(len(cases)) < self.p_fg).tolist()
+        crops = self.free.crops
+        if not forced or not self._objects:
+            return Picks(cases, crops.plans(cases, corners))
+        voxels = []
+        for slot in forced:
+            pid, own = self._objects[by_weight(rng, self._totals)]
+            cases[slot] = self.free.dataset[pid]
+            voxels.append(own[below(rng, len(own))])
+        margin, shapes = [side // 8 for side in crops.size], [cases[slot].shape for slot in forced]
+        anchors = Anchors.at_random(rng, forced, voxels, margin, crops.size, shapes)
+        return Picks(cases, crops.plans(cases, corners), anchors=anchors)
 
     def pass_length(self, shard: Shard) -> int | None:
         return self.free.pass_length(shard)
 
     def identity(self) -> Any:
         return [self.free.identity(), self.p_fg]
-
-    def _showing(self, rng: np.random.Generator, case: Case, voxel: Array) -> Pick:
-        size = self.free.crops.size
-        margin = [side // 8 for side in size]
-        anchor = Anchor(voxel.tolist(), rng.random(len(size)).tolist(), margin, size, case.shape)
-        return Pick(case, self.free.crops.plan(case, (0,) * len(size)), anchor=anchor)

@@ -13,10 +13,10 @@ _SHUFFLING = 2
 
 def shuffled(pass_seed: Seed, count: int, positions: Iterable[int], stream: int = 0) -> list[int]:
     """Positions in an endless run of permutations of `count` samples, one after the other."""
-    places = (divmod(position, count) for position in positions)
-    return [
-        int(_permutation(pass_seed.child(run, _SHUFFLING, stream), count)[at]) for run, at in places
-    ]
+    places = [divmod(position, count) for position in positions]
+    runs = {run for run, _ in places}
+    orders = {run: _permutation(pass_seed.child(run, _SHUFFLING, stream), count) for run in runs}
+    return [orders[run].item(at) for run, at in places]
 
 
 def positions_of(ticket: Ticket, batch_size: int, count: int | None = None) -> range:

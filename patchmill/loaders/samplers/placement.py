@@ -1,18 +1,19 @@
 """Where in a case a patch lies."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from patchmill.engine.plan import BORDER_MODES, Plan, Resampling, Sampling
+from patchmill.engine.plan import BORDER_MODES, Plan, Resampling, Sampling, Traits
+from patchmill.engine.plans import Plans
 from patchmill.readers.case import Case
 from patchmill.transforms import ResizeTransform
 from patchmill.transforms.spatial.crops import central_corner
 from patchmill.utils.errors import InputError
 from patchmill.utils.probability import ProbabilityMap
-from patchmill.utils.seeds import below
+from patchmill.utils.seeds import below_each
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
@@ -30,28 +31,32 @@ class Crops:
     ) -> None:
         self.size, self.padding, self.maps = size, padding, maps
 
-    def plan(self, case: Case, corner: Shape) -> Plan:
-        """The patch that starts at a corner."""
-        return Plan.crop(corner, self.size, self.padding)
+    def plans(self, cases: Sequence[Case], corners: Array) -> Plans:
+        """The patches that start at `corners` `(cases, dim)`."""
+        return Plans.crop(corners, [Traits(self.size, True, self.padding)] * len(cases))
 
-    def sample(self, rng: np.random.Generator, case: Case) -> Plan:
-        """A random patch."""
-        room = [max(side - size, 0) for side, size in zip(case.shape, self.size, strict=True)]
-        if case.id not in self.maps:
-            return self.plan(case, tuple([below(rng, spare + 1) for spare in room]))
-        centre = self.maps[case.id].draw(rng)
-        sides = zip(centre, self.size, room, strict=True)
-        corner = [max(min(at - size // 2, spare), 0) for at, size, spare in sides]
-        return self.plan(case, tuple(corner))
+    def random_corners(self, rng: np.random.Generator, cases: Sequence[Case]) -> Array:
+        """Where a random patch starts in each case."""
+        room = np.maximum(np.array([case.shape for case in cases]) - self.size, 0)
+        corners = below_each(rng, room + 1)
+        for slot, case in enumerate(cases):
+            if case.id in self.maps:
+                centred = self.maps[case.id].draw(rng) - np.floor_divide(self.size, 2)
+                corners[slot] = centred.clip(0, room[slot])
+        return corners
 
 
 class EnlargedCrops(Crops):
     """As `Crops`, but a case that is too small is stretched, and not padded."""
 
+    def plans(self, cases: Sequence[Case], corners: Array) -> Plans:
+        return Plans.of(list(map(self.plan, cases, corners.tolist())))
+
     def plan(self, case: Case, corner: Shape) -> Plan:
+        """The patch that starts at a corner."""
         available = tuple(map(min, case.shape, self.size))
         if available == self.size:
-            return super().plan(case, corner)
+            return Plan.crop(corner, self.size, self.padding)
         plan = Plan.resize(available, self.size, _ENLARGING)
         plan.matrix[:-1, -1] += corner
         return plan
@@ -68,7 +73,17 @@ class WholeCases(Crops):
         super().__init__(size, None)
         self.adjust = adjust
 
-    def plan(self, case: Case, corner: Shape = ()) -> Plan:
+    def random_corners(self, rng: np.random.Generator, cases: Sequence[Case]) -> Array:
+        """A whole case has no corner to choose."""
+        return np.empty((len(cases), 0), int)
+
+    def plans(self, cases: Sequence[Case], corners: Array) -> Plans:
+        by_shape = {case.shape: case for case in cases}
+        plans = {shape: self.plan(case) for shape, case in by_shape.items()}
+        return Plans.of([plans[case.shape] for case in cases])
+
+    def plan(self, case: Case) -> Plan:
+        """The case at the size."""
         if self.adjust == "never" or case.shape == self.size:
             return Plan.identity(case.shape)
         if self.adjust == "resize":
@@ -77,9 +92,6 @@ class WholeCases(Crops):
         outside = [-before for before in central_corner(self.size, case.shape)]
         crop = Plan.crop(outside, self.size, Resampling(border, border))
         return dataclasses.replace(crop, pads=True)
-
-    def sample(self, rng: np.random.Generator, case: Case) -> Plan:
-        return self.plan(case)
 
     def check(self, shapes: Mapping[str, Shape]) -> None:
         """Refuse the cases that cannot share a batch."""
@@ -126,7 +138,8 @@ def foreground_map(
     values, numbers = np.unique(labels[is_foreground] if by_class else [1], return_inverse=True)
     ignored = len(values) + 1
     levels = np.zeros(labels.shape, np.min_scalar_type(ignored))
-    levels[is_foreground], levels[given < 0] = numbers + 1, ignored
+    levels[is_foreground] = numbers + 1
+    levels[given < 0] = ignored
     counts = np.bincount(levels.ravel(), minlength=ignored + 1)
     shares = np.full(len(counts), foreground / max(len(values), 1))
     shares[0], shares[ignored] = background, 0

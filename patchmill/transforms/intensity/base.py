@@ -47,7 +47,8 @@ class IntensityTransform(RandomTransform[Parameters]):
         channels = sum(map(draft.channel_count, self._keys(draft)))
         shapes = self.shapes(draft)
         drawn: list[Parameters | None] = [None] * len(shapes)
-        chosen = (rng.random(len(shapes)) < self.p_per_sample).nonzero()[0].tolist()
+        shares = rng.random(len(shapes)).tolist()
+        chosen = [sample for sample, share in enumerate(shares) if share < self.p_per_sample]
         if chosen:
             by_sample = goes_by_sample(type(self), "draw", "draws")
             draws = IntensityTransform.draws if by_sample else type(self).draws
@@ -114,7 +115,7 @@ class UnitRangeTransform(IntensityTransform[Parameters]):
     Other Parameters
     ----------------
     by_extremes
-        Let each sample's minimum and maximum stand for 0 and 1. Use it for images of any other
+        Let each channel's minimum and maximum stand for 0 and 1. Use it for images of any other
         range, such as z-scores.
     keep_excess
         Let values above 1 keep what they have beyond it, so that the brightest spots are not cut.
@@ -124,16 +125,29 @@ class UnitRangeTransform(IntensityTransform[Parameters]):
     keep_excess: bool = False
 
     def change(self, source: Array, out: Array, parameters: Parameters, first_channel: int) -> None:
-        low, high = statistics(source.ravel())[:2] if self.by_extremes else (0.0, 1.0)
-        span = (high - low) or 1.0
-        if self.by_extremes or out is not source:
-            rescale(source.ravel(), out.ravel(), 1 / span, -low / span, *UNBOUNDED)
+        if self.by_extremes:
+            self._change_between_extremes(source, out, parameters, first_channel)
+            return
+        if out is not source:
+            out[...] = source
         if self.keep_excess:
             self._change_up_to_one(out, parameters, first_channel)
         else:
             self.change_unit_range(out, parameters, first_channel)
-        if self.by_extremes:
-            rescale(out.ravel(), out.ravel(), span, low, *UNBOUNDED)
+
+    def _change_between_extremes(
+        self, source: Array, out: Array, parameters: Parameters, first_channel: int
+    ) -> None:
+        """Each channel has its own scale, or a bright one's noise would drown a dim one."""
+        scales, out_rows = [], out.reshape(len(out), -1)
+        for values, row in zip(source.reshape(out_rows.shape), out_rows, strict=True):
+            low, high, _, _ = statistics(values)
+            span = (high - low) or 1.0
+            rescale(values, row, 1 / span, -low / span, *UNBOUNDED)
+            scales.append((span, low))
+        self.change_unit_range(out, parameters, first_channel)
+        for row, (span, low) in zip(out_rows, scales, strict=True):
+            rescale(row, row, span, low, *UNBOUNDED)
 
     def _change_up_to_one(self, values: Array, parameters: Parameters, first_channel: int) -> None:
         flat = values.ravel()
@@ -184,10 +198,13 @@ class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
             values = draw_values(self, rng, [shape for shape in shapes for _ in range(channels)])
         else:
             values = [value for value in draw_values(self, rng, shapes) for _ in range(channels)]
+        starts = range(0, len(values), channels)
+        if self.p_per_channel == 1:
+            return [tuple(values[start : start + channels]) for start in starts]
         changes = rng.random((len(shapes), channels)) < self.p_per_channel
         kept = only_where(changes.ravel(), values)
-        samples = [tuple(kept[start : start + channels]) for start in range(0, len(kept), channels)]
-        return only_where(changes.sum(axis=1) > 0, samples)
+        samples = [tuple(kept[start : start + channels]) for start in starts]
+        return only_where(np.asarray(changes.any(axis=1)), samples)
 
     @abstractmethod
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
@@ -198,15 +215,23 @@ class ChannelwiseTransform(IntensityTransform[tuple[Value | None, ...]]):
         return [self.draw_value(rng, shape) for shape in shapes]
 
 
-class NumberPerChannel(ChannelwiseTransform[float]):
-    """Samples one number for each channel, and those of a whole batch at once."""
+class VectorisedChannels(ChannelwiseTransform[Value]):
+    """Samples the values of all channels of a batch at once."""
+
+    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Value:
+        return self.draw_values(rng, [shape])[0]
+
+    @abstractmethod
+    def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> Sequence[Value]:
+        """Sample the random parameters of channels of these shapes."""
+
+
+class NumberPerChannel(VectorisedChannels[float]):
+    """Samples one number for each channel."""
 
     @abstractmethod
     def draw_numbers(self, rng: np.random.Generator, count: int) -> Array:
         """Sample the numbers of so many channels."""
-
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> float:
-        return float(self.draw_numbers(rng, 1)[0])
 
     def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[float]:
         numbers: list[float] = self.draw_numbers(rng, len(shapes)).tolist()

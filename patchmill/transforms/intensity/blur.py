@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
 
@@ -15,9 +16,14 @@ from patchmill.engine.kernels.median import median_of_squares
 from patchmill.engine.kernels.pointwise import rescale, statistics
 from patchmill.engine.kernels.separable import Stencil, apply_stencils
 from patchmill.engine.plan import Order, Plan, Resampling, Sampling
-from patchmill.transforms.intensity.base import ChannelTransform, IntensityTransform
+from patchmill.transforms.base import as_tuples
+from patchmill.transforms.intensity.base import (
+    ChannelTransform,
+    IntensityTransform,
+    VectorisedChannels,
+)
 from patchmill.transforms.transposition import SLICES_FIRST, AxisOrder
-from patchmill.utils.seeds import between, uniform
+from patchmill.utils.seeds import between, uniform, uniforms
 from patchmill.utils.settings import Axes, Natural, Ordered, Plain, Probability, per_axis
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -28,9 +34,11 @@ _Length = Annotated[int, Field(ge=1, le=1001)]
 _Zoom = Annotated[float, Field(gt=0, le=4)]
 _ZoomRange = Annotated[tuple[_Zoom, _Zoom], Ordered, Plain]
 
+Sigmas = tuple[float, ...]
+
 
 @dataclass(repr=False)
-class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
+class GaussianBlurTransform(VectorisedChannels[Sigmas], ChannelTransform[Sigmas]):
     """Blur with a Gaussian filter of random width.
 
     Parameters
@@ -69,16 +77,18 @@ class GaussianBlurTransform(ChannelTransform[tuple[float, ...]]):
         super().__post_init__()
         self.per_channel = self.different_sigma_per_channel
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> tuple[float, ...]:
-        bounds = per_axis(self.blur_sigma, 2, "blur_sigma")
-        sigmas = [uniform(rng, bounds)] * len(shape)
-        if self.different_sigma_per_axis and rng.random() >= self.p_isotropic:
-            sigmas = [uniform(rng, bounds) for _ in shape]
-        return tuple([sigma if axis in self.axes else 0.0 for axis, sigma in enumerate(sigmas)])
+    def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Sigmas]:
+        count, dim = len(shapes), len(shapes[0])
+        sigmas = uniforms(rng, per_axis(self.blur_sigma, 2, "blur_sigma"), (count, dim))
+        shared = sigmas[:, :1]
+        if self.different_sigma_per_axis:
+            sigmas = np.where(rng.random((count, 1)) < self.p_isotropic, shared, sigmas)
+        else:
+            sigmas = shared
+        is_blurred = [axis in self.axes for axis in range(dim)]
+        return as_tuples(np.where(is_blurred, sigmas, 0.0))
 
-    def change_channel(
-        self, source: Array, out: Array, value: tuple[float, ...], channel: int
-    ) -> None:
+    def change_channel(self, source: Array, out: Array, value: Sigmas, channel: int) -> None:
         apply_stencils(source, list(map(stencils.gaussian, source.shape, value)), out)
 
 

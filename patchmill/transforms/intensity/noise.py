@@ -1,5 +1,6 @@
 """Noise."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, NamedTuple
 
@@ -12,8 +13,9 @@ from patchmill.transforms.intensity.base import (
     ChannelTransform,
     InPlaceTransform,
     UnitRangeTransform,
+    VectorisedChannels,
 )
-from patchmill.utils.seeds import new_seed, uniform
+from patchmill.utils.seeds import new_seed, new_seeds, uniform, uniforms
 from patchmill.utils.settings import NonNegative, NonNegativeRange, Ordered, Probability
 from patchmill.utils.types import Array, Shape
 
@@ -25,8 +27,16 @@ class Noise(NamedTuple):
     seed: int
 
 
+class _NoisePerChannel(VectorisedChannels[Noise], ChannelTransform[Noise]):
+    noise_variance: tuple[float, float]
+
+    def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Noise]:
+        sigmas = uniforms(rng, self.noise_variance, len(shapes)).tolist()
+        return list(map(Noise, sigmas, new_seeds(rng, len(shapes))))
+
+
 @dataclass(repr=False)
-class GaussianNoiseTransform(ChannelTransform[Noise]):
+class GaussianNoiseTransform(_NoisePerChannel):
     """Add white Gaussian noise.
 
     Parameters
@@ -50,15 +60,12 @@ class GaussianNoiseTransform(ChannelTransform[Noise]):
     per_channel: bool = False
     data_key: str = "data"
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Noise:
-        return Noise(uniform(rng, self.noise_variance), new_seed(rng))
-
     def change_channel(self, source: Array, out: Array, value: Noise, channel: int) -> None:
         add_noise(source.ravel(), out.ravel(), 0.0, value.sigma**2, 0.0, value.seed + channel)
 
 
 @dataclass(repr=False)
-class RicianNoiseTransform(ChannelTransform[Noise]):
+class RicianNoiseTransform(_NoisePerChannel):
     """Add Rician noise, the noise of MR magnitude images. Negative values stay negative.
 
     Parameters
@@ -88,9 +95,6 @@ class RicianNoiseTransform(ChannelTransform[Noise]):
     p_per_channel: Probability = 1
     per_channel: bool = False
 
-    def draw_value(self, rng: np.random.Generator, shape: Shape) -> Noise:
-        return Noise(uniform(rng, self.noise_variance), new_seed(rng))
-
     def change_channel(self, source: Array, out: Array, value: Noise, channel: int) -> None:
         add_rician_noise(source.ravel(), out.ravel(), value.sigma, value.seed + channel)
 
@@ -104,7 +108,7 @@ class ClippedNoiseTransform(UnitRangeTransform[Noise]):
     mean, variance
         Those of the noise, on the scale from 0 to 1.
     like_image
-        Use the image's own mean instead, and its variance times 0.9 to 1.1.
+        Use each channel's own mean instead, and its variance times 0.9 to 1.1.
 
     Examples
     --------
@@ -128,11 +132,11 @@ class ClippedNoiseTransform(UnitRangeTransform[Noise]):
         return Noise(variance**0.5, new_seed(rng))
 
     def change_unit_range(self, values: Array, parameters: Noise, first_channel: int) -> None:
-        flat = values.ravel()
-        mean, unit = statistics(flat)[2:] if self.like_image else (self.mean, 1.0)
-        variance = (unit * parameters.sigma) ** 2
-        add_noise(flat, flat, float(mean), variance, 0.0, parameters.seed + first_channel)
-        rescale(flat, flat, 1.0, 0.0, 0.0, 1.0)
+        for number, channel in enumerate(values.reshape(len(values), -1), first_channel):
+            mean, unit = statistics(channel)[2:] if self.like_image else (self.mean, 1.0)
+            variance = (unit * parameters.sigma) ** 2
+            add_noise(channel, channel, float(mean), variance, 0.0, parameters.seed + number)
+            rescale(channel, channel, 1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(repr=False)

@@ -85,7 +85,7 @@ class CutBlurTransform(InPlaceTransform[BlurredBox]):
 
 @dataclass(repr=False)
 class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
-    """Add Gaussian noise within random boxes, the same to all channels.
+    """Add Gaussian noise within random boxes, in one pattern for all channels.
 
     Parameters
     ----------
@@ -94,7 +94,7 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
     size
         The range of a box's sides, as one fraction of all the sample's sides.
     scale
-        The range of the noise's standard deviation, as a fraction of the sample's maximum.
+        The range of the noise's standard deviation, as a fraction of each channel's maximum.
     white
         The most that counts as that maximum, so that a hot pixel does not set the noise.
 
@@ -120,13 +120,13 @@ class CutNoiseTransform(InPlaceTransform[tuple[tuple[Region, Noise], ...]]):
         return tuple((box, Noise(uniform(rng, self.scale), new_seed(rng))) for box in boxes)
 
     def change_in_place(self, values: Array, parameters: tuple[tuple[Region, Noise], ...]) -> None:
-        highest = float(values.max())
+        highest = values.max(axis=tuple(range(1, values.ndim)), keepdims=True)
         if self.white is not None:
-            highest = min(highest, self.white)
+            highest = np.minimum(highest, self.white)
         for box, (scale, seed) in parameters:
             noise = np.zeros(values[0][box].shape, np.float32)
-            add_noise(noise.ravel(), noise.ravel(), 0.0, (scale * highest) ** 2, 0.0, seed)
-            values[:, *box] += noise
+            add_noise(noise.ravel(), noise.ravel(), 0.0, scale**2, 0.0, seed)
+            values[:, *box] += np.abs(highest) * noise
 
 
 class MissingLine(NamedTuple):

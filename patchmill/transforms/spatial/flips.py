@@ -1,9 +1,10 @@
 """Transforms that only reorder voxels."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,29 +12,23 @@ from pydantic import Field
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import moves_all
 from patchmill.engine.plan import Plan, Traits
+from patchmill.engine.plans import Plans
 from patchmill.transforms.base import Parameters
-from patchmill.transforms.spatial.base import Effect, GeometricTransform, InPlane
+from patchmill.transforms.spatial import orientations
+from patchmill.transforms.spatial.base import Effect, InPlane, VectorisedTransform
+from patchmill.transforms.spatial.orientations import Outcomes, Reorientation
 from patchmill.transforms.targets.sides import NO_SIDE, exchange_partners, side_axes
 from patchmill.utils.axes import plane_axes
 from patchmill.utils.label_scheme import Pairs
-from patchmill.utils.seeds import below
 from patchmill.utils.settings import Axes, Axis, Count, Plain, Plane, Probability
 from patchmill.utils.types import Array, Batch, Shape
-
-
-class Reorientation(NamedTuple):
-    """The axes that are flipped, and then the order that the axes are put in."""
-
-    flips: Shape
-    axes: Shape
-
 
 # There are few ways to reorient a sample.
 _reorient = functools.lru_cache(256)(Plan.reorient)
 
 
 @dataclass(repr=False)
-class _Reordering(GeometricTransform[Parameters]):
+class _Reordering(VectorisedTransform[Parameters]):
     """A step that exchanges partners where it reverses the axis between left and right.
 
     Left so stays at its end of that axis, wherever the axis goes, and equal pictures get equal
@@ -50,6 +45,15 @@ class _Reordering(GeometricTransform[Parameters]):
             name = type(self).__name__
             raise ValueError(f"{name}: swap_labels={self.swap_labels} repeats a label")
 
+    @abstractmethod
+    def outcomes(self, shape: Shape) -> Outcomes[Parameters]:
+        """What may happen to a sample of this shape."""
+
+    def draws(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Parameters | None]:
+        outcomes = {shape: self.outcomes(shape) for shape in set(shapes)}
+        shares = rng.random(len(shapes)).tolist()
+        return [outcomes[shape].at(share) for shape, share in zip(shapes, shares, strict=True)]
+
     def effect(self) -> Effect:
         return Effect(Traits((), exact=True))
 
@@ -65,8 +69,11 @@ class _Reordering(GeometricTransform[Parameters]):
 class _Reorienting(_Reordering[Reorientation]):
     changes_spacing = True
 
-    def plan(self, parameters: Reorientation, shape: Shape, spacing: Array | None) -> Plan:
-        return _reorient(shape, parameters.axes, parameters.flips)
+    def plans(
+        self, parameters: Sequence[Reorientation], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        samples = zip(parameters, shapes, strict=True)
+        return Plans.of([_reorient(shape, axes, flips) for (flips, axes), shape in samples])
 
     def apply(self, draft: Draft, drawn: Sequence[Reorientation | None]) -> None:
         super().apply(draft, drawn)
@@ -134,17 +141,14 @@ class MirrorTransform(_Reordering[Shape]):
         if self.swap_labels and self.swap_axis not in (*self.axes, None):
             raise ValueError(f"MirrorTransform: swap_labels needs a swap_axis from {self.axes}")
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Shape | None:
-        if rng.random() >= self.p_per_sample:
-            return None
-        flips: Shape = ()
-        for axis in self.axes:
-            if axis < len(shape) and rng.random() < self.p_per_axis:
-                flips += (axis,)
-        return flips or None
+    def outcomes(self, shape: Shape) -> Outcomes[Shape]:
+        return orientations.mirrorings(self.axes, len(shape), self.p_per_sample, self.p_per_axis)
 
-    def plan(self, parameters: Shape, shape: Shape, spacing: Array | None) -> Plan:
-        return _reorient(shape, range(len(shape)), parameters)
+    def plans(
+        self, parameters: Sequence[Shape], shapes: Sequence[Shape], spacings: Array | None
+    ) -> Plans:
+        axes, samples = range(len(shapes[0])), zip(parameters, shapes, strict=True)
+        return Plans.of([_reorient(shape, axes, flips) for flips, shape in samples])
 
     def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Shape | None]:
         drawn = super().draw_batch(draft, rng)
@@ -207,15 +211,8 @@ class Rot90Transform(_Reorienting):
     label_key: str | None = "seg"
     p_per_sample: Probability = 0.3
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
-        if rng.random() >= self.p_per_sample:
-            return None
-        first, second = sorted(rng.permutation(_present(self.axes, shape))[:2].tolist())
-        allowed = [n % 4 for n in self.num_rot if n % 2 == 0 or shape[first] == shape[second]]
-        if not allowed:
-            raise ValueError(f"num_rot={self.num_rot} would change the shape {shape}")
-        quarters = allowed[below(rng, len(allowed))]
-        return _rotation(quarters, first, second, len(shape))
+    def outcomes(self, shape: Shape) -> Outcomes[Reorientation]:
+        return orientations.right_angles(self.num_rot, self.axes, shape, self.p_per_sample)
 
 
 @dataclass(repr=False)
@@ -250,28 +247,9 @@ class ReorientTransform(InPlane[Reorientation], _Reorienting):
     data_key: str = "data"
     label_key: str | None = "seg"
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
-        dim = len(shape)
-        y, x = self.plane_in(shape)
-        quarters = 0
-        if rng.random() < self.p_rotation:
-            quarters = 1 + below(rng, 3) if shape[y] == shape[x] else 2
-        rotation = _rotation(quarters, y, x, dim)
-        flips = {*rotation.flips}
-        if rng.random() < self.p_flip:
-            flips ^= ({y}, {x}, {y, x})[below(rng, 3)]
-        if rng.random() < self.p_reversal:
-            flips |= {*range(dim)} - {y, x}
-        return Reorientation(tuple(sorted(flips)), rotation.axes) if flips or quarters % 2 else None
-
-
-@functools.cache
-def _rotation(quarters: int, first: int, second: int, dim: int) -> Reorientation:
-    axes = list(range(dim))
-    if quarters % 2:
-        axes[first], axes[second] = second, first
-    flips_by_quarters = [(), (second,), (first, second), (first,)]
-    return Reorientation(flips_by_quarters[quarters], tuple(axes))
+    def outcomes(self, shape: Shape) -> Outcomes[Reorientation]:
+        chances = self.p_flip, self.p_rotation, self.p_reversal
+        return orientations.in_plane_reorientations(self.plane_in(shape), shape, *chances)
 
 
 @dataclass(repr=False)
@@ -301,15 +279,5 @@ class TransposeAxesTransform(_Reorienting):
     label_key: str | None = "seg"
     p_per_sample: Probability = 1
 
-    def draw(self, rng: np.random.Generator, shape: Shape) -> Reorientation | None:
-        movable, axes = _present(self.transpose_any_of_these, shape), np.arange(len(shape))
-        if len({shape[axis] for axis in movable}) > 1:
-            raise ValueError(f"transpose_any_of_these={movable} differ in length in shape {shape}")
-        axes[movable] = rng.permutation(movable)
-        return Reorientation((), tuple(axes.tolist())) if rng.random() < self.p_per_sample else None
-
-
-def _present(axes: Shape, shape: Shape) -> list[int]:
-    if len(present := [axis for axis in axes if axis < len(shape)]) < 2:
-        raise ValueError(f"axes {axes} do not name two axes of shape {shape}")
-    return present
+    def outcomes(self, shape: Shape) -> Outcomes[Reorientation]:
+        return orientations.transpositions(self.transpose_any_of_these, shape, self.p_per_sample)
