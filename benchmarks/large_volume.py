@@ -46,8 +46,10 @@ def validate_store(folder):
 
 
 def predict_zarr(folder):
-    cf = microscopy.Config(data_dir=folder, test_data_dir=folder, dim=3, normalisation="none")
-    patients, predict = microscopy.get_test_generator(cf)["test"], OneHot(2)
+    cf = microscopy.Config(
+        data_dir=folder, test_data_dir=folder, dim=3, normalisation="none", n_classes=3
+    )
+    patients, predict = microscopy.get_test_generator(cf)["test"], OneHot(3)
     started = time.process_time()
     predict_all(patients, predict, f"{folder}/out")
     return time.process_time() - started - predict.seconds, _peak_gigabytes()
@@ -78,7 +80,7 @@ def large_volume():
         seconds, gigabytes = in_own_process("predict_zarr", folder)
         saved = zarr.open(f"{folder}/out/masks/a.zarr")
         assert all(np.array_equal(saved[planes], layer) for planes in layers)
-    work = "Predicting two classes in a 4.3 GB Zarr volume"
+    work = "Predicting three classes in a 4.3 GB Zarr volume"
     yield Reading(work, f"{gigabytes:.2f} GB, {seconds:.0f} s", "2 GB")
 
 

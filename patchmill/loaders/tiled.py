@@ -12,7 +12,6 @@ import numpy as np
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
 from patchmill.engine.plan import Plan
-from patchmill.loaders.annotations import whole_annotation
 from patchmill.loaders.base import PATIENTS, IndexedLoader, Ticket
 from patchmill.loaders.collection import Collection
 from patchmill.loaders.patches import add_patches
@@ -129,10 +128,6 @@ class TiledIterator(IndexedLoader):
         case = self.case(pid)
         arrays = {key: volume.to_array()[None] for key, volume in case.volumes.items()}
         return arrays | {"axes": case.axes}
-
-    def annotation(self, pid: str) -> Batch:
-        """A whole case's `seg` as classes, and its objects' `bb_target` and items."""
-        return whole_annotation(self.case(pid))
 
     def chunk(self, pid: str, tiles: Array, draft: Draft | None = None) -> Batch:
         """The batch of some of a case's tiles."""

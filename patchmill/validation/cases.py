@@ -53,7 +53,7 @@ def process_cases(
         for job in tqdm(jobs, "predicting", unit="case", disable=None):
             case = _Case(job, task)
             prediction = predict_case(
-                job.patients, _walk(job), chunks, predict, job.settings, case.add
+                job.patients, _walk(job), chunks, predict, job.settings, case.add, job.scratch
             )
             if outcomes:
                 # Waiting keeps finished cases from piling up, and shows the writer's errors early.

@@ -8,7 +8,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from patchmill.utils.types import Array, Shape
+from patchmill.utils.volume import Volume
+from patchmill.validation.masks import as_volumes, count_overlaps
 from patchmill.validation.measures import Measure, mean_of_defined
+from patchmill.validation.outputs.blocks import blocks_of
 
 INSTANCE_IOUS = tuple(percent / 100 for percent in range(50, 100, 5))
 
@@ -34,16 +37,23 @@ def instance_table(
     0  0.5     1       1             1
     1  0.7     0       2             2
     """
-    if predicted.shape != truth.shape:
-        raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
-    is_used = (predicted > 0) | (truth > 0)
-    rows, found = pd.factorize(predicted[is_used])
-    columns, wanted = pd.factorize(truth[is_used])
-    shared = csr_array((np.ones(len(rows)), (rows, columns)), (len(found), len(wanted)))
-    shared = shared.tocoo()
-    sizes = np.bincount(rows, minlength=len(found))
-    counted_sizes = np.bincount(rows, wanted[columns] >= 0, len(found))
-    true_sizes = np.bincount(columns, minlength=len(wanted))
+    found, wanted, _ = as_volumes(predicted, truth)
+    return compare_instances(found, wanted, ious)
+
+
+def compare_instances(
+    predicted: Volume, truth: Volume, ious: Sequence[float] = INSTANCE_IOUS
+) -> pd.DataFrame:
+    """`instance_table` of two volumes, which are read block by block."""
+    pairs = pd.concat(
+        count_overlaps(predicted.read(block), truth.read(block)) for block in blocks_of(truth.shape)
+    )
+    rows, found = pd.factorize(pairs["predicted"].to_numpy())
+    columns, wanted = pd.factorize(pairs["annotated"].to_numpy())
+    voxels = pairs["voxels"].to_numpy(float)
+    shared = csr_array((voxels, (rows, columns)), (len(found), len(wanted))).tocoo()
+    sizes, true_sizes = np.bincount(rows, voxels), np.bincount(columns, voxels)
+    counted_sizes = np.bincount(rows, voxels * (wanted[columns] >= 0))
     overlaps = shared.data / (counted_sizes[shared.row] + true_sizes[shared.col] - shared.data)
     are_objects = (found[shared.row] > 0) & (wanted[shared.col] > 0)
     counts_if_wrong = (found > 0) & (2 * counted_sizes >= sizes)

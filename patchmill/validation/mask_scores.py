@@ -6,17 +6,25 @@ import numpy as np
 import pandas as pd
 
 from patchmill.loaders import Case, Collection, DetectionDataset, TiledIterator
-from patchmill.loaders.annotations import annotated_points, number_components
+from patchmill.loaders.annotations import annotated_points
 from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.errors import shortlist
 from patchmill.utils.label_scheme import IGNORE
-from patchmill.utils.types import Array, Batch
-from patchmill.validation.instances import instance_table
-from patchmill.validation.masks import mask_table, without_ignored
+from patchmill.utils.types import Array
+from patchmill.utils.volume import Converted, Volume
+from patchmill.validation.annotations import (
+    annotated_boxes,
+    annotated_classes,
+    foreground_of,
+    numbered_components,
+    without_ignored,
+)
+from patchmill.validation.instances import compare_instances
+from patchmill.validation.masks import compare_masks
 from patchmill.validation.options import MetricOptions, Tolerance, ValidationOptions
-from patchmill.validation.originals import MaskPair, on_original_grid, original_ids
-from patchmill.validation.outputs.base import Findings
+from patchmill.validation.originals import MaskPair, on_original_grid
+from patchmill.validation.outputs.base import Findings, Job
 from patchmill.validation.outputs.classes import representatives
 from patchmill.validation.points import point_counts
 from patchmill.validation.report import Evaluation
@@ -34,32 +42,30 @@ from patchmill.validation.tasks import is_class_specific, is_per_slice
 Tables = dict[str, pd.DataFrame]
 
 
-def score_case(findings: Findings, patients: TiledIterator, settings: ValidationOptions) -> Tables:
+def score_case(findings: Findings, job: Job, settings: ValidationOptions) -> Tables:
     """One case's `detections` and `objects`, and any rows of `dice`, `regions` and `instances`."""
-    dataset, pid = patients.dataset, findings.pid
-    annotation, axes = patients.annotation(pid), dataset.axes_of(pid)
-    mask, detections = annotation.pop("seg")[0, 0], findings.rows
-    if mask.dtype.kind == "i" and mask.min() < 0:
-        detections = without_ignored(detections, mask.transpose(table_order(axes)))
-    objects = _true_boxes(annotation, axes, is_per_slice(patients, pid))
+    patients, dataset, pid = job.patients, job.patients.dataset, job.pid
+    case, detections = patients.case(pid), findings.rows
+    if job.has_ignored_voxels:
+        detections = without_ignored(detections, case)
+    objects = annotated_boxes(case, is_per_slice(patients, pid), job.scratch)
     if findings.kind == "regions":
         # Regions cannot tell apart the classes that lie in just the same ones.
         objects["class"] = representatives(dataset.labels)[objects["class"]]
     tables = {"detections": detections, "objects": objects}
     if findings.kind == "points":
-        tables |= _point_scores(detections, objects, patients.case(pid), settings.point_tolerance)
+        tables |= _point_scores(detections, objects, case, settings.point_tolerance)
     if findings.volume is None:
         return tables
 
+    pair = MaskPair(findings.volume, annotated_classes(case), case.volumes["seg"], case.spacing)
     if isinstance(dataset, DetectionDataset):
-        pair = on_original_grid(findings.volume, mask, dataset, pid)
-    else:
-        pair = MaskPair(findings.volume.to_array()[0], mask, patients.case(pid).spacing)
-    del mask
+        pair = on_original_grid(pair, dataset, pid, job.scratch)
     if _has_instances(findings, patients):
-        is_numbered = findings.kind == "instances"
-        found = pair.predicted if is_numbered else number_components(pair.predicted)[0]
-        tables["instances"] = instance_table(found, _true_instances(dataset, pid))
+        found = pair.predicted
+        if findings.kind != "instances":
+            found, _ = numbered_components(found, job.scratch)
+        tables["instances"] = compare_instances(found, pair.ids)
     tables["dice"] = _class_scores(pair, findings, patients, settings.tolerance)
     if dataset.labels.regions and _knows_classes(findings, patients):
         tables["regions"] = _region_scores(pair, dataset, settings.tolerance)
@@ -122,12 +128,6 @@ def _has_instances(findings: Findings, patients: TiledIterator) -> bool:
     return findings.kind == "instances" or not isinstance(patients.dataset, DetectionDataset)
 
 
-def _true_instances(dataset: Collection, pid: str) -> Array:
-    if isinstance(dataset, DetectionDataset):
-        return original_ids(dataset, pid)
-    return np.asarray(dataset[pid]["seg"][0])
-
-
 def _knows_classes(findings: Findings, patients: TiledIterator) -> bool:
     return findings.kind != "instances" and is_class_specific(patients)
 
@@ -138,13 +138,13 @@ def _class_scores(
     predicted, annotated = pair.predicted, pair.annotated
     names = dict(patients.dataset.class_names)
     if not _knows_classes(findings, patients):
-        predicted, annotated = np.minimum(predicted, 1), np.minimum(annotated, 1)
+        predicted, annotated = foreground_of(predicted), foreground_of(annotated)
         names = names if list(names) == [1] else {1: FOREGROUND}
     elif findings.kind == "regions":
         stand_ins = representatives(patients.dataset.labels)
         annotated = _looked_up(stand_ins, annotated)
         names = {label: name for label, name in names.items() if stand_ins[label] == label}
-    table = mask_table(predicted, annotated, names or [1], pair.spacing, tolerance)
+    table = compare_masks(predicted, annotated, names or [1], pair.spacing, tolerance)
     table.insert(1, "name", [names.get(label, f"class {label}") for label in table["class"]])
     return table.assign(on_original_grid=pair.is_original)
 
@@ -152,33 +152,22 @@ def _class_scores(
 def _region_scores(
     pair: MaskPair, dataset: Collection, tolerance: Tolerance | None
 ) -> pd.DataFrame:
-    classes = np.arange(max(pair.predicted.max(), pair.annotated.max(), 0) + np.int64(1))
     rows = []
-    for number, (name, members) in enumerate(dataset.labels.regions.items(), start=1):
-        is_member = np.isin(classes, members)
+    for number, (name, classes) in enumerate(dataset.labels.regions.items(), start=1):
+        is_member = np.isin(np.arange(max(classes, default=0) + 2), classes)
         predicted, annotated = (_looked_up(is_member, labels) for labels in pair[:2])
-        row = mask_table(predicted, annotated, [1], pair.spacing, tolerance)
+        row = compare_masks(predicted, annotated, [1], pair.spacing, tolerance)
         row.insert(1, "name", name)
         rows.append(row.assign(**{"class": number}))
     return pd.concat(rows)
 
 
-def _looked_up(values: Array, classes: Array) -> Array:
-    """The value of each voxel's class, where the ignore label finds the last entry: itself."""
-    table = np.append(values, IGNORE)
-    return np.asarray(table.astype(np.min_scalar_type(-len(table)))[classes])
+def _looked_up(values: Array, classes: Volume) -> Volume:
+    """The value of each voxel's class. Higher classes get the last, and negative labels stay."""
+    table = np.append(IGNORE, values)
+    table = table.astype(np.min_scalar_type(-len(table)))
 
+    def look_up(labels: Array) -> Array:
+        return np.asarray(table.take(np.add(labels, 1, dtype=np.intp), mode="clip"))
 
-def _true_boxes(annotation: Batch, axes: str, per_slice: bool) -> pd.DataFrame:
-    ending = "_2d" if per_slice else ""
-    boxes = annotation[f"bb_target{ending}"]
-    classes = np.concatenate(annotation[f"class_targets{ending}"])
-    values = annotation.get(f"regression_targets{ending}")
-    if per_slice:
-        axes = "".join(axis for axis in axes if axis in "yx")
-    ordered = in_table_order(np.concatenate(boxes), axes)
-    table = box_table(ordered, classes, 1, values and np.concatenate(values))
-    if not per_slice:
-        return table
-    slices = np.repeat(np.arange(len(boxes)), list(map(len, boxes)))
-    return table.assign(z1=slices, z2=slices + 1)
+    return Converted(classes, look_up, table.dtype)

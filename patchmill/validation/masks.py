@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from patchmill.utils.boxes import corners
 from patchmill.utils.labels import most_likely
+from patchmill.utils.regions import within
 from patchmill.utils.types import Array
+from patchmill.utils.volume import Volume
 from patchmill.validation.options import Components, Score, Tolerance
+from patchmill.validation.outputs.blocks import blocks_of, ends_of, widened
 from patchmill.validation.outputs.classes import object_evidence
 from patchmill.validation.outputs.components import ObjectFinder
-from patchmill.validation.surfaces import surface_distances
-from patchmill.validation.tables import boxes_in
+from patchmill.validation.surfaces import MARGIN, Surfaces
 
 # Headers hold float32, whose rounding must not push a distance over an equal tolerance.
 _ROUNDING = 1e-6
-_VOXELS_AT_ONCE = 2**19
 # With finer voxels, a millimetre may be more than the whole image.
 _FINEST_SCAN_MM = 0.05
 
@@ -53,18 +53,8 @@ def boxes_from_segmentation(
     """
     labels = most_likely(probabilities) if labels is None else labels
     finder = ObjectFinder("yxz"[: labels.ndim], score)
-    finder.add(*object_evidence(labels, probabilities, components))
+    finder.add(*object_evidence(labels, probabilities.max(axis=0), probabilities, components))
     return finder.table(min_voxels)
-
-
-def without_ignored(detections: pd.DataFrame, mask: Array) -> pd.DataFrame:
-    """Drop the boxes that hold no foreground of a mask `(y, x[, z])`, and are mostly ignored."""
-    lower, upper = corners(boxes_in(detections))
-    counts = []
-    for start, stop in zip(np.floor(lower).astype(int), np.ceil(upper).astype(int), strict=True):
-        inside = mask[tuple(map(slice, start[: mask.ndim], stop))]
-        counts.append((inside > 0).any() or 2 * np.count_nonzero(inside < 0) <= inside.size)
-    return detections[np.array(counts, bool)]
 
 
 def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.DataFrame:
@@ -75,7 +65,7 @@ def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.Dat
     predicted, truth
         Maps of classes, of one shape.
     classes
-        Those that get a row.
+        Those that get a row, counted from 1.
 
     Examples
     --------
@@ -83,32 +73,9 @@ def dice_table(predicted: Array, truth: Array, classes: Iterable[int]) -> pd.Dat
     >>> table["dice"].round(2).tolist()
     [0.67, 0.0]
     """
-    if predicted.shape != truth.shape:
-        raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
     labels = list(classes)
-    found, wanted, shared = _voxel_counts(predicted, truth, max(labels) + 1)[:, labels]
-    dice = 2 * shared / np.where(found + wanted, found + wanted, np.nan)
-    return pd.DataFrame(
-        {"class": labels, "dice": dice, "predicted_voxels": found, "true_voxels": wanted}
-    )
-
-
-def _voxel_counts(predicted: Array, truth: Array, length: int) -> Array:
-    """The predicted, the annotated and the shared voxels of each class from 0 up to a length."""
-    counts, order = np.zeros((3, length), np.int64), _memory_order(truth)
-    predicted, truth = predicted.transpose(order), truth.transpose(order)
-    step = max(_VOXELS_AT_ONCE * len(truth) // max(truth.size, 1), 1)
-    for start in range(0, len(truth), step):
-        ours, theirs = predicted[start : start + step], truth[start : start + step]
-        is_relevant = (theirs > 0) | ((ours > 0) & (theirs == 0))
-        ours, theirs = ours[is_relevant].clip(0), theirs[is_relevant]
-        for row, values in zip(counts, (ours, theirs, ours[ours == theirs]), strict=True):
-            row += np.bincount(values.astype(int), minlength=length)[:length]
-    return counts
-
-
-def _memory_order(labels: Array) -> Array:
-    return np.argsort(np.abs(labels.strides), kind="stable")[::-1]
+    table = mask_table(predicted, truth, labels, tolerance=None)
+    return table.set_index("class").loc[labels].reset_index()
 
 
 def mask_table(
@@ -142,35 +109,101 @@ def mask_table(
        class  dice  hd95   nsd
     0      1  0.75   2.0  0.67
     """
+    found, wanted, order = as_volumes(predicted, truth)
+    steps = None if spacing is None else np.take(spacing, order).tolist()
+    return compare_masks(found, wanted, classes, steps, tolerance)
+
+
+def as_volumes(predicted: Array, truth: Array) -> tuple[Volume, Volume, Array]:
+    """Two masks with their axes in the order in which the second lies in memory, and that order."""
     if predicted.shape != truth.shape:
         raise ValueError(f"the prediction is {predicted.shape}, but the annotation {truth.shape}")
-    listed = list(classes)
-    highest = int(max(predicted.max(), truth.max(), *listed, 1))
-    table = dice_table(predicted, truth, range(1, highest + 1))
-    table = table[table["class"].isin(listed) | table["dice"].notna()].set_index("class")
-    if tolerance is None:
-        return table.reset_index()
+    order = np.argsort(np.abs(truth.strides), kind="stable")[::-1]
+    return Volume(predicted.transpose(order)[None]), Volume(truth.transpose(order)[None]), order
 
+
+def compare_masks(
+    predicted: Volume,
+    truth: Volume,
+    classes: Iterable[int],
+    spacing: Sequence[float] | None,
+    tolerance: Tolerance | None,
+) -> pd.DataFrame:
+    """`mask_table` of two volumes, which are read block by block."""
     # An axis of one voxel would make every voxel a surface.
-    order = _memory_order(truth)
-    axes = [axis for axis in order if truth.shape[axis] > 1] or order[:1]
-    steps = np.take(np.ones(truth.ndim) if spacing is None else spacing, axes)
-    if tolerance == "auto":
-        tolerance = 2 * float(steps.min()) if steps.min() < _FINEST_SCAN_MM else 1
-    shape, is_counted = np.take(truth.shape, axes), truth >= 0
+    axes = [axis for axis, size in enumerate(truth.shape) if size > 1] or [0]
+    steps = np.ones(len(axes)) if spacing is None else np.take(spacing, axes)
+    surfaces = None if tolerance is None else Surfaces(steps.tolist())
+    overlaps = []
+    for block in blocks_of(truth.shape):
+        seen = block if surfaces is None else widened(block, MARGIN, truth.shape)
+        found, wanted = _counted(predicted.read(seen)[0], truth.read(seen)[0])
+        own = within(block, seen)
+        overlaps.append(count_overlaps(found[own], wanted[own]))
+        if surfaces is not None:
+            shape, corner = np.take(found.shape, axes), ends_of(seen)[0][axes]
+            own = tuple(own[axis] for axis in axes)
+            surfaces.add(found.reshape(shape), wanted.reshape(shape), own, corner)
 
-    def counted(labels: Array) -> Array:
-        kept = (labels * (is_counted & (labels > 0))).transpose(order)
-        return np.ascontiguousarray(kept, "u1" if highest < 256 else "i4").reshape(shape)
+    table = _dice_by_class(pd.concat(overlaps), classes)
+    if surfaces is not None and tolerance is not None:
+        if tolerance == "auto":
+            tolerance = 2 * float(steps.min()) if steps.min() < _FINEST_SCAN_MM else 1
+        diagonal = float(np.linalg.norm(np.take(truth.shape, axes) * steps))
+        _add_surface_metrics(table, surfaces, tolerance, diagonal)
+    return table.reset_index()
 
+
+def count_overlaps(predicted: Array, truth: Array) -> pd.DataFrame:
+    """How many `voxels` each `predicted` value shares with each `annotated` one.
+
+    >>> count_overlaps(np.array([7, 7, 0, 7]), np.array([1, 1, 1, 1])).to_numpy().tolist()
+    [[0, 1, 1], [7, 1, 3]]
+    """
+    predicted, truth = predicted.ravel(), truth.ravel()
+    # Runs in which neither mask changes are far fewer than the voxels.
+    is_start = np.ones(len(truth), bool)
+    np.not_equal(predicted[1:], predicted[:-1], out=is_start[1:])
+    is_start[1:] |= truth[1:] != truth[:-1]
+    starts = np.flatnonzero(is_start)
+    rows, found = pd.factorize(predicted[starts], sort=True)
+    columns, wanted = pd.factorize(truth[starts], sort=True)
+    owners, pairs = pd.factorize(rows * len(wanted) + columns, sort=True)
+    voxels = np.bincount(owners, np.diff(starts, append=len(truth))).astype(np.int64)
+    rows, columns = np.divmod(pairs, len(wanted))
+    return pd.DataFrame({"predicted": found[rows], "annotated": wanted[columns], "voxels": voxels})
+
+
+def _counted(predicted: Array, truth: Array) -> tuple[Array, Array]:
+    """Both in one small type, with background where a label is negative or the annotation is."""
+    if predicted.min() < 0 or truth.min() < 0:
+        predicted, truth = np.maximum(predicted, 0) * (truth >= 0), np.maximum(truth, 0)
+    dtype = np.uint8 if max(predicted.max(), truth.max()) < 256 else np.int32
+    return np.ascontiguousarray(predicted, dtype), np.ascontiguousarray(truth, dtype)
+
+
+def _dice_by_class(overlaps: pd.DataFrame, classes: Iterable[int]) -> pd.DataFrame:
+    """A row for each of the classes, and for each other that a mask holds."""
+    predicted, annotated, voxels = overlaps.to_numpy(np.int64).T
+    labels = np.unique([0, *classes, *predicted, *annotated])
+
+    def total(owners: Array, counts: Array) -> Array:
+        return np.bincount(labels.searchsorted(owners), counts, len(labels)).astype(np.int64)
+
+    found, wanted = total(predicted, voxels), total(annotated, voxels)
+    shared = total(predicted, voxels * (predicted == annotated))
+    dice = 2 * shared / np.where(found + wanted, found + wanted, np.nan)
+    columns = {"dice": dice, "predicted_voxels": found, "true_voxels": wanted}
+    return pd.DataFrame(columns, pd.Index(labels, name="class")).drop(0)
+
+
+def _add_surface_metrics(
+    table: pd.DataFrame, surfaces: Surfaces, tolerance: float, diagonal: float
+) -> None:
     hd95, nsd = {}, {}
-    for label, both in surface_distances(
-        counted(predicted), counted(truth), steps.tolist()
-    ).items():
+    for label, both in surfaces.distances():
         hd95[label] = max(np.percentile(distances, 95) for distances in both)
         nsd[label] = np.mean(np.concatenate(both) <= tolerance * (1 + _ROUNDING))
     present = table.index[table["dice"].notna()]
-    diagonal = np.linalg.norm(shape * steps)
     table.insert(1, "hd95", pd.Series(hd95, dtype=float).reindex(present, fill_value=diagonal))
     table.insert(2, "nsd", pd.Series(nsd, dtype=float).reindex(present, fill_value=0.0))
-    return table.reset_index()

@@ -1,5 +1,6 @@
 """Bring a scan's masks from the store's grid back to that of its file."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,12 @@ from patchmill.engine.cpu.render import render
 from patchmill.engine.plan import Plan, Sampling
 from patchmill.engine.regrid import grid_plan
 from patchmill.loaders import DetectionDataset
-from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.regions import Region
-from patchmill.utils.store.objects import label_dtype
 from patchmill.utils.store.reader import StoredScan
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
-from patchmill.validation.outputs.spool import bands
+from patchmill.validation.annotations import as_classes
+from patchmill.validation.outputs.spool import Spool, bands
 
 _BY_VOTE = Sampling(1, "grid-constant", 0, "nearest")
 # The rows and columns of a plan between grids, which is in the order (z, y, x).
@@ -41,55 +41,46 @@ class OriginalMask(Volume):
         render(self._labels, plan, _BY_VOTE, values)
         return values
 
-    def whole(self) -> Array:
-        """All labels, from just the reads that saving them makes."""
+    def as_saved(self, scratch: Path | None) -> Volume:
+        """The labels from just the reads that saving makes: rounding may differ in other ones."""
         if self.shape == self._labels.shape and np.array_equal(self._matrix, np.eye(4)):
-            return np.asarray(self._labels.to_array()[0])
-        labels = np.empty(self.shape, self.dtype)
+            return self._labels
+        if self.is_exact:
+            return self
+        spool = Spool(1, self.shape, self.dtype, scratch)
         for region in bands(self, axis=2):
-            labels[region] = self.read(region)[0]
-        return labels
+            spool.write(region, self.read(region))
+        return spool
 
 
 class MaskPair(NamedTuple):
     """Two masks on one grid."""
 
-    predicted: Array
-    annotated: Array
+    predicted: Volume
+    annotated: Volume
+    """As classes."""
+    ids: Volume
+    """The annotation as it is stored, which for instances is by their ids."""
     spacing: tuple[float, ...] | None
     is_original: bool = True
     """False if the store was resampled, and has not kept the original mask."""
 
 
 def on_original_grid(
-    predicted: Volume, annotated: Array, dataset: DetectionDataset, pid: str
+    pair: MaskPair, dataset: DetectionDataset, pid: str, scratch: Path | None
 ) -> MaskPair:
-    """Take a predicted mask and the annotated classes from the store's grid."""
+    """Take a scan's masks from the store's grid, if the annotation is known on the original."""
     scan, name = dataset.store.open(pid), dataset.annotation
-    saved = OriginalMask(predicted, scan)
+    predicted = OriginalMask(pair.predicted, scan)
     if name in scan.original_labels:
-        annotated = _original_classes(dataset, pid)
-    elif saved.is_exact:
-        annotated = OriginalMask(Volume(annotated[None]), scan).whole()
+        ids, lost = scan.original_labels[name], scan.lost_classes[name]
+        if "class" not in dataset.cf.prediction_tasks:
+            lost = [1] * len(lost)
+        classes = np.array([*dataset[pid]["class_targets"], *lost], int)
+        annotated = as_classes(ids, np.arange(1, len(classes) + 1), classes)
+    elif predicted.is_exact:
+        ids = OriginalMask(pair.ids, scan).as_saved(scratch)
+        annotated = OriginalMask(pair.annotated, scan).as_saved(scratch)
     else:
-        return MaskPair(predicted.to_array()[0], annotated, scan.grid.steps, is_original=False)
-    return MaskPair(saved.whole(), annotated, scan.original_grid.steps)
-
-
-def original_ids(dataset: DetectionDataset, pid: str) -> Array:
-    """The ids of a scan's objects, on the grid that `on_original_grid` gives."""
-    scan, name = dataset.store.open(pid), dataset.annotation
-    if name in scan.original_labels:
-        return np.asarray(scan.original_labels[name].to_array()[0])
-    ids = OriginalMask(scan.labels[name], scan)
-    return ids.whole() if ids.is_exact else scan.labels[name].to_array()[0]
-
-
-def _original_classes(dataset: DetectionDataset, pid: str) -> Array:
-    lost = dataset.store.open(pid).lost_classes[dataset.annotation]
-    if "class" not in dataset.cf.prediction_tasks:
-        lost = [1] * len(lost)
-    classes, ids = [0, *dataset[pid]["class_targets"], *lost], original_ids(dataset, pid)
-    # The id −1 finds the last entry.
-    table = np.array(classes if ids.dtype.kind == "u" else [*classes, IGNORE])
-    return np.asarray(table.astype(label_dtype(table))[ids])
+        return pair._replace(is_original=False)
+    return MaskPair(predicted.as_saved(scratch), annotated, ids, scan.original_grid.steps)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -116,13 +117,15 @@ def predict_case(
     predict: Predictor | Sequence[Predictor],
     settings: PredictionOptions,
     receive: Callable[[Slab], None] | None = None,
+    scratch: Path | None = None,
 ) -> PatientPrediction:
     """Take a walk's chunks. Finished slabs go to `receive`, or without it into the result."""
     networks = [predict] if callable(predict) else list(predict)
     views, axes = views_of(patients, walk.pid, settings), patients.dataset.axes_of(walk.pid)
     is_adjusted = isinstance(patients, WholeCaseIterator)
     looks = len(views) * len(networks)
-    dense = DenseOutputs(walk, settings.blend, looks, keeps_all=is_adjusted or receive is None)
+    keeps_all = is_adjusted or receive is None
+    dense = DenseOutputs(walk, settings.blend, looks, keeps_all, scratch)
     found = BoxOutputs(walk, axes)
     for number, rows in enumerate(walk.chunks):
         chunk = next(chunks)

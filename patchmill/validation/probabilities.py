@@ -1,9 +1,13 @@
-"""Tell probabilities from logits and other scores."""
+"""Tell probabilities from logits and other scores, and find the best class."""
 
 import numpy as np
 from scipy.special import softmax
 
+from patchmill.engine.kernels.jit import kernel
+from patchmill.engine.kernels.memory import load, store, stride
+from patchmill.engine.kernels.simd import LANES, integers, where
 from patchmill.utils.errors import InputError
+from patchmill.utils.labels import most_likely
 from patchmill.utils.types import Array
 
 # Resampling within a network may overshoot a little.
@@ -40,3 +44,35 @@ def class_probabilities(scores: Array, pid: str) -> Array:
         return np.asarray(softmax(scores))
     require_probabilities(scores, pid)
     return scores
+
+
+def best_classes(scores: Array) -> tuple[Array, Array]:
+    """`most_likely` of `(classes, *spatial)`, and each voxel's highest score or NaN, in one pass.
+
+    >>> [part.tolist() for part in best_classes(np.float32([[0.25, 2], [0.75, 2]]))]
+    [[1, 0], [0.75, 2.0]]
+    """
+    if len(scores) == 1:
+        return most_likely(scores), scores[0]
+    flat = scores.reshape(len(scores), -1)
+    is_dense = flat.dtype == np.float32 and flat.strides[1] == flat.itemsize
+    if not is_dense or flat.shape[1] < LANES or len(flat) > 256:
+        return most_likely(scores), scores.max(axis=0)
+    labels, best = np.empty(flat.shape[1], np.uint8), np.empty(flat.shape[1], np.float32)
+    _find_best(flat, labels, best)
+    return labels.reshape(scores.shape[1:]), best.reshape(scores.shape[1:])
+
+
+@kernel
+def _find_best(scores: Array, labels: Array, best: Array) -> None:
+    channels, count = scores.shape
+    for start in range(0, count, LANES):
+        at = min(start, count - LANES)
+        highest, label = load(scores, at), integers(0)
+        for channel in range(1, channels):
+            score = load(scores, channel * stride(scores, 0) + at)
+            is_better, is_number = score > highest, score == score
+            label = where(is_better, integers(channel), label)
+            highest = where(is_number, where(is_better, score, highest), score)
+        store(labels, at, label, LANES)
+        store(best, at, highest, LANES)

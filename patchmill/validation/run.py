@@ -61,18 +61,18 @@ def validate(
             )
     check_class_of_interest(settings.class_of_interest, tiled.dataset.class_names or [1])
     folder = None if out is None else ResultFolder(out, tiled, settings)
+    scratch = None if folder is None else folder.scratch
+    jobs = {pid: Job(tiled, pid, settings, scratch, is_scored=True) for pid in tiled.pids}
     runs: list[dict[str, Any]] = []
 
     def save_and_score(findings: Findings) -> Tables:
-        tables = _score(findings, tiled, task, settings)
+        tables = _score(findings, jobs[findings.pid], task, settings)
         if folder is not None:
             folder.save(findings)
             runs.extend(folder.runs_of(findings))
         return {name: table.assign(pid=findings.pid) for name, table in tables.items()}
 
-    scratch = None if folder is None else folder.scratch
-    jobs = [Job(tiled, pid, settings, scratch, is_scored=True) for pid in tiled.pids]
-    cases = process_cases(jobs, task, predict, save_and_score)
+    cases = process_cases(list(jobs.values()), task, predict, save_and_score)
     tables = {name: joined([case[name] for case in cases]) for name in cases[0]}
     if task == "masks":
         result = mask_evaluation(tables, tiled, settings)
@@ -86,13 +86,11 @@ def validate(
     return result
 
 
-def _score(
-    findings: Findings, patients: TiledIterator, task: Task, settings: ValidationOptions
-) -> Tables:
+def _score(findings: Findings, job: Job, task: Task, settings: ValidationOptions) -> Tables:
     if task == "masks":
-        return score_case(findings, patients, settings)
+        return score_case(findings, job, settings)
     if task == "images":
-        return {"images": pd.DataFrame([image_scores(findings, patients)])}
+        return {"images": pd.DataFrame([image_scores(findings, job.patients)])}
     return {"labels": findings.rows}
 
 

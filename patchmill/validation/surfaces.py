@@ -5,7 +5,8 @@ surface voxels have their counterpart close by, which a walk through the nearest
 sooner than a distance transform would.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,54 +14,97 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from patchmill.engine.kernels.jit import kernel
-from patchmill.utils.types import Array
+from patchmill.utils.regions import Region
+from patchmill.utils.types import Array, Shape
 
 _REACH = 5
+MARGIN = _REACH + 1
+"""How many voxels around a block must be seen, to know the surfaces that are within reach."""
 # A tree's query for a far point costs about as much as this many voxels of a distance transform.
 _VOXELS_PER_QUERY = 50
 
 
-class _Surfaces(NamedTuple):
-    labels: Array
-    """Flat, and 0 off the surfaces."""
+class _Piece(NamedTuple):
+    """The surface voxels of one class within one block."""
+
     voxels: Array
-    """The flat indices of the surfaces, sorted by class."""
-    spans: dict[int, slice]
-    """Each class's part of `voxels`."""
+    """Flat indices into a box of `shape`, whose first voxel lies at `corner`."""
+    ranks: Array
+    """For each, which of the nearest offsets leads to the other surface, or one past the last."""
+    shape: Shape
+    corner: Array
+
+    def positions(self, which: Array | slice) -> Array:
+        """Where some of the voxels lie in the whole map."""
+        indices = np.transpose(np.unravel_index(self.voxels[which], self.shape))
+        return np.asarray(indices + self.corner)
 
 
-def surface_distances(
-    first: Array, second: Array, spacing: Sequence[float]
-) -> dict[int, tuple[Array, Array]]:
-    """For each class in both maps, the distances from the first's surface voxels, and back.
+class Surfaces:
+    """Gathers the surfaces of two label maps block by block, in six bytes for each of their voxels.
 
-    The maps are of one integer type, and not negative.
+    Parameters
+    ----------
+    spacing
+        The size of a voxel along each axis.
     """
-    is_used = (first != 0) | (second != 0)
-    if not is_used.any():
-        return {}
-    box = _hull(is_used)
-    padded = [np.pad(labels[box], _REACH) for labels in (first, second)]
-    shape, steps = padded[0].shape, np.array(spacing, float)
-    strides = np.cumprod([1, *shape[:0:-1]])[::-1]
-    surfaces = [_find_surfaces(labels.ravel(), strides) for labels in padded]
-    offsets, lengths = _nearest_offsets(strides, steps)
-    shared = sorted(surfaces[0].spans.keys() & surfaces[1].spans.keys())
 
-    def distances(source: _Surfaces, target: _Surfaces) -> list[Array]:
-        found = np.full(len(source.voxels), np.inf)
-        _search_nearby(source.voxels, source.labels, target.labels, offsets, lengths, found)
-        for label in shared:
-            own = found[source.spans[label]]
-            if (is_far := np.isinf(own)).any():
-                far = source.voxels[source.spans[label]][is_far]
-                ends = far, target.voxels[target.spans[label]]
-                points, others = (np.transpose(np.unravel_index(flat, shape)) for flat in ends)
-                own[is_far] = _far_distances(points, others, steps)
-        return [found[source.spans[label]] for label in shared]
+    def __init__(self, spacing: Sequence[float]) -> None:
+        self._spacing = np.array(spacing, float)
+        self._moves, self._lengths = _nearest_moves(self._spacing)
+        self._pieces: list[dict[int, list[_Piece]]] = [defaultdict(list), defaultdict(list)]
 
-    both = zip(distances(*surfaces), distances(*surfaces[::-1]), strict=True)
-    return dict(zip(shared, both, strict=True))
+    def add(self, first: Array, second: Array, block: Region, corner: Array) -> None:
+        """Add a `block` of two arrays that start at `corner`, and show `MARGIN` around it.
+
+        They are of one integer type, and not negative.
+        """
+        is_used = (first != 0) | (second != 0)
+        if not is_used[block].any():
+            return
+        box = _hull(is_used)
+        shifts = [part.start - _REACH for part in box]
+        own = tuple(
+            slice(max(part.start - shift, 0), part.stop - shift)
+            for part, shift in zip(block, shifts, strict=True)
+        )
+        surfaces = [_surfaces_of(np.pad(labels[box], _REACH)) for labels in (first, second)]
+        for pieces, source, target in zip(self._pieces, surfaces, surfaces[::-1], strict=True):
+            for label, voxels, ranks in self._search(source, target, own):
+                pieces[label].append(_Piece(voxels, ranks, source.shape, corner + shifts))
+
+    def distances(self) -> Iterator[tuple[int, list[Array]]]:
+        """Each class that both maps have, with the distances from the first's surface, and back."""
+        first, second = self._pieces
+        for label in sorted(first.keys() & second.keys()):
+            pair = first[label], second[label]
+            yield label, [self._distances(*pair), self._distances(*pair[::-1])]
+
+    def _search(
+        self, source: Array, target: Array, block: Region
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """Each class, with its surface voxels in a block and their ranks."""
+        is_own = np.zeros(source.shape, bool)
+        np.not_equal(source[block], 0, out=is_own[block])
+        voxels = np.flatnonzero(is_own).astype(np.uint32)
+        labels = source.ravel()[voxels]
+        offsets = self._moves @ _steps_of(source.shape)
+        ranks = np.full(len(voxels), len(offsets), np.uint16)
+        _search_nearby(voxels, labels, target.ravel(), offsets, ranks)
+        order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+        stops = np.cumsum(counts)
+        for label in np.flatnonzero(counts).tolist():
+            rows = order[stops[label] - counts[label] : stops[label]]
+            yield label, voxels[rows], ranks[rows]
+
+    def _distances(self, source: list[_Piece], target: list[_Piece]) -> Array:
+        ranks = np.concatenate([piece.ranks for piece in source])
+        distances: Array = np.append(self._lengths, np.inf)[ranks]
+        if (is_far := np.isinf(distances)).any():
+            far = [piece.positions(piece.ranks == len(self._lengths)) for piece in source]
+            others = np.vstack([piece.positions(slice(None)) for piece in target])
+            distances[is_far] = _far_distances(np.vstack(far), others, self._spacing)
+        return distances
 
 
 def _hull(is_used: Array) -> tuple[slice, ...]:
@@ -72,40 +116,40 @@ def _hull(is_used: Array) -> tuple[slice, ...]:
     return tuple(box)
 
 
-def _find_surfaces(labels: Array, strides: Array) -> _Surfaces:
+def _steps_of(shape: Shape) -> Array:
+    """How far apart neighbours along each axis are in a flat array."""
+    return np.cumprod([1, *shape[:0:-1]])[::-1]
+
+
+def _surfaces_of(padded: Array) -> Array:
+    """A label map with a rim of zeros, set to 0 off its surfaces."""
+    labels = padded.ravel()
     is_surface = np.zeros(len(labels), bool)
-    for stride in strides:
-        differs = labels[stride:] != labels[:-stride]
-        is_surface[stride:] |= differs
-        is_surface[:-stride] |= differs
-    is_surface &= labels != 0
-    voxels = np.flatnonzero(is_surface)
-    voxels = voxels[np.argsort(labels[voxels], kind="stable")]
-    counts = np.bincount(labels[voxels])
-    stops = np.cumsum(counts)
-    spans = {n: slice(stops[n] - counts[n], stops[n]) for n in np.flatnonzero(counts).tolist()}
-    return _Surfaces(labels * is_surface, voxels, spans)
+    for step in _steps_of(padded.shape):
+        differs = labels[step:] != labels[:-step]
+        is_surface[step:] |= differs
+        is_surface[:-step] |= differs
+    return np.asarray(labels * is_surface).reshape(padded.shape)
 
 
-def _nearest_offsets(strides: Array, spacing: Array) -> tuple[Array, Array]:
-    """The flat offsets within a ball, nearest first, and their lengths."""
-    moves = np.indices([2 * _REACH + 1] * len(strides)).reshape(len(strides), -1).T - _REACH
+def _nearest_moves(spacing: Array) -> tuple[Array, Array]:
+    """The moves within a ball, nearest first, and their lengths."""
+    moves = np.indices([2 * _REACH + 1] * len(spacing)).reshape(len(spacing), -1).T - _REACH
     lengths = np.linalg.norm(moves * spacing, axis=1)
     order = np.argsort(lengths, kind="stable")
     order = order[lengths[order] <= _REACH * spacing.min()]
-    return moves[order] @ strides, lengths[order]
+    return moves[order], lengths[order]
 
 
 @kernel
 def _search_nearby(
-    voxels: Array, source: Array, target: Array, offsets: Array, lengths: Array, out: Array
+    voxels: Array, labels: Array, target: Array, offsets: Array, ranks: Array
 ) -> None:
     for index in range(len(voxels)):
-        voxel = voxels[index]
-        label = source[voxel]
+        voxel, label = np.int64(voxels[index]), labels[index]
         for rank in range(len(offsets)):
             if target[np.uint64(voxel + offsets[rank])] == label:
-                out[index] = lengths[rank]
+                ranks[index] = rank
                 break
 
 

@@ -1,6 +1,7 @@
 """Check what a network returns for a chunk, and gather it in the coordinates of the case."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,11 @@ def _refuse_several_outputs(dense: Any) -> None:
 class DenseOutputs:
     """Blends the outputs of all tiles and views. The first shows how much finer they are."""
 
-    def __init__(self, walk: Walk, blend: Blend, views: int, keeps_all: bool) -> None:
-        self._walk, self._blend, self._views, self._keeps_all = walk, blend, views, keeps_all
+    def __init__(
+        self, walk: Walk, blend: Blend, views: int, keeps_all: bool, scratch: Path | None
+    ) -> None:
+        self._walk, self._blend, self._views = walk, blend, views
+        self._keeps_all, self._scratch = keeps_all, scratch
         self._shape: Shape | None = None
         self._scales = np.ones(walk.tiles.shape[1] // 2, int)
         self._blender: Blender | None = None
@@ -94,7 +98,10 @@ class DenseOutputs:
             size.insert(walk.sliced, 1)
         depth = None if self._keeps_all else walk.depth * int(self._scales[walk.axis])
         tiles = walk.tiles * self._scales.repeat(2)
-        return Blender(tiles, tuple(size), self._blend, self._views, walk.axis, depth)
+        cuts = [cut * int(self._scales[walk.row_axis]) for cut in walk.cuts]
+        return Blender(
+            tiles, tuple(size), self._blend, self._views, walk.axis, depth, cuts, self._scratch
+        )
 
 
 class BoxOutputs:

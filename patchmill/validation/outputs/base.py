@@ -1,6 +1,8 @@
 """What turns a case's slabs into its result."""
 
+import functools
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,11 +13,13 @@ from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 from patchmill.validation.blending import Slab
 from patchmill.validation.options import InferenceOptions, Outputs
+from patchmill.validation.outputs.blocks import blocks_of
 from patchmill.validation.outputs.spool import Spool
 from patchmill.validation.probabilities import extremes
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     """One case, and what is wanted of it."""
 
     patients: TiledIterator
@@ -29,6 +33,15 @@ class Job(NamedTuple):
     def axes(self) -> str:
         """The case's spatial axes."""
         return self.patients.dataset.axes_of(self.pid)
+
+    @functools.cached_property
+    def has_ignored_voxels(self) -> bool:
+        """Whether the case has a mask that is negative anywhere."""
+        mask = self.patients.case(self.pid).volumes.get("seg")
+        if mask is None or mask.dtype.kind != "i":
+            return False
+        supports = filter(None, map(mask.support, blocks_of(mask.shape)))
+        return any(mask.read(support).min() < 0 for support in supports)
 
     def axes_of(self, slab: Slab) -> str:
         """The same in a slab's order."""

@@ -1,7 +1,8 @@
 """Work on a volume block by block, each with a margin that shows what lies around it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,17 +13,38 @@ from patchmill.validation.outputs.spool import Spool
 
 # Together with their margins, blocks have some 16 million voxels.
 BLOCK_SIDES = {2: 3840, 3: 192}
+_VOXELS_IN_A_BLOCK = 2**23
+# Blocks are up to this many times as long along their last axis, whose voxels lie together.
+_ROW_PREFERENCE = 4
 
 
 def used_blocks(spool: Spool) -> list[Region]:
     """Regions that do not overlap, and cover all of a spool that is not zero."""
-    return [block for block in _blocks(spool.shape) if spool.support(block)]
+    sides = [BLOCK_SIDES[len(spool.shape)]] * len(spool.shape)
+    return [block for block in _tiling(spool.shape, sides) if spool.support(block)]
 
 
-def _blocks(shape: Shape) -> Iterator[Region]:
-    side = BLOCK_SIDES[len(shape)]
-    spans = ([slice(at, min(at + side, size)) for at in range(0, size, side)] for size in shape)
+def blocks_of(shape: Shape) -> Iterator[Region]:
+    """Regions that cover a shape once, each small enough for memory and thick along all axes."""
+    sides = list(shape)
+    while math.prod(sides) > _VOXELS_IN_A_BLOCK:
+        lengths = np.subtract(sides, 1) / ([1] * (len(sides) - 1) + [_ROW_PREFERENCE])
+        longest = int(lengths.argmax())
+        sides[longest] = math.ceil(sides[longest] / 2)
+    return _tiling(shape, sides)
+
+
+def _tiling(shape: Shape, sides: Sequence[int]) -> Iterator[Region]:
+    spans = (
+        [slice(start, min(start + side, size)) for start in range(0, size, max(side, 1))]
+        for size, side in zip(shape, sides, strict=True)
+    )
     return itertools.product(*spans)
+
+
+def ends_of(region: Region) -> tuple[Array, Array]:
+    """The start and the stop along each axis."""
+    return np.array([part.start for part in region]), np.array([part.stop for part in region])
 
 
 def widened(region: Region, margin: int, shape: Shape) -> Region:

@@ -7,18 +7,22 @@ from scipy.special import logit, softmax
 from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.utils.errors import InputError
 from patchmill.utils.label_scheme import LabelScheme
-from patchmill.utils.labels import most_likely
 from patchmill.utils.types import Array
 from patchmill.validation.blending import Slab
 from patchmill.validation.options import Components
 from patchmill.validation.outputs.base import Findings, Job, Reducer
 from patchmill.validation.outputs.components import ObjectFinder
-from patchmill.validation.probabilities import are_probabilities, extremes, require_probabilities
+from patchmill.validation.probabilities import (
+    are_probabilities,
+    best_classes,
+    extremes,
+    require_probabilities,
+)
 from patchmill.validation.tasks import is_class_specific, is_per_slice
 
 # Certainty in two regions that contradict each other must still leave a best class.
 _MOST_CERTAIN = 1 - 1e-6
-# Logits are negative nearly everywhere in some channel, so every so-manyth voxel shows them.
+# Logits are negative nearly everywhere in some channel, so a sample of voxels shows them.
 _SAMPLING_STEP = 16
 
 
@@ -34,20 +38,22 @@ class ClassReducer(Reducer):
         self._finder = ObjectFinder(job.axes_of(first), job.settings.score)
         self._by_plane = is_per_slice(job.patients, job.pid)
         self._has_logits = False
-        annotation = job.patients.case(job.pid).volumes.get("seg") if job.is_scored else None
-        may_ignore = annotation is not None and annotation.dtype.kind == "i"
-        self._ignoring = annotation if may_ignore else None
 
     def add(self, slab: Slab) -> None:
-        probabilities = self._probabilities(slab)
-        labels = most_likely(probabilities)
+        job, scores = self._job, self._probabilities(slab)
+        labels, best = best_classes(scores)
         saved = labels[None].astype(self._mask.dtype, copy=False)
         if self._foreground > 1:
             saved = saved * self._foreground
         self._mask.write(slab.region, slab.in_case_order(saved))
-        if self._ignoring is not None:
-            labels = labels * np.moveaxis(self._ignoring.read(slab.region)[0] >= 0, slab.axis, 0)
-        self._finder.add(*self._evidence(labels, probabilities), self._by_plane)
+        if job.is_scored and job.has_ignored_voxels:
+            annotated = job.patients.case(job.pid).volumes["seg"].read(slab.region)[0]
+            labels = labels * np.moveaxis(annotated >= 0, slab.axis, 0)
+        if self._are_logits(scores, best):
+            scores = softmax(scores, axis=0)
+            best = scores.max(axis=0)
+        evidence = object_evidence(labels, best, scores, job.settings.components)
+        self._finder.add(*evidence, self._by_plane, slab.section)
 
     def finish(self) -> Findings:
         job = self._job
@@ -59,19 +65,15 @@ class ClassReducer(Reducer):
     def _probabilities(self, slab: Slab) -> Array:
         return slab.values
 
-    def _evidence(self, labels: Array, scores: Array) -> tuple[Array, Array]:
-        """Several channels of logits go through a softmax. One alone could be any kind of score."""
-        pid, components = self._job.pid, self._job.settings.components
-        objects, chances = object_evidence(labels, scores, components)
+    def _are_logits(self, scores: Array, best: Array) -> bool:
+        """Only several channels may be. One alone could be any kind of score, and is refused."""
         if len(scores) == 1:
-            require_probabilities(chances, pid)
-            return objects, chances
-        lowest, highest = extremes(chances, pid)
+            require_probabilities(best, self._job.pid)
+            return False
+        lowest, highest = extremes(best, self._job.pid)
         lowest = min(lowest, scores[..., ::_SAMPLING_STEP, ::_SAMPLING_STEP].min())
         self._has_logits |= not are_probabilities(lowest, highest)
-        if self._has_logits:
-            return object_evidence(labels, softmax(scores, axis=0), components)
-        return objects, chances
+        return self._has_logits
 
     def _channel_count(self, first: Slab) -> int:
         """That of the probabilities, if it fits the classes."""
@@ -144,12 +146,12 @@ def _membership(scheme: LabelScheme) -> Array:
 
 
 def object_evidence(
-    labels: Array, probabilities: Array, components: Components
+    labels: Array, best: Array, probabilities: Array, components: Components
 ) -> tuple[Array, Array]:
-    """The labels and the chances that an `ObjectFinder` takes."""
+    """The labels and the chances that an `ObjectFinder` takes. `best` is each voxel's highest."""
     if components == "foreground" and len(probabilities) > 2:
         return np.minimum(labels, 1), probabilities[1:]
-    return labels, probabilities.max(axis=0, keepdims=True)
+    return labels, best[None]
 
 
 def without_classes(boxes: pd.DataFrame, job: Job) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from patchmill.utils.regions import Region
 from patchmill.utils.types import Array
 from patchmill.validation.blending import Slab
 from patchmill.validation.outputs.base import Findings, Job, Reducer
-from patchmill.validation.outputs.blocks import used_blocks, widened
+from patchmill.validation.outputs.blocks import ends_of, used_blocks, widened
 from patchmill.validation.tables import best_first, box_table, in_table_order
 
 # A flat peak may be this wide, and still be seen whole from both sides of a block's edge.
@@ -47,10 +47,10 @@ class PointReducer(Reducer):
         """A box of one voxel around each."""
         settings, tables = self._job.settings, []
         seen = widened(block, _MARGIN + settings.peak_distance, self._maps.shape)
-        starts, stops = np.transpose([(part.start, part.stop) for part in block])
+        starts, stops = ends_of(block)
         for label, heat_map in enumerate(self._maps.read(seen).astype(np.float32), start=1):
             points, scores = find_peaks(heat_map, settings.peak_threshold, settings.peak_distance)
-            points += [part.start for part in seen]
+            points += ends_of(seen)[0]
             voxels = np.floor(points + 0.5).clip(0, np.subtract(self._maps.shape, 1))
             is_own = ((starts <= voxels) & (voxels < stops)).all(axis=1)
             boxes = in_table_order(from_corners(points, points + 1), self._job.axes)

@@ -1,6 +1,7 @@
 """A result that grows piece by piece, compressed and on disk."""
 
 import itertools
+import math
 import os
 import tempfile
 import weakref
@@ -40,7 +41,7 @@ class Spool(Volume):
     def __init__(self, channels: int, shape: Shape, dtype: Any, folder: Path | None) -> None:
         self.channel_count, self.shape, self.dtype = channels, shape, np.dtype(dtype)
         # Files are written plane by plane, so cells are thin along the first axis.
-        self.chunks: Shape = (_CELL_DEPTH, _CELL_SIDE, _CELL_SIDE)[-len(shape) :]
+        self.chunks: Shape = (1, _CELL_DEPTH, _CELL_SIDE, _CELL_SIDE)[-len(shape) :]
         self._bricks: dict[Shape, list[_Brick]] = defaultdict(list)
         self._folder = str(folder or tempfile.gettempdir())
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=self._folder)  # noqa: SIM115
@@ -49,7 +50,9 @@ class Spool(Volume):
     def write(self, region: Region, values: Array) -> None:
         """Set a region to `(channels, *its shape)`."""
         if values.dtype != self.dtype or values.strides[-1] != values.itemsize:
-            copy(values, values := np.empty(values.shape, self.dtype))
+            converted = np.empty(values.shape, self.dtype)
+            copy(values, converted)
+            values = converted
         for cell, part in self._cells(region):
             brick = np.ascontiguousarray(values[:, *within(part, region)])
             if brick.any():
@@ -97,7 +100,7 @@ class Spool(Volume):
 def bands(volume: Volume, axis: int = 0, most_values: int = _VALUES_IN_A_BAND) -> Iterator[Region]:
     """Regions of whole planes that cover a volume in order, each small enough for memory."""
     region, size = list(whole(volume.shape)), volume.shape[axis]
-    plane = volume.channel_count * int(np.prod(volume.shape)) // size
+    plane = volume.channel_count * math.prod(volume.shape) // size
     count = max(most_values // plane, 1)
     for start in range(0, size, count):
         region[axis] = slice(start, min(start + count, size))
