@@ -31,13 +31,14 @@ default is `DERIVED` gets it from other settings, the data or the machine.
 
 def public_names(module: ModuleType) -> dict[str, object]:
     """The classes and functions in a module's `__all__`, or else all that it defines."""
+    members = {name: getattr(module, name) for name in getattr(module, "__all__", vars(module))}
     members = {
         name: member
-        for name, member in vars(module).items()
+        for name, member in members.items()
         if inspect.isclass(member) or inspect.isfunction(member)
     }
     if hasattr(module, "__all__"):
-        return {name: members[name] for name in module.__all__ if name in members}
+        return members
     return {
         name: member
         for name, member in members.items()

@@ -1,4 +1,4 @@
-"""What the commands do."""
+"""What the commands do that take more than one call of the library."""
 
 import importlib
 import itertools
@@ -16,30 +16,12 @@ from patchmill.loaders import DetectionDataset
 from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.outputs import results_in
-from patchmill.utils.store.reader import Store
 from patchmill.validation import luna16
-
-
-def describe(store: Store) -> str:
-    """A few lines about a store and its plan."""
-    truth = store.manifest["truths"][0]
-    objects = (store.objects["truth"] == truth).sum()
-    scans = "1 scan" if len(store.scans) == 1 else f"{len(store.scans)} scans"
-    lines = [f"{store.root}: {scans} with {objects} objects"]
-    if unlabelled := store.manifest["unlabelled"]:
-        lines.append(f"without labels: {shortlist(unlabelled, 3)}")
-    if store.plan is not None:
-        lines += str(store.plan).splitlines()
-    if regions := store.manifest["settings"].get("regions"):
-        unions = {name: members for name, members in regions.items() if len(members) > 1}
-        named = [f"{name} = {' + '.join(map(str, members))}" for name, members in unions.items()]
-        lines.append(f"regions of several classes: {shortlist(named)}")
-    return "\n  ".join(lines)
 
 
 def demo(out: Path, batches: int) -> None:
     """Generate toy data with unequal classes, and sample balanced, augmented batches from it."""
-    print(describe(toy.prepare(out / "toy", n_train=60, n_test=10, class_weights=(8, 4, 2, 1))))
+    print(toy.prepare(out / "toy", n_train=60, n_test=10, class_weights=(8, 4, 2, 1)))
     cf = toy.Config(data_dir=out / "toy", dim=2, prediction_tasks=("class", "regression"))
     with toy.get_train_generators(cf)["train"] as stream:
         with results_in(out) as folder:
@@ -96,7 +78,8 @@ def evaluate(
     series: Path | None = None,
 ) -> None:
     """Score a file of predictions, and print the main figures. The last three are LUNA16's."""
-    module, cf = _configure(name, data, config, **({} if fold is None else {"fold": fold}))
+    changes = {} if fold is None else {"fold": fold}
+    module, cf = _configure(name, data, config, **changes)
     dataset = module.Dataset(cf)
     others: set[str] = set()
     if fold is not None:
@@ -117,7 +100,7 @@ def evaluate(
     truth = cf.test_truth
     if annotations is None:
         dataset.require_labels()
-    if annotations is not None:
+    else:
         if options.get("match") == "iou":
             raise InputError(f"{annotations} has no boxes to overlap: leave out --match")
         truth = luna16.read_findings(annotations, dataset)

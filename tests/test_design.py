@@ -67,6 +67,24 @@ def test_imports_stay_light(module, unwanted):
     assert not unwanted & {*loaded}
 
 
+@pytest.mark.thorough
+def test_training_from_a_store_imports_no_reader_of_files(toy_store):
+    script = (
+        "import sys; from patchmill.datasets import lidc, toy, volumes\n"
+        "cf = toy.Config(data_dir=sys.argv[1], n_workers=0, patch_size=(16, 16))\n"
+        "next(toy.get_train_generators(cf)['train']); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script, toy_store], text=True).split()
+    readers = {"pydicom", "SimpleITK", "nibabel", "nrrd", "tifffile", "imagecodecs", "PIL", "zarr"}
+    assert not (readers | {"matplotlib", "scipy.ndimage", "skimage", "sklearn"}) & {*loaded}
+
+
+def test_names_that_load_on_first_use_are_listed_and_others_are_missing():
+    volumes = importlib.import_module("patchmill.datasets.volumes")
+    assert {*volumes.__all__} <= {*dir(volumes)}
+    assert not hasattr(volumes, "preprare")
+
+
 @pytest.mark.parametrize("name", DATA_SETS)
 def test_data_sets_have_the_six_names(name):
     six = {"Config", "Dataset", "BatchGenerator", "PatientBatchIterator"}

@@ -32,3 +32,8 @@ def shortlist(names: Collection[object], most: int = 10) -> str:
     """List names for a message."""
     shown = ", ".join(sorted(map(str, names))[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 scan`, or `3 scans`."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,13 +1,21 @@
 """LIDC-IDRI: lung nodules in CT, outlined and rated by four readers."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchmill.datasets import detection
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.lidc.config import Config, Dataset
-from patchmill.datasets.lidc.preparation import Options, prepare
-from patchmill.datasets.lidc.regrcnn import import_regrcnn
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
+from patchmill.utils.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from patchmill.datasets.lidc.preparation import Options, prepare
+    from patchmill.datasets.lidc.regrcnn import import_regrcnn
+else:
+    # Training need not wait for the libraries that preparing takes.
+    __getattr__, __dir__ = on_first_use(
+        __name__, Options="preparation", prepare="preparation", import_regrcnn="regrcnn"
+    )
 
 __all__ = [
     "BatchGenerator",

@@ -1,13 +1,19 @@
 """Generated volumes with four kinds of object, whose radius is the regression target."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchmill.datasets import detection
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.toy.config import Config
-from patchmill.datasets.toy.preparation import prepare
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
 from patchmill.loaders import DetectionDataset as Dataset
+from patchmill.utils.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from patchmill.datasets.toy.preparation import prepare
+else:
+    # Training need not wait for the libraries that preparing takes.
+    __getattr__, __dir__ = on_first_use(__name__, prepare="preparation")
 
 __all__ = [
     "BatchGenerator",

@@ -1,13 +1,19 @@
 """Your own scans: NIfTI, NRRD, MHA or DICOM, with masks or a table of objects."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchmill.datasets import detection
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.volumes.config import Config
-from patchmill.datasets.volumes.preparation import Options, prepare
 from patchmill.loaders import BatchGenerator, PatientBatchIterator
 from patchmill.loaders import DetectionDataset as Dataset
+from patchmill.utils.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from patchmill.datasets.volumes.preparation import Options, prepare
+else:
+    # Training need not wait for the libraries that preparing takes.
+    __getattr__, __dir__ = on_first_use(__name__, Options="preparation", prepare="preparation")
 
 __all__ = [
     "BatchGenerator",

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
 from patchmill.engine.kernels.runs import Runs
 from patchmill.readers.medical.raw import Labelling, Objects
 from patchmill.utils.boxes import BOX_COLUMNS, from_corners
+from patchmill.utils.choices import MaskValues
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json
 from patchmill.utils.grid import Grid
@@ -23,12 +23,10 @@ from patchmill.utils.store.objects import (
 )
 from patchmill.utils.types import Array
 
-MaskKind = Literal["binary", "semantic", "instance"]
-
 
 def from_mask(
     labels: Array,
-    kind: MaskKind,
+    kind: MaskValues,
     rows: list[Row] | None,
     class_names: Mapping[int, str],
     scan_class: int | None,
@@ -63,7 +61,7 @@ def _instances(ids: list[int], rows: list[Row] | None, scan_class: int | None) -
     return {label: {**row, "class": scan_class} for label, row in objects.items()}
 
 
-def _classes(values: Array, ids: list[int], kind: MaskKind, named: Set[int]) -> Array:
+def _classes(values: Array, ids: list[int], kind: MaskValues, named: Set[int]) -> Array:
     """The class that each of a mask's values stands for."""
     # Tools that write masks as pictures use 255 for true.
     if kind == "binary" or (ids == [255] and 255 not in named):

@@ -10,7 +10,7 @@ import numpy as np
 
 from patchmill.datasets.preparation import RawSource, open_model, prepare_store
 from patchmill.datasets.volumes.classes import renumber_table, renumbered_classes
-from patchmill.datasets.volumes.objects import MaskKind, from_mask, from_shapes, read_instances
+from patchmill.datasets.volumes.objects import from_mask, from_shapes, read_instances
 from patchmill.datasets.volumes.table import Row, Table, read_table
 from patchmill.readers.medical.dicom.stacks import MAX_GAP
 from patchmill.readers.medical.images import Placement
@@ -19,6 +19,7 @@ from patchmill.readers.medical.raw import Labelling, RawScan
 from patchmill.readers.medical.scans import ScanFiles, ScanReader
 from patchmill.readers.medical.structures import Classes
 from patchmill.readers.medical.survey import Survey, survey_scans
+from patchmill.utils.choices import MaskValues
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
 from patchmill.utils.settings import Count, Positive
@@ -36,7 +37,7 @@ class Options(Preprocessing):
     {'CT': (-200.0, 300.0)}
     """
 
-    mask_kind: MaskKind | None = None
+    mask_kind: MaskValues | None = None
     """By default `instance` where a table or JSON file lists ids, and else `semantic`."""
     channels: tuple[str, ...] = ()
     """The channels to take, in order: by their files' names, or DICOM series by description,
@@ -169,7 +170,7 @@ def prepare(
 class _Annotation(NamedTuple):
     """All that is known of a scan's labels before its files are read."""
 
-    kind: MaskKind
+    kind: MaskValues
     rows: list[Row] | None
     about: Row
     classes: Classes

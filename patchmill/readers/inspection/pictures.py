@@ -14,10 +14,10 @@ from patchmill.readers.inspection.report import (
     Findings,
     Report,
     count_labels,
-    counted,
     read_all,
     relative,
     sides,
+    tally,
     value_range,
 )
 from patchmill.readers.layouts import pair_files, walk
@@ -74,9 +74,7 @@ def inspect_pictures(path: Path, labels: Path | None, limit: int | None) -> Repo
         for image, mask in partners.items()
     }
     cases = read_all(functools.partial(_read, root), pairs, limit)
-    heading = [
-        f"{counted(len(pairs), 'image file', limit)}; {len(pairs) if masks else 0} with masks"
-    ]
+    heading = [f"{tally(len(pairs), 'image file', limit)}; {len(pairs) if masks else 0} with masks"]
     names = {label: name for label, name in task.class_names.items() if label}
     for value in {value for case in cases.values() for value in case.voxels}:
         if "colour" in (name := value_name(value)):

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from patchmill.readers.folders import describe_failure
+from patchmill.utils.errors import counted
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.types import Array
 
@@ -131,9 +132,9 @@ def count_labels(blocks: Iterable[Array]) -> Counter[int]:
     return voxels
 
 
-def counted(count: int, noun: str, limit: int | None = None) -> str:
+def tally(count: int, noun: str, limit: int | None) -> str:
     """`3 scans`, and how many of them are read if not all."""
-    text = f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    text = counted(count, noun)
     return f"{text}, of which {limit} are read" if limit and limit < count else text
 
 

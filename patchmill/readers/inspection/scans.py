@@ -11,10 +11,10 @@ from patchmill.readers.inspection.report import (
     Findings,
     Report,
     count_labels,
-    counted,
     read_all,
     relative,
     sides,
+    tally,
     value_range,
 )
 from patchmill.readers.layouts import split_pattern, walk
@@ -32,7 +32,7 @@ def inspect_scans(survey: Survey, limit: int | None) -> Report:
     root = Path(os.path.commonpath(folders)) if folders[0].anchor == folders[1].anchor else Path()
     root = root.parent if root.is_file() else root
     labelled = sum(map(survey.is_labelled, survey.scans))
-    heading = [f"{counted(len(survey.scans), 'scan', limit)}; {labelled} with labels"]
+    heading = [f"{tally(len(survey.scans), 'scan', limit)}; {labelled} with labels"]
     heading += map("{}: {}".format, ("Images", "Masks"), survey.patterns)
     if task.channel_names:
         heading.append(f"Channels: {', '.join(task.channel_names)}")

@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import model_validator
 
 from patchmill.readers.medical.measurements import ChannelMeasurement, Distribution, Measurement
+from patchmill.utils.choices import Interpolation, Method, Plane
 from patchmill.utils.config import Settings
 from patchmill.utils.distributions import Moments, Sketch
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.settings import Positive, Range
-from patchmill.utils.store.plan import ORIENTATIONS, ChannelPlan, Method, Plane, PreparationPlan
+from patchmill.utils.store.plan import ORIENTATIONS, ChannelPlan, PreparationPlan
 
 Choice = Method | Literal["auto"] | Range
 """A channel's method, or a window to map to 0 to 1."""
@@ -37,7 +38,7 @@ class Preprocessing(Settings):
     each scan's. By default the median."""
     slices: Plane | None = None
     """The plane of the slices, which lie along z. By default the one that was acquired."""
-    interpolation: Literal["linear", "cubic"] = "linear"
+    interpolation: Interpolation = "linear"
     """How images are resampled. Cubic splines blur less."""
     crop: bool = False
     """Cut off the margins that hold neither labels nor anything but background."""

@@ -1,12 +1,11 @@
 """How the scans of a store were resampled and normalised, which new scans must share."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-Plane = Literal["axial", "coronal", "sagittal"]
-Method = Literal["ct", "zscore", "cropped", "nonzero", "robust", "window", "none"]
+from patchmill.utils.choices import Interpolation, Method, Plane
 
 ORIENTATIONS: dict[Plane, str] = {"axial": "PLS", "coronal": "ILP", "sagittal": "IPL"}
 """For slices in each plane, the sides of the body toward which y, x and z run."""
@@ -50,7 +49,7 @@ class PreparationPlan(_Saved):
     spacing: tuple[float, float, float] | None
     """Millimetres along the store's (y, x, z). None where each scan keeps its own."""
     slices: Plane = "axial"
-    interpolation: Literal["linear", "cubic"] = "linear"
+    interpolation: Interpolation = "linear"
     crop: bool = False
     channels: tuple[ChannelPlan, ...]
     any_channels: bool = False

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from patchmill.utils.errors import InputError
+from patchmill.utils.errors import InputError, counted, shortlist
 from patchmill.utils.files import new_folder
 from patchmill.utils.store import layout, transfer
 from patchmill.utils.store.integrity import REMEDY, check_folder, is_intact
@@ -77,6 +77,24 @@ class Store:
         self._folders = dict(zip(scans["pid"].tolist(), scans["folder"].tolist(), strict=True))
         # Files that were mapped earlier may have been repaired since.
         self._opening = uuid.uuid4().hex
+
+    def __str__(self) -> str:
+        """A few lines about the store and its plan."""
+        objects = (self.objects["truth"] == self.manifest["truths"][0]).sum()
+        scans = counted(len(self.scans), "scan")
+        lines = [f"{self.root}: {scans} with {counted(objects, 'object')}"]
+        if unlabelled := self.manifest["unlabelled"]:
+            lines.append(f"without labels: {shortlist(unlabelled, 3)}")
+        if self.plan is not None:
+            lines += str(self.plan).splitlines()
+        unions = [
+            f"{name} = {' + '.join(map(str, members))}"
+            for name, members in self.manifest["settings"].get("regions", {}).items()
+            if len(members) > 1
+        ]
+        if unions:
+            lines.append(f"regions of several classes: {shortlist(unions)}")
+        return "\n  ".join(lines)
 
     def require(self, pids: Sequence[str]) -> None:
         """Make sure that these scans' files are here and whole."""
