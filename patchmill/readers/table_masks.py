@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from patchmill.readers.tables import read_user_table, to_numbers
+from patchmill.readers.tables import read_user_table, to_numbers, without_summaries
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.heat_maps import paint_points, sigmas_on_grid
 from patchmill.utils.regions import Region
@@ -20,6 +21,12 @@ _RUN_COLUMNS = {
     **dict.fromkeys(("rle_mask", "encodedpixels", "encoded_pixels", "pixels", "encoding"), "rle"),
     **dict.fromkeys(("classid", "class_id"), "class"),
 }
+_WITHOUT_RUNS = (
+    "one table for all images holds run lengths, in a column rle_mask or EncodedPixels. For "
+    "points, give each image a table in the masks' folder, and set workflow='detection'"
+)
+_MOST_CLASSES = 256
+_HIGHEST_CLASS_OF_RUNS = 9999
 
 
 class Points(NamedTuple):
@@ -27,6 +34,8 @@ class Points(NamedTuple):
 
     path: Path
     radius: float
+    n_classes: int = _MOST_CLASSES
+    """With the background."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -35,22 +44,38 @@ class Points(NamedTuple):
         """A ball around each point, with its class as the value."""
         axes = list("zyx"[-len(shape) :])
         names = {f"axis_{number}": axis for number, axis in enumerate(axes)}
-        text = read_user_table(self.path, "x", names)
+        text = read_user_table(self.path, "x", names, keeps_index=True)
         if "z" in text and "z" not in axes:
             raise InputError("its points lie in a stack: give patch_size three axes, or drop z")
         if {*axes} - {*text.columns} or f"axis_{len(shape)}" in text:
             raise InputError(
                 f"it needs just the coordinates {shortlist(axes)}, or {shortlist(names)}"
             )
-        table = to_numbers(text, [*axes, *text.columns.intersection(["class"])], self.path)
-        points, classes = table[axes].to_numpy(), table.get("class", np.ones(len(table)))
+        coordinates = without_summaries(text, to_numbers(text, axes, self.path), self.path)
+        text, points = text.loc[coordinates.index], coordinates.to_numpy(float)
         is_inside = ((points >= -0.5) & (points <= shape)).all(axis=1)
         if not is_inside.all():
-            row = table.index[~is_inside][0]
-            raise InputError(f"row {row} is no point within the image's {shape} pixels")
-        if not np.isin(classes, np.arange(1, 256)).all():
-            raise InputError("its column class needs whole numbers from 1 to 255")
-        return Balls(shape, points, np.asarray(classes, np.uint8), self.radius)
+            row = text.index[~is_inside][0]
+            place = ", ".join(f"{axis}={text[axis][row]!r}" for axis in axes)
+            raise InputError(f"row {row} is no point within the image's {shape} pixels: {place}")
+        return Balls(shape, points, self._classes(text), self.radius)
+
+    def _classes(self, text: pd.DataFrame) -> Array:
+        if "class" not in text:
+            return np.ones(len(text), np.uint8)
+        classes = to_numbers(text, ["class"], self.path)["class"]
+        if (is_unfit := ~classes.isin(range(1, _MOST_CLASSES))).any():
+            row = is_unfit.idxmax()
+            raise InputError(
+                f"row {row} has {text['class'][row]!r}, but the column class needs whole numbers "
+                f"from 1 to {_MOST_CLASSES - 1}, since 0 is the background"
+            )
+        if (highest := classes.max()) >= self.n_classes:
+            raise InputError(
+                f"row {classes.idxmax()} has class {highest:g}, but n_classes={self.n_classes} "
+                f"counts the background too: set n_classes={highest + 1:g}, or correct the row"
+            )
+        return np.asarray(classes, np.uint8)
 
 
 class Runs(NamedTuple):
@@ -84,20 +109,26 @@ def pair_runs(
     images: list[Path], path: Path, as_instances: bool, problems: list[str]
 ) -> dict[Path, Runs]:
     """Each image's runs. A row is an object `as_instances`, and else has its `class` or 1."""
-    table = read_user_table(path, "rle", _RUN_COLUMNS)
+    table = read_user_table(path, "rle", _RUN_COLUMNS, _WITHOUT_RUNS)
     if "pid" not in table:
         raise InputError(f"{path} needs a column id, with the names of the images")
-    classes = table.get("class", ["1"] * len(table))
+    classes = np.ones(len(table))
+    if "class" in table and not as_instances:
+        classes = to_numbers(table, ["class"], path)["class"].to_numpy()
     rows: dict[str, list[tuple[int, str, int]]] = defaultdict(list)
-    for row, name, text, label in zip(
-        table.index, table["pid"], table["rle"], classes, strict=True
-    ):
-        if text == "-1":
-            text = ""
-        if text and not as_instances and not re.fullmatch(r"[1-9]\d{0,3}", label, re.ASCII):
-            raise InputError(f"{path}, row {row}: class is {label!r}, not a number from 1")
-        value = len(rows[name]) + 1 if as_instances or not text else int(label)
-        rows[name].append((row, text, value))
+    cells = zip(table.index, table["pid"], table["rle"], classes, strict=True)
+    for row, name, text, label in cells:
+        if text in ("", "-1"):
+            rows[name].append((row, "", 0))
+        elif as_instances:
+            rows[name].append((row, text, len(rows[name]) + 1))
+        elif 1 <= label <= _HIGHEST_CLASS_OF_RUNS and label % 1 == 0:
+            rows[name].append((row, text, int(label)))
+        else:
+            raise InputError(
+                f"{path}, row {row}: class is {table['class'][row]!r}, not a whole number from 1 "
+                f"to {_HIGHEST_CLASS_OF_RUNS}"
+            )
     pairs = {}
     for image in images:
         if found := rows.pop(image.name, None) or rows.pop(image.stem, None):

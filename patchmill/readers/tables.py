@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from patchmill.utils.errors import InputError, shortlist
@@ -18,15 +19,33 @@ _HEADER_WITHIN = 50
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 # Excel's, in any language, and LibreOffice's.
 _ERROR_CELL = r"#[^\W\d][\w/ ]*[!?]|#n/?[avbd]|#{3,}|err:\d+"
+_SUMMARY = (
+    r"((grand|sub)[ -]?)?totals?|sums?|mean|average|avg|median|sd|st?d\.? ?(dev)?|min(imum)?|"
+    r"max(imum)?|count|overall|gesamt\w*|summe|ergebnis|mittel(wert)?|totale|totaal|somm?[ae]|suma|"
+    r"moyenne|m[eé]dia|promedio|итого|合计|总计|合計|平均"
+)
+_STATISTICS = ["sum", "mean", "median", "std", "min", "max", "count"]
+# Spreadsheets may save a statistic as they show it, rounded to a whole number.
+_ROUNDING = 0.5
 
 
-def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd.DataFrame:
+def read_user_table(
+    path: Path,
+    key: str,
+    aliases: Mapping[str, str] = {},
+    advice: str = "name the columns in a header row",
+    keeps_index: bool = False,
+) -> pd.DataFrame:
     """Read a CSV or Excel file as text, indexed by the row numbers that a spreadsheet shows.
 
     The header is the fullest row that names the `key` column. Names are put in lower case with
-    underscores, and then replaced by their `aliases`. Empty rows and columns are dropped.
+    underscores, and then replaced by their `aliases`. Empty rows and columns are dropped, and so is
+    a first column without a name, unless it `keeps_index`. `advice` is for a file without the key.
     """
-    line, names, rows = _split_header(path, key, aliases)
+    header = _split_header(path, key, aliases)
+    if header is None:
+        raise InputError(f"{path} has no column {key!r}: {advice}")
+    line, names, rows = header
     width = max(map(len, [names, *rows]))
     cells = [row + [""] * (width - len(row)) for row in rows]
     table = pd.DataFrame(cells, range(line + 1, line + 1 + len(rows)), range(width), dtype=str)
@@ -40,7 +59,8 @@ def read_user_table(path: Path, key: str, aliases: Mapping[str, str] = {}) -> pd
             f"{path}, row {is_shifted.idxmax()}: there are more cells than column names. Name "
             "every column, and quote cells that hold the separator"
         )
-    table = table[named].set_axis([names[position] for position in named], axis=1)
+    kept = sorted({0, *named}) if keeps_index else named
+    table = table[kept].set_axis([names[position] for position in kept], axis=1)
     if table.columns.has_duplicates:
         raise InputError(
             f"{path} has the column {shortlist(table.columns[table.columns.duplicated()])} twice"
@@ -60,6 +80,7 @@ def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFr
     text = table[columns].apply(lambda column: column.str.normalize("NFKC").str.replace("−", "-"))
     if not any(text[column].str.contains(r"[, '\u2019]|\..*\.").any() for column in columns):
         return text.apply(pd.to_numeric, errors="coerce").astype(float)
+    # A mark is surely decimal where only that reading gives a number, and else may group digits.
     parsed = {mark: text.apply(_read_numbers, mark=mark) for mark in ".,"}
     numbers = parsed["."].fillna(parsed[","])
     holds_mark = {mark: text.apply(_contains, mark=mark) & numbers.notna() for mark in ".,"}
@@ -85,6 +106,31 @@ def to_numbers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFr
     return numbers
 
 
+def without_summaries(text: pd.DataFrame, numbers: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Some columns' `numbers`, less the rows such as "Total" or "Mean" that sum up the others.
+
+    This is for tables without ids, where nothing else gives such rows away. A row that may or may
+    not be one is refused.
+    """
+    is_word = text.apply(_names_a_summary).astype(bool)
+    is_named = is_word.any(axis=1)
+    entries = numbers[~is_named]
+    statistics = entries.where(np.isfinite(entries)).agg(_STATISTICS).fillna(0).to_numpy()
+    for row, values in numbers[is_named].iterrows():
+        is_statistic = (np.abs(statistics - values.to_numpy()) <= _ROUNDING).all(axis=1).any()
+        if not is_statistic and values.notna().all():
+            raise InputError(
+                f"{path}, row {row}: {text.loc[row, is_word.loc[row].idxmax()]!r} is the name of "
+                "a summary, but its numbers do not sum up the other rows. Delete or rename it"
+            )
+    if len(entries) > 3 and np.allclose(entries.iloc[:-1].sum(), entries.iloc[-1], rtol=1e-4):
+        raise InputError(
+            f"{path}, row {entries.index[-1]} is the sum of the rows above it: delete it, or move "
+            "it up if it is no total"
+        )
+    return entries
+
+
 def is_faulty(column: pd.Series) -> pd.Series:
     """Which cells are a spreadsheet's errors, NaN or infinite."""
     return column.str.fullmatch(rf"{_ERROR_CELL}|[-+]?(nan|inf|infinity|∞)", case=False)
@@ -97,8 +143,8 @@ def is_missing(column: pd.Series) -> pd.Series:
 
 def _split_header(
     path: Path, key: str, aliases: Mapping[str, str]
-) -> tuple[int, list[str], list[list[str]]]:
-    """The header's row number, its names, and the rows below it."""
+) -> tuple[int, list[str], list[list[str]]] | None:
+    """The header's row number, its names, and the rows below it, if there is a header."""
     headers = []
     for rows in _candidates(path):
         for number, row in enumerate(rows[:_HEADER_WITHIN], start=1):
@@ -106,9 +152,15 @@ def _split_header(
             if key in names:
                 headers.append((number, names, rows))
     if not headers:
-        raise InputError(f"{path} has no column {key!r}: name the columns in a header row")
+        return None
     number, names, rows = max(headers, key=lambda header: sum(map(bool, header[1])))
     return number, names, rows[number:]
+
+
+def _names_a_summary(column: pd.Series) -> pd.Series:
+    """A word that recurs is a kind of entry, as "max" may be. Only totals come several times."""
+    recurs = column.duplicated(keep=False) & ~column.str.contains("total", case=False)
+    return column.str.fullmatch(rf"({_SUMMARY})\W*", case=False) & ~recurs
 
 
 def _contains(column: pd.Series, mark: str) -> pd.Series:

@@ -105,7 +105,7 @@ def test_run_lengths_give_binary_masks_classes_and_instances(tmp_path):
     )
     instances = masks_of(tmp_path, masks_dir="train.csv", workflow="instance")
     np.testing.assert_array_equal(instances, [CLASSES, 0 * CLASSES])
-    rows = f"ImageId;ClassId;EncodedPixels\n0.png;2;{second}\n0.png;1;{first}\n"
+    rows = f"ImageId;ClassId;EncodedPixels\n0.png;2.0;{second}\n0.png;1;{first}\n"
     (tmp_path / "classes.csv").write_text(rows)
     with pytest.raises(InputError, match=r"1\.png has no row in"):
         masks_of(tmp_path, masks_dir="classes.csv", n_classes=3)
@@ -127,6 +127,11 @@ def test_a_long_cell_of_runs_is_read(tmp_path):
     [
         "index,axis-0,axis-1\n0,2.2,3.4\n1,11,15\n",
         " ;Area;X;Y\n1;0;3,4;2,2\n2;0;15;11\n",
+        "name,y,x\na,2,3\nb,11,15\nMean:,6.5,9\n",
+        ",y,x,class\n0,2,3,1\n1,11,15,1\nTotal,13,18,2\n",
+        "y,x\n2,3\n11,15\nGesamt,18\n",
+        " ,Label,X,Y\n1,,3,2\n2,,15,11\n3,Mean,9,6.5\n4,SD,8.485,6.364\n5,Min,3,2\n6,Max,15,11\n",
+        "kind,y,x\nmax,2,3\nmax,11,15\n",
     ],
 )
 def test_points_become_discs(tmp_path, table):
@@ -138,6 +143,12 @@ def test_points_become_discs(tmp_path, table):
     np.testing.assert_array_equal(found, ndimage.distance_transform_edt(centres) <= 2.5)
 
 
+@pytest.mark.parametrize("table", ["y,x\n", "name,y,x\nTotal,0,0\n"])
+def test_a_table_may_have_no_point(tmp_path, table):
+    (tmp_path / "a.csv").write_text(table)
+    assert not Points(tmp_path / "a.csv", 2).mask(CLASSES.shape).to_array().any()
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
@@ -145,12 +156,29 @@ def test_points_become_discs(tmp_path, table):
         ("y,x\n2,a\n", "row 2 is no point within"),
         ("axis-0,axis-1,axis-2\n1,2,3\n", "needs just the coordinates"),
         ("y,x,class\n2,3,cell\n", "class needs whole numbers"),
+        ("n,y,x\n1,2,3\n2,4,4\nTotal,9,1\n", "row 4: 'Total' is the name of a summary"),
+        ("y,x\n1,2\n2,5\n4,3\n7,10\n", "row 5 is the sum of the rows above"),
     ],
 )
 def test_unfit_points_are_named(tmp_path, table, message):
     (tmp_path / "a.csv").write_text(table)
     with pytest.raises(InputError, match=message):
         Points(tmp_path / "a.csv", 2).mask(CLASSES.shape)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, r"masks holds no masks, but tables such as 0\.csv.*set workflow='detection'"),
+        ({"masks_dir": "masks/0.csv"}, r"0\.csv has no column 'rle'.*For points, give each image"),
+        ({"workflow": "detection"}, r"0\.csv is unfit: row 3 has class 3.*set n_classes=4"),
+    ],
+)
+def test_points_name_the_setting_that_they_need(tmp_path, settings, message):
+    (tmp_path / "masks").mkdir()
+    (tmp_path / "masks/0.csv").write_text("y,x,class\n2,3,1\n5,6,3\n")
+    with pytest.raises(InputError, match=message):
+        masks_of(tmp_path, None, **settings)
 
 
 CELLS = st.one_of(
@@ -193,8 +221,13 @@ def test_a_mask_that_jpeg_has_blurred_is_refused(tmp_path):
         masks_of(tmp_path, None, workflow="instance")
 
 
-def test_inspect_reads_tables_as_masks(tmp_path):
-    write_picture(tmp_path / "images/0.png", np.zeros(CLASSES.shape, "u1"))
+@pytest.mark.parametrize("names_axes", [True, False])
+def test_inspect_reads_tables_as_masks(tmp_path, names_axes):
+    (tmp_path / "images").mkdir()
+    if names_axes:
+        write_picture(tmp_path / "images/0.png", np.zeros(CLASSES.shape, "u1"))
+    else:
+        np.save(tmp_path / "images/0.npy", np.zeros(CLASSES.shape))
     (tmp_path / "points").mkdir()
     (tmp_path / "points/0.csv").write_text("y,x\n2,3\n5,6\n")
     (tmp_path / "runs.csv").write_text("id,rle\n0,3 17\n")

@@ -11,6 +11,7 @@ from patchmill.readers.stacks import STACKS, File
 from patchmill.readers.table_masks import Points, pair_runs
 from patchmill.utils.errors import InputError
 from patchmill.utils.files import visible_files
+from patchmill.utils.names import is_mask_name
 
 
 def find_entries(
@@ -50,9 +51,7 @@ def find_entries(
         if has_partners and cf.mask_key and not has_masks_dir:
             partners = {path: path for path in partners}
         elif has_partners and (labelled or has_masks_dir):
-            points = list_files(masks, (".csv",)) if cf.workflow == "detection" else []
-            has_points = points and (masks == images or not _files(masks))
-            files = points if has_points else _files(masks)
+            files = _partner_files(cf, images, masks)
             partners = {**pair_files(list(partners), files, problems, cf.ignore_unlabelled)}
         found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
     if problems and not has_masks_dir and not found and list_files(images, STACKS[1:]):
@@ -62,12 +61,27 @@ def find_entries(
     return found, [folder.name for folder in classes]
 
 
+def _partner_files(cf: Config, images: Path, masks: Path) -> list[Path]:
+    """The masks or targets, or else the tables of points."""
+    files, tables = _files(masks), list_files(masks, (".csv",))
+    if tables and cf.workflow == "detection" and (masks == images or not files):
+        return tables
+    has_masks = any(masks != images or is_mask_name(path.stem) for path in files)
+    if tables and not has_masks and cf.workflow in WITH_MASKS:
+        raise InputError(
+            f"{masks} holds no masks, but tables such as {tables[0].name}, which the workflow "
+            f"{cf.workflow!r} does not read. If they list points, set workflow='detection'. For "
+            "a table of run lengths, give the file itself as masks_dir"
+        )
+    return files
+
+
 def _entry(cf: Config, name: str, image: Path, partner: Path | None = None) -> Entry:
     entry = Entry(name, File(image, cf.image_key, cf.axes, drops_alpha=cf.drop_alpha))
     if partner is None:
         return entry
     if partner.suffix.lower() == ".csv":
-        return entry._replace(partner=Points(partner, cf.point_radius))
+        return entry._replace(partner=Points(partner, cf.point_radius, cf.n_classes))
     as_labels = cf.workflow in WITH_MASKS
     return entry._replace(
         partner=File(partner, cf.mask_key, cf.mask_axes, as_labels, cf.drop_alpha)

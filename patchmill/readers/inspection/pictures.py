@@ -69,12 +69,11 @@ def inspect_pictures(path: Path, labels: Path | None, limit: int | None) -> Repo
             if file.is_file() and file.name != "dataset.json":
                 skipped[file] = "it is not among the images and masks"
 
-    pairs = {
-        relative(image, task.images if task.images.is_dir() else root): (image, mask)
-        for image, mask in partners.items()
-    }
+    folder = task.images if task.images.is_dir() else root
+    pairs = {relative(image, folder): (image, mask) for image, mask in partners.items()}
     cases = read_all(functools.partial(_read, root), pairs, limit)
-    heading = [f"{tally(len(pairs), 'image file', limit)}; {len(pairs) if masks else 0} with masks"]
+    labelled = len(pairs) if masks else 0
+    heading = [f"{tally(len(pairs), 'image file', limit)}; {labelled} with masks"]
     names = {label: name for label, name in task.class_names.items() if label}
     for value in {value for case in cases.values() for value in case.voxels}:
         if "colour" in (name := value_name(value)):
@@ -113,7 +112,7 @@ def _read(root: Path, files: tuple[Path, Path | Runs | None], findings: Findings
         _read_mask(mask, found[0][1], findings)
     elif mask:
         table = Points(mask, radius=0) if isinstance(mask, Path) else mask
-        volume = table.mask(tuple(_extent(found[0][1]).values()))
+        volume = table.mask(tuple(size for _, size in _extent(found[0][1])))
         findings.voxels.update(count_labels(map(volume.read, volume.blocks())))
 
 
@@ -123,7 +122,7 @@ def _path_of(mask: Path | Runs | None) -> Path | None:
 
 def _read_mask(path: Path, image: Series, findings: Findings) -> None:
     for _, mask in _arrays(File(path, as_labels=True)):
-        if _extent(mask) != _extent(image) and "?" not in mask.axes + image.axes:
+        if {*_extent(mask)} != {*_extent(image)} and "?" not in mask.axes + image.axes:
             findings.notes.append(f"its mask has another shape, {sides(mask.array.shape)}")
         blocks = _blocks(mask)
         try:
@@ -137,9 +136,9 @@ def _read_mask(path: Path, image: Series, findings: Findings) -> None:
             findings.voxels.update(voxels)
 
 
-def _extent(series: Series) -> dict[str, int]:
+def _extent(series: Series) -> list[tuple[str, int]]:
     sizes = zip(series.axes, series.array.shape, strict=True)
-    return {axis: size for axis, size in sizes if axis not in "CS" and size > 1}
+    return [(axis, size) for axis, size in sizes if axis not in "CS" and size > 1]
 
 
 def _arrays(file: File) -> Iterator[tuple[str, Series]]:
