@@ -31,7 +31,8 @@ MaxGap = Annotated[
     float | None, Option(metavar="MM", help="Interpolate across DICOM gaps up to this wide.")
 ]
 Resampling = Annotated[
-    Interpolation | None, Option(help="For resampling images. Linear by default.")
+    Interpolation | None,
+    Option(help="For images. By default cubic to a planned spacing, else linear."),
 ]
 
 app = Typer(help="Convert source files into a store.", no_args_is_help=True)
@@ -74,7 +75,7 @@ def prepare_volumes(
         Option(metavar="ID", help="An id or pattern that needs no mask. Repeatable."),
     ] = None,
     exclude: Exclude = None,
-    ignore_label: Annotated[int | None, Option(help="A value of the masks to ignore.")] = None,
+    ignore_label: Annotated[int | None, Option(help="A mask value over 0 to ignore.")] = None,
     sparse: Annotated[bool, Option("--sparse", help="Ignore slices without any label.")] = False,
     like: Like = None,
     spacing: Spacing = None,

@@ -1,8 +1,8 @@
 """Prepare a store in two passes: measure the scans and plan, then resample and normalise."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +12,9 @@ from patchmill.readers.medical.planning import Preprocessing, make_plan
 from patchmill.readers.medical.raw import RawScan
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store.measuring import measure_sources
-from patchmill.utils.store.plan import PreparationPlan
 from patchmill.utils.store.preprocessing import Preprocessed, read_preprocessing
 from patchmill.utils.store.reader import Store
-from patchmill.utils.store.scan import Scan
-from patchmill.utils.store.writer import Source, build_store
+from patchmill.utils.store.writer import Source, build_store, check_channel_counts
 
 # Outlines that were drawn apart never fit exactly.
 _NESTED_SHARE = 0.9
@@ -56,10 +54,12 @@ def prepare_store(
     n_workers: int | None,
     declarations: Mapping[str, Any] | None = None,
     sparse: bool = False,
+    has_structures: bool = False,
 ) -> Store:
     """Bring a store up to date, by the model's plan or else by one from the scans themselves.
 
     `declarations` go into the manifest's settings, and may hold `channel_names` and `regions`.
+    With `has_structures`, all scans are measured for those that lie within others.
     """
     saved = settings.model_dump(mode="json") | dict(declarations or {})
     if model is not None:
@@ -68,38 +68,32 @@ def prepare_store(
     else:
         names = list(saved.get("channel_names", ()))
         all_as_ct = "ct" in settings.listed_choices()
-        survey = functools.partial(_measure, names, all_as_ct)
+
+        def survey(scan: RawScan) -> dict[str, Any]:
+            return measure(scan, names, all_as_ct).model_dump()
+
         surveys = [source.through(survey, names, all_as_ct) for source in sources]
-        found, problems = measure_sources(out, surveys, problems, n_workers)
+        found: dict[str, Any] = {}
+        if settings.is_complete() and not has_structures:
+            # One scan tells how many channels there are, unless it is broken.
+            with suppress(InputError):
+                found, _ = measure_sources(out, surveys[:1], (), n_workers)
+        if not found:
+            found, problems = measure_sources(out, surveys, problems, n_workers)
+            sources = [source for source in sources if source.pid in found]
         scans = {pid: Measurement.model_validate(values) for pid, values in found.items()}
-        sources = [source for source in sources if source.pid in scans]
-        _check_channels(scans)
+        check_channel_counts({pid: len(scan.channels) for pid, scan in scans.items()})
         plan = make_plan(list(scans.values()), names, settings)
         saved["regions"] = saved.get("regions") or _nested(scans, class_names)
     return build_store(
         out,
-        [source.through(functools.partial(_assemble, plan, sparse)) for source in sources],
+        [source.through(lambda scan: assemble(scan, plan, sparse)) for source in sources],
         kind=kind,
         class_names=class_names,
         settings=saved | {"plan": plan.model_dump(mode="json")},
         problems=problems,
         n_workers=n_workers,
     )
-
-
-def _measure(names: list[str], all_as_ct: bool, scan: RawScan) -> dict[str, Any]:
-    return measure(scan, names, all_as_ct).model_dump()
-
-
-def _assemble(plan: PreparationPlan, sparse: bool, scan: RawScan) -> Scan:
-    return assemble(scan, plan, sparse)
-
-
-def _check_channels(scans: Mapping[str, Measurement]) -> None:
-    examples = {len(scans[pid].channels): pid for pid in sorted(scans, reverse=True)}
-    if len(examples) > 1:
-        counts = ", ".join(f"{pid} has {count}" for count, pid in sorted(examples.items()))
-        raise InputError(f"all scans need the same number of channels, but {counts}")
 
 
 def _nested(scans: Mapping[str, Measurement], names: Mapping[int, str]) -> dict[str, list[int]]:
@@ -109,6 +103,7 @@ def _nested(scans: Mapping[str, Measurement], names: Mapping[int, str]) -> dict[
         covered.update({(inner, outer): count for inner, outer, count in scan.covered})
     within = defaultdict(list)
     for (inner, outer), count in covered.items():
+        # A class paired with itself counts its own voxels.
         is_nested = inner != outer and 0 < _NESTED_SHARE * covered[inner, inner] <= count
         if is_nested and {inner, outer} <= names.keys():
             within[outer].append(inner)
@@ -117,6 +112,7 @@ def _nested(scans: Mapping[str, Measurement], names: Mapping[int, str]) -> dict[
     regions = {}
     for label, name in names.items():
         members = [label]
+        # The list grows meanwhile, and so takes in what lies within the inner ones.
         for member in members:
             members += [inner for inner in within[member] if inner not in members]
         regions[name] = sorted(members)

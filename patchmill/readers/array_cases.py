@@ -50,8 +50,8 @@ def read_arrays(
         mask = _volume("its mask", masks[pid], spatial)
         if image.shape != mask.shape:
             raise InputError(f"its image has the size {image.shape}, but its mask {mask.shape}")
-        blocks = map(image.to_array, image.blocks() if image.dtype.kind == "f" else ())
-        if not all(np.isfinite(block).all() for block in blocks):
+        blocks = map(image.to_array, image.blocks())
+        if image.dtype.kind == "f" and not all(np.isfinite(block).all() for block in blocks):
             raise InputError("its image holds NaN or infinite values: replace them")
         objects = index_objects(mask, spatial, are_classes=mask_kind == "semantic")
         if mask_kind == "semantic" and objects.ids.max(initial=0) > MAX_CLASS:

@@ -70,7 +70,8 @@ class _Chunks:
         """Blosc would read beyond the end of a cut chunk, and give whatever lies there."""
         spans = []
         for part, size, side in zip(index, self.shape, self.chunks, strict=True):
-            start, stop, _ = part.indices(size) if isinstance(part, slice) else (part, part + 1, 1)
+            span = part if isinstance(part, slice) else slice(part, part + 1)
+            start, stop, _ = span.indices(size)
             spans.append(range(start // side, (stop - 1) // side + 1))
         for place in itertools.product(*spans):
             path = self._path / self._array.path / self._array.metadata.encode_chunk_key(place)

@@ -76,7 +76,7 @@ def class_values(
             logging.getLogger("patchmill").warning("%s in the masks is ignored", shortlist(others))
         elif not any(has_numbers) and (n_classes == 2 or not numbers):
             classes |= dict.fromkeys(others, 1)
-    elif others and len(values) == n_classes and _are_for_the_eye(values):
+    elif others and len(values) == n_classes and _are_display_levels(values):
         classes |= {value: label for label, value in enumerate(values)}
     return ClassValues(classes, n_classes)
 
@@ -84,7 +84,7 @@ def class_values(
 def classes_as_predicted(found: Sequence[set[int]], predicted: set[int]) -> Mapping[int, int]:
     """What a data set makes of masks' values, if the predictions hold its classes instead."""
     values = sorted(set[int]().union(*found))
-    if values and _are_for_the_eye(values):
+    if values and _are_display_levels(values):
         n_classes = len(values)
     else:
         n_classes = 1 + max({1, *values} - set[int]().union(*WHITES))
@@ -179,7 +179,7 @@ class _PartlyLabelled(Volume):
         return np.where(self._is_labelled[region[:-2]], labels, IGNORE)
 
 
-def _are_for_the_eye(values: list[int]) -> bool:
+def _are_display_levels(values: list[int]) -> bool:
     """Whether sorted values are black, and then colours or clearly different levels."""
     levels = [value for value in values if value < _COLOURS]
     return values[0] == 0 and bool((np.diff(levels) >= _LEAST_GAP).all())

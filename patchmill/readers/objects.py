@@ -38,7 +38,7 @@ def index_objects(mask: Volume, axes: str, are_classes: bool, anchors_each: int 
         for label, lower, upper in zip(*find_objects(labels), strict=True):
             inside = labels[tuple(map(slice, lower, upper))] == label
             voxels = np.flatnonzero(inside)
-            chosen = voxels[_spread(rng, np.array([len(voxels)]), most)]
+            chosen = voxels[_spread_ranks(rng, len(voxels), most)]
             anchors = np.transpose(np.unravel_index(chosen, inside.shape)) + lower + corner
             pieces[int(label)].append(_Piece(lower + corner, upper + corner, len(voxels), anchors))
         is_annotated[region[depth]] |= labels.max(axis=tuple({*range(dim)} - {depth})) >= 0
@@ -62,7 +62,8 @@ def _joined(rng: np.random.Generator, pieces: list[_Piece], most: int) -> _Piece
     if len(pieces) == 1:
         return pieces[0]
     voxels = np.array([piece.voxels for piece in pieces])
-    starts, ranks = voxels.cumsum() - voxels, _spread(rng, voxels, most)
+    starts = voxels.cumsum() - voxels
+    ranks = _spread_ranks(rng, int(voxels.sum()), most)
     anchors = []
     for piece, start in zip(pieces, starts, strict=True):
         own = ranks[(start <= ranks) & (ranks < start + piece.voxels)] - start
@@ -75,9 +76,8 @@ def _joined(rng: np.random.Generator, pieces: list[_Piece], most: int) -> _Piece
     )
 
 
-def _spread(rng: np.random.Generator, voxels: Array, most: int) -> Array:
-    """The rank of one random voxel from each of up to `most` equal shares of all."""
-    total = int(voxels.sum())
+def _spread_ranks(rng: np.random.Generator, total: int, most: int) -> Array:
+    """The rank of one random voxel from each of up to `most` equal shares of `total`."""
     count = min(total, most)
     ranks: Array = ((np.arange(count) + rng.random(count)) * total / count).astype(int)
     return ranks

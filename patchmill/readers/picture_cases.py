@@ -18,7 +18,6 @@ from patchmill.utils.volume import Volume
 
 Partnering = Callable[[Volume], Mapping[str, Volume]]
 """Checks a mask or a target, and gives the volumes that it stands for under their keys."""
-_ALPHA = ". If the difference is transparency, set drop_alpha"
 
 
 class Entry(NamedTuple):
@@ -67,7 +66,10 @@ def with_equal_channels(cases: list[Case], as_colour: bool = False) -> list[Case
     if len(counts) > 1 and not is_mixed:
         usual = counts.most_common(1)[0][0]
         odd = [case.id for case in cases if case.volumes["data"].channel_count != usual]
-        raise InputError(f"most images have {usual} channels, but not {shortlist(odd)}{_ALPHA}")
+        raise InputError(
+            f"most images have {usual} channels, but not {shortlist(odd)}. If the difference is "
+            "transparency, set drop_alpha"
+        )
     if as_colour:
         return [_coloured(case, ("data", "target")) for case in cases]
     return [_coloured(case, ("data",)) for case in cases] if is_mixed else cases
@@ -117,10 +119,8 @@ def _check_fit(shapes: list[Shape], partners: list[Volume], scale: Shape | None)
     expected = [tuple(np.multiply(shape, scale or 1).tolist()) for shape in shapes]
     found = [partner.shape for partner in partners]
     if found != expected:
-        own, wanted = next(
-            ((a, b) for a, b in zip(found, expected, strict=False) if a != b),
-            (found[0], expected[0]),
-        )
+        pairs = list(zip(found, expected, strict=False))
+        own, wanted = next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
         raise InputError(
             f"it holds {len(found)} of {own}, where the image asks for {len(expected)} of {wanted}"
         )

@@ -59,8 +59,10 @@ def read_clip(path: Path, prefix: str = "", max_clip_gb: float = 16) -> Clip:
     """Decode a video, a stack, or the pictures in a folder whose names start with `prefix`."""
     if path.suffix.lower() in PICTURES + STACKS:
         frames = _stack(path)
+    elif path.is_dir():
+        frames = _pictures(path, prefix)
     else:
-        frames = _pictures(path, prefix) if path.is_dir() else decode_video(path)
+        frames = decode_video(path)
     room = min(max_clip_gb * 1e9, shutil.disk_usage(tempfile.gettempdir()).free)
     file, name = _temporary_file()
     try:

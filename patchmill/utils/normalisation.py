@@ -15,6 +15,8 @@ from patchmill.utils.volume import Converted, Volume
 Method = Literal["none", "div", "zscore", "window", "percentile", "robust", "auto"]
 
 ROBUST_PERCENTILES = (1.0, 99.8)
+FAR_FROM_ZERO = 2**12
+"""In spreads: an offset that must be taken off before float32 would round the values together."""
 
 _RANKS, _LEAST_RANKS, _RANKS_IN_ALL = 2**13, 2**10, 2**23
 _BLOCKS_FOR_PERCENTILES = 16
@@ -116,6 +118,10 @@ class Normalisation(NamedTuple):
                 f"it has {count} channels, but the training data had {np.size(scaling.offset)}"
             )
         offsets, spreads = (np.broadcast_to(values, count) for values in scaling)
+        if ((spreads > 0) & (np.abs(offsets) > FAR_FROM_ZERO * spreads)).any():
+            origins = offsets.reshape(count, *[1] * len(volume.shape))
+            volume = Converted(volume, partial(counted_from, origins), np.float32)
+            offsets = np.zeros(count)
         is_clipped = np.array([rule.bounds is not None for rule in self._for_channels(count)])
         if is_clipped.any():
             ends = np.where(is_clipped, [offsets, offsets + spreads], [[-np.inf], [np.inf]])
@@ -136,6 +142,13 @@ class Normalisation(NamedTuple):
 def full_scale(dtype: np.dtype) -> float:
     """The value that stands for white."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+
+
+def counted_from(origin: float | Array, values: Array) -> Array:
+    """Values less an origin as float32, rounded only after the subtraction."""
+    differences = np.empty(values.shape, np.float32)
+    np.subtract(values, origin, out=differences, dtype=np.float64)
+    return differences
 
 
 def _from_ends(low: float, high: float) -> Scaling:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 
 from patchmill.cli import app
 from patchmill.datasets import detection, volumes
+from patchmill.readers.medical.scans import ScanReader
 from patchmill.utils.errors import InputError
 from tests.datasets.files import write_image
 
@@ -166,6 +168,43 @@ def test_unchanged_scans_are_not_measured_again(tmp_path, monkeypatch):
     assert volumes.prepare(raw, None, tmp_path / "s").plan == plan
 
 
+def test_scans_are_read_once_where_nothing_is_left_to_plan(tmp_path, monkeypatch):
+    raw, read = write_task(tmp_path / "raw", [chest(1), chest(2), chest(3)]), []
+
+    def reader(files, *settings):
+        read.append(files.pid)
+        return ScanReader(files, *settings)
+
+    monkeypatch.setattr("patchmill.datasets.volumes.preparation.ScanReader", reader)
+    choices = {"spacing": "own", "slices": "axial", "normalisation": "zscore"}
+    volumes.prepare(raw, None, tmp_path / "s", **choices)
+    assert sorted(read) == ["s0", "s0", "s1", "s2"]
+    read.clear()
+    volumes.prepare(raw, None, tmp_path / "new", like=tmp_path / "s")
+    assert sorted(read) == ["s0", "s1", "s2"]
+    for pid in ("s0", "s2"):
+        (raw / f"imagesTr/{pid}_0000.nii.gz").write_text("broken")
+    with pytest.raises(InputError, match=r"(?s)s0: .*s2: "):
+        volumes.prepare(raw, None, tmp_path / "s", **choices)
+
+
+def test_an_intercept_far_from_zero_costs_no_levels(tmp_path):
+    values = chest(0)[0]
+    image = nibabel.Nifti1Image(values.T, np.diag([-1, -1, 1, 1]))
+    image.header.set_slope_inter(1, 1e9)
+    nibabel.save(image, tmp_path / "s0.nii")
+    store = volumes.prepare(tmp_path / "s0.nii", None, tmp_path / "s", healthy=["*"])
+    np.testing.assert_allclose(voxels(store)[0], (values - values.mean()) / values.std(), atol=1e-4)
+
+
+def test_the_background_cannot_be_the_label_to_ignore(tmp_path):
+    with pytest.raises(InputError, match=r"ignore_label=0: 0 is the background.*give --sparse"):
+        prepared(tmp_path, [chest(0)], ignore_label=0)
+    raw = write_task(tmp_path / "task", [chest(0)], ["CT"], {"ignore": 0, "organ": 1})
+    with pytest.raises(InputError, match=r"dataset\.json is 0, the background"):
+        volumes.prepare(raw, None, tmp_path / "s")
+
+
 def test_the_command_prints_its_choices(tmp_path):
     image, mask = chest(2)
     raw = write_task(tmp_path / "raw", [(np.stack([image, image]), mask)], ["CT", "PET"])
@@ -224,6 +263,13 @@ def write_structures(root, image, structures):
     for name, mask in structures.items():
         write_image(root / f"a/segmentations/{name}.nii", mask.astype(np.uint8))
     return root
+
+
+def test_a_value_to_ignore_is_no_missing_structure(tmp_path, caplog):
+    image, mask = chest(1)
+    raw = write_structures(tmp_path / "raw", image, {"liver": mask})
+    assert volumes.prepare(raw, None, tmp_path / "s", ignore_label=255).class_names == {1: "liver"}
+    assert "its masks have no" not in caplog.text
 
 
 def test_new_structures_get_the_numbers_of_training(tmp_path):

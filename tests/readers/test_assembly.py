@@ -43,6 +43,50 @@ def test_slabs_match_scipy(interpolation, order, dtype, error, window):
     np.testing.assert_allclose(found * expected.std() + expected.mean(), expected, atol=error)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "i4"])
+@pytest.mark.parametrize("method", ["zscore", "cropped", "nonzero", "robust", "window"])
+def test_an_offset_far_from_zero_costs_no_levels(method, dtype):
+    found = []
+    for offset in (1000, 10**9):
+        values = np.pad((VALUES / 20 + offset + 0.5).astype(dtype), 3 * (method == "nonzero"))
+        window = (offset - 30, offset + 30) if method == "window" else None
+        found.append(image_of(values, method, window, spacing=(0.5, 0.5, 0.5)).to_array())
+    np.testing.assert_allclose(*found, atol=0.02)
+
+
+def test_a_ct_is_clipped_before_it_is_resampled():
+    values = VALUES.astype(np.int16)
+    found = image_of(values, "ct", (-100, 200), spacing=(0.5, 0.5, 0.5)).to_array()[0]
+    np.testing.assert_allclose(found, zoomed(values.clip(-100, 200), 1), atol=0.2)
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_nothing_rings_outside_the_nonzero_region(interpolation):
+    values = np.pad(np.abs(VALUES) + 1, 4)
+    settings = {"spacing": (0.5, 0.5, 0.5), "interpolation": interpolation}
+    found = image_of(values, "nonzero", **settings).to_array()[0]
+    is_inside = zoomed(1.0 * (values > 0), 1) >= 0.5
+    scores = np.where(values > 0, values - values[values > 0].mean(), 0) / values[values > 0].std()
+    expected = zoomed(scores, 3 if interpolation == "cubic" else 1)
+    assert not found[~is_inside].any()
+    np.testing.assert_allclose(found[is_inside], expected[is_inside], atol=1e-3)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_splines_take_the_nearest_of_very_thick_slices(axis):
+    steps = [4 if own == axis else 1 for own in (2, 1, 0)]
+    image = Image(VALUES, Placement(Grid(VALUES.shape[::-1], tuple(steps))))
+    channels = [ChannelPlan(method="none")]
+    plan = PreparationPlan(spacing=(0.5, 0.5, 0.5), interpolation="cubic", channels=channels)
+    found = assemble(RawScan([image], {}), plan).image.to_array()[0].transpose(2, 0, 1)
+    planes = [
+        ndimage.zoom(plane, 2, order=3, mode="nearest", grid_mode=True)
+        for plane in np.moveaxis(VALUES, axis, 0)
+    ]
+    expected = np.stack(planes, axis).repeat(8, axis).clip(VALUES.min(), VALUES.max())
+    np.testing.assert_allclose(found, expected, atol=0.1)
+
+
 def test_a_source_of_few_levels_keeps_the_values_between_them():
     values = (VALUES > 0).astype(np.uint8)
     found = image_of(values, spacing=(0.5, 0.5, 0.5), normalisation="none").to_array()[0]

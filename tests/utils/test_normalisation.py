@@ -135,3 +135,11 @@ def test_intensity_steps_do_not_cut_the_brightest_spots(tmp_path, switch):
     changed = cf.own_augmentation()[0](data=plain[None])["data"]
     assert plain.max() > 3
     assert changed.max() == pytest.approx(plain.max(), abs=0.3)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u4"])
+@pytest.mark.parametrize("rule", ["robust", "zscore"])
+def test_an_offset_far_from_zero_costs_no_levels(tmp_path, dtype, rule):
+    near, _ = delivered(tmp_path, TEXTURE.astype(dtype), normalisation=rule)
+    far, _ = delivered(tmp_path, (TEXTURE + 10**9).astype(dtype), normalisation=rule)
+    np.testing.assert_allclose(far, near, atol=1e-5)

@@ -81,21 +81,7 @@ def marks_digest(path: Path) -> str:
 
 
 def _mark(reader: int, nodule: Element) -> Mark:
-    outlines = [
-        Outline(
-            _text(roi, "imageSOP_UID"),
-            float(_text(roi, "imageZposition") or "nan"),
-            np.array(
-                [
-                    [int(_text(at, "yCoord")), int(_text(at, "xCoord"))]
-                    for at in roi.findall("{*}edgeMap")
-                ],
-                np.int64,
-            ).reshape(-1, 2),
-            _text(roi, "inclusion").upper() != "FALSE",
-        )
-        for roi in nodule.findall("{*}roi")
-    ]
+    outlines = [_outline(roi) for roi in nodule.findall("{*}roi")]
     ratings = {
         name: int(_text(nodule, f"characteristics/{{*}}{name}") or 0) for name in CHARACTERISTICS
     }
@@ -103,6 +89,17 @@ def _mark(reader: int, nodule: Element) -> Mark:
         raise ValueError(f"a malignancy of {ratings['malignancy']} is not on the scale of 1 to 5")
     given = {name: rating for name, rating in ratings.items() if rating}
     return Mark(reader, _text(nodule, "noduleID"), outlines, given)
+
+
+def _outline(roi: Element) -> Outline:
+    edges = roi.findall("{*}edgeMap")
+    points = [(int(_text(edge, "yCoord")), int(_text(edge, "xCoord"))) for edge in edges]
+    return Outline(
+        instance=_text(roi, "imageSOP_UID"),
+        z=float(_text(roi, "imageZposition") or "nan"),
+        points=np.array(points, np.int64).reshape(-1, 2),
+        includes=_text(roi, "inclusion").upper() != "FALSE",
+    )
 
 
 def _text(element: Element, tag: str) -> str:

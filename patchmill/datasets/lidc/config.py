@@ -80,6 +80,8 @@ class Dataset(DetectionDataset):
         if self.cf.missing_reader_as_zero:
             with_zeros = (score * ratings["rated_by"] / len(READERS)).round(9)
             score = score.where(objects["truth"].isin(READERS), with_zeros)
-        classes = 1 + (score >= 3) if self.cf.n_classes == 2 else np.floor(score + 0.5)
-        classes = classes.clip(1, self.cf.n_classes)
+        if self.cf.n_classes == 2:
+            classes = np.where(score >= 3, 2, 1)
+        else:
+            classes = np.floor(score + 0.5).clip(1, self.cf.n_classes)
         return objects.assign(score=score, **{"class": classes.astype(int)})

@@ -49,7 +49,8 @@ def rasterise(
         slices = list(map(slices_of, mark.outlines))
         if not mark.is_small:
             voxels = _filled(mark, slices, grid.size[::-1], notes)
-            outlined += [Region(mark.reader, voxels, mark.ratings)] if len(voxels) else []
+            if len(voxels):
+                outlined.append(Region(mark.reader, voxels, mark.ratings))
             continue
         for outline, own in zip(mark.outlines, slices, strict=True):
             centres = [(z, y, x) for z in own for y, x in outline.points.tolist()]
@@ -96,10 +97,10 @@ def group(regions: list[Region], grid: Grid) -> list[list[Region]]:
     groups = {index: {index} for index in range(len(regions))}
     for distance, a, b in sorted((np.linalg.norm(centres[a] - centres[b]), a, b) for a, b in pairs):
         both = groups[a] | groups[b]
-        if len({regions[index].reader for index in both}) == len(both) and (
-            distance <= max(radii[a], radii[b])
-            or np.isin(regions[a].voxels, regions[b].voxels).any()
-        ):
+        if len({regions[index].reader for index in both}) < len(both):
+            continue
+        is_near = distance <= max(radii[a], radii[b])
+        if is_near or np.isin(regions[a].voxels, regions[b].voxels).any():
             groups |= dict.fromkeys(both, both)
     members = sorted({tuple(sorted(found)) for found in groups.values()})
     return [[regions[index] for index in indices] for indices in members]

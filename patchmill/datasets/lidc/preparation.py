@@ -34,7 +34,7 @@ class Options(Preprocessing):
     spacing: tuple[Positive, Positive, Positive] | Literal["own"] | None = SPACING
     """Millimetres along (y, x, z), "own" to keep each scan's, or None for the median."""
     window: Range | None = (-1200, 600)
-    """Hounsfield units are clipped to this range first."""
+    """Hounsfield units are clipped to this range."""
     normalisation: Choice = "ct"
     """By default all scans are z-scored by the mean and the deviation of all nodules."""
     max_gap: Positive = MAX_GAP
@@ -77,7 +77,8 @@ def prepare(
     Traceback (most recent call last):
     patchmill.utils.errors.InputError: there is no CT series in DICOM files below .
     """
-    root, settings, problems = Path(source), Options(**options), list[str]()
+    root, settings = Path(source), Options(**options)
+    problems: list[str] = []
     model = open_model(like, settings)
     if not (series := _find_series(root, exclude, problems)) and not problems:
         raise InputError(f"there is no CT series in DICOM files below {root}")
@@ -85,7 +86,8 @@ def prepare(
     sources, visits = [], Counter[str]()
     for header, files in series:
         visits[header.patient] += 1
-        pid = header.patient + (f"-{visits[header.patient]}" if visits[header.patient] > 1 else "")
+        visit = visits[header.patient]
+        pid = header.patient if visit == 1 else f"{header.patient}-{visit}"
         if matches_any(pid, exclude):
             continue
         try:
@@ -122,7 +124,8 @@ def _find_series(
             if headers[0].series != headers[1].series:
                 headers = read_headers(files)
         except InputError as error:
-            problems += [] if _is_excluded(files[0], exclude) else [str(error)]
+            if not _is_excluded(files[0], exclude):
+                problems.append(str(error))
             continue
         for header in {header.series: header for header in headers if _is_ct(header)}.values():
             named = header._replace(patient=header.patient or folder.name)
@@ -144,7 +147,8 @@ def _find_annotations(
         try:
             found[series_of(path)].append(path)
         except InputError as error:
-            problems += [] if _is_excluded(path, exclude) else [str(error)]
+            if not _is_excluded(path, exclude):
+                problems.append(str(error))
     return found
 
 

@@ -126,15 +126,15 @@ def _read_mask(path: Path, shape: tuple[int, ...], scores: list[list[float]] | N
 def _nodules(labels: Array, scores: list[list[float]]) -> list[list[nodules.Region]]:
     if any(len(ratings) != len(READERS) for ratings in scores):
         raise InputError(f"{_READERS_FOLDER} needs {len(READERS)} scores for each object")
-    marked = [(voxels := np.flatnonzero(mask), mask.ravel()[voxels]) for mask in labels]
-    return [
-        [
-            nodules.Region(reader, voxels[ids == label], {"malignancy": rating} if rating else {})
-            for reader, ((voxels, ids), rating) in enumerate(zip(marked, ratings, strict=True))
-            if label in ids
-        ]
-        for label, ratings in enumerate(scores, start=1)
-    ]
+    regions: list[list[nodules.Region]] = [[] for _ in scores]
+    for reader, mask in enumerate(labels):
+        voxels = np.flatnonzero(mask > 0)
+        ids = mask.ravel()[voxels]
+        for label in np.unique(ids).tolist():
+            rating = scores[label - 1][reader]
+            ratings = {"malignancy": rating} if rating else {}
+            regions[label - 1].append(nodules.Region(reader, voxels[ids == label], ratings))
+    return regions
 
 
 def _merged_row(scores: list[float]) -> dict[str, Any]:

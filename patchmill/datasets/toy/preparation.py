@@ -32,13 +32,17 @@ class Options(Settings):
     """How the toy scans look."""
 
     shape: tuple[_Side, _Side, Annotated[Count, Field(le=512)]] = (320, 320, 8)
+    """In voxels along (y, x, z)."""
     max_objects: Count = 4
+    """In one scan."""
     class_weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1, 1, 1, 1)
+    """How often each class occurs, relative to the others."""
     noise: NonNegative = 0.1
     """The standard deviation of Gaussian noise. Objects have brightness 1."""
     ambiguity: Probability = 0
     """The share of objects whose edge is blurred, and whose labelled radius is off."""
     seed: Natural = 0
+    """Decides all scans."""
 
 
 class _Body(NamedTuple):
@@ -107,20 +111,17 @@ def _generate(options: Options, seed: Seed, number: int) -> Scan:
     image = options.noise * rng.standard_normal(shape, np.float32)
     labels = {name: np.zeros(shape, np.int32) for name in (NOISY, EXACT)}
     for label, body in enumerate(bodies, start=1):
-        mask = _draw(body, body.radius, shape)
+        mask = _rasterise(body, body.radius, shape)
         labels[EXACT][mask] = label
         if body.labelled_radius == body.radius:
             image[mask] += 1
             labels[NOISY][mask] = label
         else:
             image += ndimage.gaussian_filter(mask.astype(np.float32), body.radius / 6, axes=(0, 1))
-            labels[NOISY][_draw(body, body.labelled_radius, shape)] = label
-    truths = {
-        NOISY: Truth(
-            labels[NOISY], [{"class": b.kind, "radius": b.labelled_radius} for b in bodies]
-        ),
-        EXACT: Truth(labels[EXACT], [{"class": b.kind, "radius": b.radius} for b in bodies]),
-    }
+            labels[NOISY][_rasterise(body, body.labelled_radius, shape)] = label
+    noisy = [{"class": body.kind, "radius": body.labelled_radius} for body in bodies]
+    exact = [{"class": body.kind, "radius": body.radius} for body in bodies]
+    truths = {NOISY: Truth(labels[NOISY], noisy), EXACT: Truth(labels[EXACT], exact)}
     return Scan(image[None], truths)
 
 
@@ -150,7 +151,7 @@ def _are_apart(*pair: _Body) -> bool:
     return bool(distance > _GAP + sum(max(body.radius, body.labelled_radius) for body in pair))
 
 
-def _draw(body: _Body, radius: float, shape: tuple[int, ...]) -> Array:
+def _rasterise(body: _Body, radius: float, shape: tuple[int, ...]) -> Array:
     y, x, z = np.ogrid[: shape[0], : shape[1], body.slices.start : body.slices.stop]
     y, x = abs(y - body.centre[0]) / radius, abs(x - body.centre[1]) / radius
     z = (z - z.mean()) / (len(body.slices) / 2 + 0.5)

@@ -85,7 +85,8 @@ def read_instances(path: Path) -> list[Row]:
 
 def from_shapes(rows: list[Row], grid: Grid) -> Labelling:
     """The labelling by boxes, in the file's voxels, or by spheres, in millimetres."""
-    boxes = np.array([(_box if "y1" in row else _box_of_sphere)(row, grid) for row in rows])
+    box_of = _box if "y1" in rows[0] else _box_of_sphere
+    boxes = np.array([box_of(row, grid) for row in rows])
     attributes = ({key: row[key] for key in row if key not in BOX_COLUMNS} for row in rows)
     objects = dict(enumerate(attributes, start=1))
     return Labelling(paint_ellipsoids(boxes, grid.shape), objects, boxes)
@@ -98,9 +99,8 @@ def _match(ids: list[int], rows: list[Row]) -> Objects:
         "is in the mask but not listed": {*ids} - listed.keys(),
         "is listed twice": [label for label, count in listed.items() if count > 1],
     }
-    if faults := [
-        f"object {shortlist(found)} {fault}" for fault, found in findings.items() if found
-    ]:
+    faults = [f"object {shortlist(found)} {fault}" for fault, found in findings.items() if found]
+    if faults:
         raise InputError("; ".join(faults))
     return {row["roi_id"]: row for row in rows}
 

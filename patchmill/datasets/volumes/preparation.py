@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import field_validator
 
 from patchmill.datasets.preparation import RawSource, open_model, prepare_store
 from patchmill.datasets.volumes.classes import renumber_table, renumbered_classes
@@ -22,7 +23,7 @@ from patchmill.readers.medical.survey import Survey, survey_scans
 from patchmill.utils.choices import MaskValues
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import matches_any
-from patchmill.utils.settings import Count, Positive
+from patchmill.utils.settings import Positive
 from patchmill.utils.store.layout import DEFAULT_TRUTH
 from patchmill.utils.store.preprocessing import Preprocessed
 from patchmill.utils.store.reader import Store
@@ -44,12 +45,24 @@ class Options(Preprocessing):
     modality, number or folder."""
     classes: tuple[str, ...] = ()
     """The classes, numbered from 1 in this order. `tumour=GTV*` takes all structures that fit."""
-    ignore_label: Count | None = None
+    ignore_label: int | None = None
     """A value of the masks that marks voxels to ignore, as −1 does."""
     sparse: bool = False
     """Only single slices were annotated, in any plane, so ignore those without any label."""
     max_gap: Positive = MAX_GAP
     """Millimetres. Wider gaps between DICOM slices are refused."""
+
+    @field_validator("ignore_label")
+    @classmethod
+    def _check_ignore_label(cls, label: int | None) -> int | None:
+        if label == 0:
+            raise ValueError(
+                "0 is the background, which training needs. If only some slices were annotated, "
+                "give --sparse in its place. Else give the voxels to ignore a value of their own"
+            )
+        if label is not None and label < 0:
+            raise ValueError("−1 is always ignored, and is the only negative label: leave this out")
+        return label
 
 
 def prepare(
@@ -118,24 +131,18 @@ def prepare(
     if survey.skipped:
         logging.getLogger("patchmill").warning("passed over %s", shortlist(survey.skipped, 3))
 
-    # The names of structures that are instances are no classes.
-    names_classes = kind == "semantic" or (kind == "instance" and not survey.classes.by_structure)
     if model is not None:
-        _follow(model, survey, facts, names_classes)
+        _follow(model, survey, facts, kind)
     if settings.ignore_label is not None:
         survey.classes.names[settings.ignore_label] = "ignore"
-    class_names = {n: name for n, name in survey.classes.names.items() if name != "ignore"}
-    if kind == "binary" and len(class_names) == 1:
-        class_names = dict(enumerate(class_names.values(), start=1))
-    elif not names_classes:
-        class_names = {}
-    class_names = facts.class_names or class_names
+    class_names = facts.class_names or _class_names(survey.classes, kind)
 
-    problems, sources = dict(survey.problems), []
+    problems = dict(survey.problems)
     for pid in facts.scans.keys() - {scan.pid for scan in survey.scans}:
         if not matches_any(pid, exclude):
             fault = f"{table} lists it, but there is no such scan: add that, or remove its rows"
             problems.setdefault(pid, fault)
+    sources = []
     for scan in survey.scans:
         about = facts.scans.get(scan.pid, {})
         rows = None if facts.objects is None else facts.objects.get(scan.pid, [])
@@ -164,6 +171,7 @@ def prepare(
         n_workers=n_workers,
         declarations={"mask_kind": kind} | survey.task.declarations(),
         sparse=settings.sparse,
+        has_structures=bool(survey.classes.by_structure),
     )
 
 
@@ -179,10 +187,22 @@ class _Annotation(NamedTuple):
     """Whether the table gives other scans a class."""
 
 
-def _follow(model: Preprocessed, survey: Survey, facts: Table, names_classes: bool) -> None:
+def _names_are_classes(classes: Classes, kind: MaskValues) -> bool:
+    """The names of structures that are instances are not."""
+    return kind == "semantic" or (kind == "instance" and not classes.by_structure)
+
+
+def _class_names(classes: Classes, kind: MaskValues) -> dict[int, str]:
+    names = {label: name for label, name in classes.names.items() if name != "ignore"}
+    if kind == "binary" and len(names) == 1:
+        return dict(enumerate(names.values(), start=1))
+    return names if _names_are_classes(classes, kind) else {}
+
+
+def _follow(model: Preprocessed, survey: Survey, facts: Table, kind: MaskValues) -> None:
     """Number the classes as the model does, and refuse other channels."""
     renumber_table(facts, model.class_names)
-    if names_classes and not facts.class_names:
+    if _names_are_classes(survey.classes, kind) and not facts.class_names:
         survey.classes = renumbered_classes(survey.classes, model.class_names)
     ours, theirs = survey.task.channel_names, model.reading.get("channel_names", [])
     are_named = ours and theirs and not any(name.isdecimal() for name in [*ours, *theirs])
@@ -226,9 +246,8 @@ def _read(files: ScanFiles, known: _Annotation, channels: Sequence[str], max_gap
         scan_class = known.about.get("class")
         labelling = from_mask(labels, known.kind, rows, known.classes.names, scan_class)
     elif rows:
-        labelling = from_shapes(
-            [_on_grid(row, scan.placement) for row in rows], scan.placement.grid
-        )
+        shapes = [_on_grid(row, scan.placement) for row in rows]
+        labelling = from_shapes(shapes, scan.placement.grid)
     else:
         empty = np.zeros(scan.placement.grid.size[::-1], np.uint8)
         labelling = Labelling(empty, {}, is_semantic=known.kind == "semantic")

@@ -40,7 +40,10 @@ class Table:
     @property
     def shape_columns(self) -> list[str] | None:
         """The columns that give objects as boxes or spheres, in place of masks."""
-        return next((c for c in (BOX_COLUMNS, SPHERE_COLUMNS) if {*c} <= {*self.columns}), None)
+        for columns in (BOX_COLUMNS, SPHERE_COLUMNS):
+            if {*columns} <= {*self.columns}:
+                return columns
+        return None
 
 
 def read_table(path: Path) -> Table:
@@ -54,7 +57,7 @@ def read_table(path: Path) -> Table:
             raise InputError(
                 f"{path}: objects need {shortlist(BOX_COLUMNS)}, or {shortlist(SPHERE_COLUMNS)}"
             )
-    placing = table.shape_columns or [column for column in ["roi_id"] if column in text]
+    placing = table.shape_columns or text.columns.intersection(["roi_id"]).tolist()
     values = _typed(text, placing, path)
     if "class" in values:
         _check_class_names(values["class"], path)
@@ -68,8 +71,8 @@ def read_table(path: Path) -> Table:
         if "pid" not in row:
             raise InputError(f"{where}: pid is empty")
         scan = table.scans.setdefault(row["pid"], {})
-        for column in filter(row.__contains__, scan_columns):
-            if scan.setdefault(column, row[column]) != row[column]:
+        for column in scan_columns:
+            if column in row and scan.setdefault(column, row[column]) != row[column]:
                 advice = (
                     "Make them agree" if placing else "If rows are objects, add a column roi_id"
                 )
@@ -154,8 +157,7 @@ def _number_classes(classes: pd.Series) -> tuple[pd.Series, dict[int, str]]:
     spellings = sorted(given.unique().tolist(), reverse=True)
     names = {str(spelling).casefold(): str(spelling) for spelling in spellings}
     is_text = not pd.api.types.is_numeric_dtype(classes)
-    numbers = {
-        key: n for n, key in enumerate(sorted(names, key=str if is_text else float), start=1)
-    }
+    ordered = sorted(names, key=str if is_text else float)
+    numbers = {key: number for number, key in enumerate(ordered, start=1)}
     numbered = given.astype(str).str.casefold().map(numbers).reindex(classes.index).astype("Int64")
     return numbered, {number: names[key] for key, number in numbers.items()}

@@ -21,8 +21,9 @@ from patchmill.readers.layouts import split_pattern, walk
 from patchmill.readers.medical.images import axes_of
 from patchmill.readers.medical.scans import ScanFiles, ScanReader
 from patchmill.readers.medical.survey import Survey
-from patchmill.utils.errors import shortlist
+from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.grid import Grid
+from patchmill.utils.store.writer import check_channel_counts
 
 
 def inspect_scans(survey: Survey, limit: int | None) -> Report:
@@ -33,7 +34,8 @@ def inspect_scans(survey: Survey, limit: int | None) -> Report:
     root = root.parent if root.is_file() else root
     labelled = sum(map(survey.is_labelled, survey.scans))
     heading = [f"{tally(len(survey.scans), 'scan', limit)}; {labelled} with labels"]
-    heading += map("{}: {}".format, ("Images", "Masks"), survey.patterns)
+    for role, pattern in zip(("Images", "Masks"), survey.patterns, strict=False):
+        heading.append(f"{role}: {pattern}")
     if task.channel_names:
         heading.append(f"Channels: {', '.join(task.channel_names)}")
     heading += [f"Region {name}: classes {labels}" for name, labels in task.regions.items()]
@@ -44,10 +46,10 @@ def inspect_scans(survey: Survey, limit: int | None) -> Report:
     scans = {scan.pid: scan for scan in survey.scans}
     cases = read_all(functools.partial(_read, survey, root), scans, limit)
     problems = [f"{pid}: {text}" for pid, text in survey.problems.items()]
-    by_count = {len(case.rows): pid for pid, case in cases.items() if case.rows}
-    if len(by_count) > 1:
-        examples = shortlist([f"{pid} has {count}" for count, pid in by_count.items()])
-        problems.append(f"all scans need the same number of channels, but {examples}")
+    try:
+        check_channel_counts({pid: len(case.rows) for pid, case in cases.items() if case.rows})
+    except InputError as error:
+        problems.append(str(error))
     return Report(heading, root, cases, survey.classes.names, survey.skipped, problems)
 
 

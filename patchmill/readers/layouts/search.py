@@ -153,13 +153,17 @@ def _is_one_case(images: _Side) -> bool:
 
 def _from_parent(side: _Side) -> _Side:
     own = side.root.resolve()
-    names = {p: n if p == side.root else f"{own.name}/{n}" for p, n in side.names.items()}
+    names = {
+        path: name if path == side.root else f"{own.name}/{name}"
+        for path, name in side.names.items()
+    }
     return side._replace(root=own.parent, names=names)
 
 
 def _is_mask(name: str) -> bool:
     *folders, file = name.split("/")
-    return is_mask_name(file) or any(is_mask_name(f) and not without_role(f) for f in folders)
+    is_in_masks = any(is_mask_name(folder) and not without_role(folder) for folder in folders)
+    return is_in_masks or is_mask_name(file)
 
 
 def _layouts(images: _Side, masks: _Side, known: set[str]) -> Iterator[Layout]:

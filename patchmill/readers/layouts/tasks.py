@@ -72,6 +72,8 @@ def find_task(images: Path, labels: Path | None) -> Task:
     ignored = groups.pop("ignore", [None])
     if len(ignored) != 1 or any(ignored[0] in members for members in groups.values()):
         raise InputError(f'"ignore" in {path} must be one label that no class has')
+    if ignored == [0]:
+        raise InputError(f'"ignore" in {path} is 0, the background: give it the highest label')
     has_regions = any(len(members) > 1 for members in groups.values())
     regions = {name: members for name, members in groups.items() if has_regions and any(members)}
     channels = [name for _, name in sorted(description.channel_names.items())]

@@ -1,4 +1,4 @@
-"""Read and write a scan's file: NIfTI through nibabel, and the other formats through ITK."""
+"""Read a scan's file: NIfTI through nibabel, and the other formats through ITK."""
 
 import glob
 import os

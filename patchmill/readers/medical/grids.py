@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from patchmill.engine.kernels.labels import find_objects
-from patchmill.engine.regrid import resample_labels
+from patchmill.engine.regrid import grid_plan, resample_labels
 from patchmill.readers.medical.images import (
     Image,
     Placement,
@@ -24,6 +24,8 @@ from patchmill.utils.types import Array
 
 # Headers that differ by less than this share of a voxel differ by rounding.
 ROUNDING = 0.05
+VERY_THICK = 3
+"""Slices over so many times as thick as a pixel get nnU-Net's special care."""
 _SAME_STEP = 1e-4
 # For each side of the body, the world's axis and the direction along it.
 _SIDES = {"L": (0, 1), "P": (1, 1), "S": (2, 1), "I": (2, -1)}
@@ -39,22 +41,47 @@ def upright(
     if is_sheared(grid):
         grid = _enclosing(grid)
     axes = np.reshape(grid.direction, (3, 3))
-    nearest = max(itertools.permutations(range(3)), key=lambda o: np.abs(axes[range(3), o]).sum())
+    orders = itertools.permutations(range(3))
+    nearest = max(orders, key=lambda order: np.abs(axes[range(3), order]).sum())
     world_axes, signs = np.transpose([_SIDES[orientation[axis]] for axis in (1, 0, 2)])
     order = np.take(nearest, world_axes)
     axes = axes[:, order] * np.where(axes[world_axes, order] < 0, -signs, signs)
     size, steps = np.take(grid.size, order), np.take(grid.spacing, order)
     if spacing is not None:
         wanted = np.take(spacing, [1, 0, 2])
-        steps, extents = (
-            np.where(np.isclose(steps, wanted, _SAME_STEP), steps, wanted),
-            size * steps,
-        )
+        extents = size * steps
+        steps = np.where(np.isclose(steps, wanted, _SAME_STEP), steps, wanted)
         size = np.maximum(np.rint(extents / steps), 1).astype(int)
         check_size(tuple(size.tolist()), f"at spacing {spacing} the scan")
     centre = grid.to_world(np.subtract(grid.shape, 1) / 2)
     origin = centre - axes @ (steps * (size - 1) / 2)
     return Grid(*(tuple(values.ravel().tolist()) for values in (size, steps, origin, axes + 0.0)))
+
+
+def with_nearest_thick_slices(values: Array, source: Grid, target: Grid) -> tuple[Array, Grid]:
+    """Values (z, y, x) and their grid, with the nearest slice in the place of each of the target's.
+
+    Splines would ring across very thick slices. If neither grid has such, nothing changes.
+    """
+    matrix = grid_plan(source, target).matrix
+    own_steps = np.array(source.spacing[::-1])
+    steps = own_steps
+    if steps.max() <= VERY_THICK * steps.min():
+        steps = own_steps * np.abs(matrix[:3, :3]).max(axis=1)
+    finest, middle, coarsest = np.sort(steps)
+    axis = int(steps.argmax())
+    across = np.flatnonzero(matrix[axis, :3])
+    if coarsest <= VERY_THICK * finest or np.isclose(middle, coarsest) or len(across) != 1:
+        return values, source
+
+    step, start = matrix[axis, across[0]], matrix[axis, 3]
+    depths = start + step * np.arange(target.size[::-1][across[0]])
+    nearest = np.floor(depths.round(3) + 0.5).astype(int)
+    values = values.take(nearest, axis, mode="clip")
+    axes = axes_of(source)
+    origin = source.origin + start * axes[:, 2 - axis]
+    axes[:, 2 - axis] *= step
+    return values, grid_of(axes, origin, values.shape[::-1])
 
 
 def boxes_on(boxes: Array, source: Grid, target: Grid, outward: bool = False) -> Array:
@@ -65,7 +92,10 @@ def boxes_on(boxes: Array, source: Grid, target: Grid, outward: bool = False) ->
     moved = (target.to_voxels(source.to_world(vertices)) + 0.5).round(3)
     lower, upper = moved.min(axis=1), moved.max(axis=1)
     middles = np.floor((lower + upper) / 2).clip(0, np.subtract(target.shape, 1))
-    lower, upper = (np.floor(lower), np.ceil(upper)) if outward else (lower.round(), upper.round())
+    if outward:
+        lower, upper = np.floor(lower), np.ceil(upper)
+    else:
+        lower, upper = lower.round(), upper.round()
     lower, upper = lower.clip(0, middles), upper.clip(middles + 1, target.shape)
     return from_corners(lower, upper).astype(np.int64)
 
@@ -147,19 +177,17 @@ def _snapped(source: Grid, target: Grid) -> Grid:
 def _has_same_lattice(source: Grid, target: Grid) -> bool:
     """Whether one grid is the other, but cropped, padded, mirrored or transposed."""
     steps = _steps_in(source, target)[0]
-    return np.array_equal(steps @ steps.T, np.eye(3)) and are_alike(
-        source, _snapped(source, target)
-    )
+    is_permutation = np.array_equal(steps @ steps.T, np.eye(3))
+    return is_permutation and are_alike(source, _snapped(source, target))
 
 
 def _has_same_voxels(source: Grid, target: Grid) -> bool:
     if are_alike(source, target):
         return True
     outermost = np.rint(target.to_voxels(source.to_world(corners_of(source))))
-    is_whole = (outermost.min(axis=0) == 0).all() and (
-        outermost.max(axis=0) + 1 == target.shape
-    ).all()
-    return bool(is_whole) and _has_same_lattice(source, target)
+    first, last = outermost.min(axis=0), outermost.max(axis=0)
+    is_whole = not first.any() and np.array_equal(last + 1, target.shape)
+    return is_whole and _has_same_lattice(source, target)
 
 
 def _copy(labels: Array, source: Grid, target: Grid, name: str) -> Array:

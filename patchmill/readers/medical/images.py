@@ -15,6 +15,9 @@ from patchmill.utils.types import Array
 
 MAX_VOXELS = 2**31 - 2**24
 
+# Within so many steps of zero, float32 holds each to a sixteenth.
+_FLOAT32_STEPS = 2**20
+
 
 class Placement(NamedTuple):
     """Where a file's voxels lie."""
@@ -118,6 +121,15 @@ def squared(axes: Array) -> Array:
 def corners_of(grid: Grid) -> Array:
     """The eight outermost voxels (y, x, z)."""
     return np.array(list(itertools.product(*((0, size - 1) for size in grid.shape))))
+
+
+def real_values(stored: Array, slope: float, intercept: float) -> Array:
+    """`stored × slope + intercept`, as float32 unless that would round distinct values together."""
+    is_far = abs(intercept) > abs(slope) * _FLOAT32_STEPS
+    dtype = np.float64 if is_far else np.promote_types(stored.dtype, np.float32)
+    values: Array = np.multiply(stored, slope, dtype=dtype)
+    values += intercept
+    return values
 
 
 def check_size(size: tuple[int, ...], name: str) -> None:

@@ -28,7 +28,7 @@ class _Measured(BaseModel):
 
 
 class Distribution(_Measured):
-    """Some of a scan's values, with a weight of 1 in all: large scans count as small ones do."""
+    """A sample of a scan's values. Its weights add up to 1, so that all scans count alike."""
 
     values: list[float]
     weights: list[float]

@@ -18,6 +18,7 @@ from patchmill.readers.medical.images import (
     check_size,
     grid_of,
     is_sheared,
+    real_values,
     spans_space,
 )
 from patchmill.utils.errors import InputError
@@ -54,8 +55,7 @@ def read_nifti(path: Path) -> tuple[Array, Placement]:
         values = np.moveaxis(structured_to_unstructured(values), -1, 0)
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0) and dtype.kind in "iuf":
-        values = np.multiply(values, slope, dtype=np.promote_types(dtype, np.float32))
-        values += intercept
+        values = real_values(values, slope, intercept)
     return values.reshape(-1, *size[::-1]), Placement.of(*_grids(header, size))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from patchmill.readers.medical.grids import VERY_THICK
 from patchmill.readers.medical.measurements import ChannelMeasurement, Distribution, Measurement
 from patchmill.utils.choices import Interpolation, Method, Plane
 from patchmill.utils.config import Settings
@@ -20,7 +21,8 @@ Choice = Method | Literal["auto"] | Range
 
 _CT_PERCENTILES = (0.5, 99.5)
 _LEAST_FILLED = 0.75
-_THICK, _VERY_THICK, _SQUARE = 1.5, 3, 1.25
+# Ratios of spacings: from which slices are thick, and up to which pixels are square.
+_THICK, _SQUARE = 1.5, 1.25
 _BY_MODALITY: dict[str, Choice] = {"CT": "ct", "picture": "robust"}
 # In an nnU-Net task, a channel's name can be its normalisation.
 _NAMED_CHOICES: dict[str, Choice] = {
@@ -38,12 +40,13 @@ class Preprocessing(Settings):
     each scan's. By default the median."""
     slices: Plane | None = None
     """The plane of the slices, which lie along z. By default the one that was acquired."""
-    interpolation: Interpolation = "linear"
-    """How images are resampled. Cubic splines blur less."""
+    interpolation: Interpolation | None = None
+    """How images are resampled. "cubic" is nnU-Net's way: splines, which blur less, but the nearest
+    of very thick slices. It is the default if the spacing is planned, and else "linear" is."""
     crop: bool = False
     """Cut off the margins that hold neither labels nor anything but background."""
     window: Range | None = None
-    """Clip to this range first: the CT channels, or all if none is a CT."""
+    """Clip to this range: the CT channels, or all if none is a CT."""
     normalisation: Choice | tuple[Choice, ...] | dict[int | str, Choice] = "auto"
     """A method or a window for all channels, a list with one for each, or a dict by the channels'
     names or numbers. By default each channel's follows from its modality."""
@@ -59,7 +62,16 @@ class Preprocessing(Settings):
         given: Any = self.normalisation
         if isinstance(given, dict):
             return list(given.values())
-        return [given] if isinstance(given, str) or isinstance(given[0], float) else list(given)
+        is_one = isinstance(given, str) or isinstance(given[0], float)
+        return [given] if is_one else list(given)
+
+    def is_complete(self) -> bool:
+        """Whether nothing is left to choose from the data."""
+        # A dict may leave channels out, and the modalities decide where `window` applies.
+        if isinstance(self.normalisation, dict) or self.window is not None:
+            return False
+        is_open = any(choice in ("auto", "ct") for choice in self.listed_choices())
+        return not (is_open or self.spacing is None or self.slices is None)
 
 
 def make_plan(
@@ -88,10 +100,11 @@ def make_plan(
 
     plane = _acquired_plane(scans)
     slices = settings.slices or plane
+    usual: Interpolation = "cubic" if settings.spacing is None else "linear"
     return PreparationPlan(
         spacing=_spacing(scans, plane, slices, settings),
         slices=slices,
-        interpolation=settings.interpolation,
+        interpolation=settings.interpolation or usual,
         crop=settings.crop,
         channels=tuple(channels),
     )
@@ -184,10 +197,11 @@ def _spacing(
 def _median_spacing(scans: Sequence[Measurement]) -> list[float]:
     """Few and very thick slices take their tenth percentile, so that thinner ones lose less."""
     spacings = np.array([scan.spacing for scan in scans])
-    median, shape = np.median(spacings, axis=0), np.median([s.shape for s in scans], axis=0)
+    median = np.median(spacings, axis=0)
+    shape = np.median([scan.shape for scan in scans], axis=0)
     axis = median.argmax()
     pixel, side = np.delete(median, axis).max(), np.delete(shape, axis).min()
-    if median[axis] > _VERY_THICK * pixel and _VERY_THICK * shape[axis] < side:
+    if median[axis] > VERY_THICK * pixel and VERY_THICK * shape[axis] < side:
         median[axis] = max(np.percentile(spacings[:, axis], 10), pixel)
     # Headers hold float32.
     return [float(f"{step:.7g}") for step in median]

@@ -30,9 +30,8 @@ def fill_polygons(polygons: Sequence[Array], shape: Shape) -> Array:
     for view, order in ((mask, [0, 1]), (mask.T, [1, 0])):
         rows, columns = _crossings(starts[:, order], ends[:, order], len(view), _ON_PATH)
         nearest = np.rint(columns)
-        is_hit = (
-            (np.abs(columns - nearest) <= _ON_PATH) & (nearest >= 0) & (nearest < view.shape[1])
-        )
+        is_inside = (nearest >= 0) & (nearest < view.shape[1])
+        is_hit = is_inside & (np.abs(columns - nearest) <= _ON_PATH)
         view[rows[is_hit], nearest[is_hit].astype(int)] = 1
     return mask
 

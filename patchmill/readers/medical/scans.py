@@ -63,7 +63,8 @@ class ScanReader:
     def __init__(
         self, files: ScanFiles, channels: Sequence[str] = (), max_gap: float = MAX_GAP
     ) -> None:
-        self.files, self.notes, self._max_gap = files, list[str](), max_gap
+        self.files, self._max_gap = files, max_gap
+        self.notes: list[str] = []
         self._annotated = {
             series for mask in files.masks if mask.annotation for series in mask.annotation.series
         }
@@ -91,32 +92,28 @@ class ScanReader:
         if masks[0].structures is None:
             return read_label_map(masks[0].path, self.placement, self.notes)
         wanted = [(mask, [*filter(classes.holds, mask.structures or [])]) for mask in masks]
-        structures = [(mask.path, structure) for mask, found in wanted for structure in found]
-        numbers = [classes.by_structure[class_key(structure.name)] for _, structure in structures]
-        names = classes.names
+        keys = [(mask.path, structure) for mask, found in wanted for structure in found]
+        structures = [structure for _, structure in keys]
         if as_instances:
-            numbers = [structure.value or 0 for _, structure in structures]
-            if len({*numbers} - {0}) < len(numbers):
-                numbers = [*range(1, len(numbers) + 1)]
-            names = {
-                n: structure.name for n, (_, structure) in zip(numbers, structures, strict=True)
-            }
-        elif absent := classes.names.keys() - {*numbers}:
-            self.notes.append(
-                f"its masks have no {shortlist([names[number] for number in absent])}"
-            )
-        label_of = dict(zip(structures, numbers, strict=True))
+            numbers = _instance_numbers(structures)
+            names = {n: structure.name for n, structure in zip(numbers, structures, strict=True)}
+        else:
+            numbers = [classes.by_structure[class_key(structure.name)] for structure in structures]
+            names = classes.names
+            if absent := {*classes.by_structure.values()} - {*numbers}:
+                self.notes.append(f"its masks have no {shortlist([names[n] for n in absent])}")
+        label_of = dict(zip(keys, numbers, strict=True))
         labelled = (
             (label_of[mask.path, structure], values)
             for mask, found in wanted
             if found
-            for structure, values in self._draw(mask, found)
+            for structure, values in self._rasterise(mask, found)
         )
         merged, self.covered = merge_structures(labelled, self.placement, names, self.notes)
         self.notes[:] = dict.fromkeys(self.notes)
         return merged
 
-    def _draw(
+    def _rasterise(
         self, mask: MaskFile, structures: list[Structure]
     ) -> Iterator[tuple[Structure, Array]]:
         if mask.annotation is None:
@@ -157,15 +154,20 @@ class ScanReader:
                 images.append(image._replace(name=series.name, modality=series.header.modality))
         others = [series for series in found if series not in chosen]
         for series in others:
-            if (
-                series.header.series in self._annotated - self._placements.keys()
-                and series.is_volume
-            ):
-                placement = stack_frames(series.frames, self._max_gap).placement
-                self._placements[series.header.series] = placement
+            uid = series.header.series
+            if uid in self._annotated and uid not in self._placements and series.is_volume:
+                self._placements[uid] = stack_frames(series.frames, self._max_gap).placement
         if others and not wanted:
             self.notes.append(f"passed over series {shortlist(others)}")
         return images
+
+
+def _instance_numbers(structures: list[Structure]) -> list[int]:
+    """Their own numbers if each has a different one, and else 1, 2 and so on."""
+    numbers = [structure.value or 0 for structure in structures]
+    if len({*numbers} - {0}) == len(numbers):
+        return numbers
+    return list(range(1, len(numbers) + 1))
 
 
 def _refuse_masks_among(images: list[Image]) -> None:

@@ -117,8 +117,7 @@ def read_structures(
         labels = align_mask(layers[layer], scan, str(path), notes)
         for structure in structures:
             if structure.layer == layer:
-                is_numbered = structure.value is not None
-                yield structure, labels == structure.value if is_numbered else _binary(labels, path)
+                yield structure, _mask_of(structure, labels, path)
 
 
 def merge_structures(
@@ -130,14 +129,15 @@ def merge_structures(
     """
     # Voxels first hold the index of their structure, since one class may have several.
     owners = np.zeros(scan.grid.size[::-1], np.uint8)
-    labels, sizes, overlaps = [0], [np.inf], Counter[tuple[int, int]]()
+    labels, sizes = [0], [np.inf]
+    overlaps = Counter[tuple[int, int]]()
     for label, mask in masks:
         index, size = len(labels), int(np.count_nonzero(mask))
         owners = owners.astype(np.min_scalar_type(index), copy=False)
         labels.append(label)
         sizes.append(size)
         # Of two equally large ones, the higher label wins, in whichever order they come.
-        yields = np.array([(s, -n) > (size, -label) for s, n in zip(sizes, labels, strict=True)])
+        yields = np.greater(sizes, size) | (np.equal(sizes, size) & np.less(labels, label))
         for z in np.flatnonzero(mask.any(axis=(1, 2))):
             inside = mask[z].astype(bool, copy=False)
             present = owners[z][inside]
@@ -162,7 +162,9 @@ def merge_structures(
     return merged, +overlaps
 
 
-def _binary(labels: Array, path: Path) -> Array:
+def _mask_of(structure: Structure, labels: Array, path: Path) -> Array:
+    if structure.value is not None:
+        return np.asarray(labels == structure.value)
     inside: Array = labels != 0
     found = labels[inside]
     if len(found) and (found.min() != found.max() or found[0] < 0):

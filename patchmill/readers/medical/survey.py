@@ -74,7 +74,8 @@ def survey_scans(
             problems.setdefault(entry.id, fault)
 
     if task.labels and not annotations and not any(case.masks for case in layout.cases):
-        for path in [*layout.skipped_masks, *strays][:1]:
+        path = next(iter([*layout.skipped_masks, *strays]), None)
+        if path is not None:
             problems[path.name] = f"the mask {path} fits no scan: give --labels as a pattern"
 
     scans = []
@@ -152,7 +153,8 @@ def _find(task: Task, channels: list[str], known_ids: Collection[str]) -> tuple[
         layout.skipped += [entry.path for entry in layout.unpaired]
         layout.skipped = [path for path in layout.skipped if not path.samefile(mask_file)]
         layout.unpaired = []
-    return layout, [] if all(layout.cases[0].channels) else channels
+    channels_are_files = all(layout.cases[0].channels)
+    return layout, [] if channels_are_files else channels
 
 
 def _holds_images(folder: Path) -> bool:
@@ -196,13 +198,14 @@ def _classes(
         if wanted and task.class_names:
             raise InputError("dataset.json names the classes already: leave --class out")
         # nnDetection counts its classes from 0.
-        shift = any(scan.instances for scan in scans)
+        shift = 1 if any(scan.instances for scan in scans) else 0
         names = {label + shift: name for label, name in task.class_names.items() if label + shift}
         if task.ignore_label:
             names[task.ignore_label] = "ignore"
         return Classes(names or dict(enumerate(wanted, start=1)), {})
 
-    classes = number_classes((s for mask in named for s in mask.structures or []), wanted)
+    structures = [structure for mask in named for structure in mask.structures or []]
+    classes = number_classes(structures, wanted)
     for scan in scans:
         holders = defaultdict(set)
         for mask in scan.masks:

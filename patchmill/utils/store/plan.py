@@ -25,7 +25,7 @@ class _Saved(BaseModel):
 
 
 class ChannelPlan(_Saved):
-    """How one channel is normalised. Its `window`, if it has one, clips it first."""
+    """How one channel is normalised. Its `window`, if it has one, clips it."""
 
     name: str = ""
     modality: str = ""
@@ -60,6 +60,7 @@ class PreparationPlan(_Saved):
         """The plan in a manifest's settings. Generated and imported stores have none."""
         if "plan" in settings:
             return cls.model_validate(settings["plan"])
+        # Format 1 kept only the settings.
         if not {"spacing", "window", "normalisation"} <= settings.keys():
             return None
         channel = ChannelPlan(method=settings["normalisation"], window=settings["window"])
@@ -79,7 +80,8 @@ class PreparationPlan(_Saved):
     def differences(self, other: "PreparationPlan") -> list[str]:
         """What this plan does otherwise, such that a network trained under `other` would suffer."""
         count = max(len(self.channels), len(other.channels))
-        ours, theirs = (plan.for_channels(count)._choices() for plan in (self, other))
+        ours = self.for_channels(count)._choices()
+        theirs = other.for_channels(count)._choices()
         if ours.keys() != theirs.keys():
             return [f"channels: {len(self.channels)}, not {len(other.channels)}"]
         unequal = [what for what in ours if ours[what] != theirs[what]]

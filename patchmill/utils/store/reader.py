@@ -170,11 +170,15 @@ def parse_manifest(text: bytes, root: Path) -> dict[str, Any] | None:
 
 @functools.lru_cache(maxsize=1)
 def _scan_cache(process: int) -> Callable[[str, str], StoredScan]:
-    """This process's open scans. Each holds three file descriptors."""
+    """This process's open scans. Each holds three file descriptors.
+
+    A scan is known by its folder and by the opening of its store.
+    """
     size = _OPEN_SCANS_AT_MOST
     if sys.platform != "win32":
         import resource
 
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        size = size if descriptors < 0 else min(size, descriptors // 8)
+        if descriptors != resource.RLIM_INFINITY:
+            size = min(size, descriptors // 8)
     return functools.lru_cache(size)(lambda folder, opening: open_scan(Path(folder)))

@@ -33,7 +33,7 @@ class OriginalMask(NamedTuple):
 
 @dataclass
 class Truth:
-    """One labelling of a scan. In its mask, −1 marks voxels to ignore.
+    """One annotation of a scan. In its mask, −1 marks voxels to ignore.
 
     Parameters
     ----------
@@ -178,7 +178,8 @@ class _MaskWriter:
             raise InputError(
                 f"the mask has shape {truth.labels.shape}, but the image {self._shape}"
             )
-        labels, attributes = as_labels(truth.labels, "the mask").transpose(2, 0, 1), truth.objects
+        labels = as_labels(truth.labels, "the mask").transpose(2, 0, 1)
+        attributes = truth.objects
         if attributes is None:
             labels, classes, notes = objects.split_classes(Runs.of(labels))
             attributes = [{"class": value} for value in classes.tolist()]

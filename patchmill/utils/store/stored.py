@@ -59,7 +59,9 @@ class StoredScan(ABC):
 def open_scan(folder: Path) -> StoredScan:
     """Map a scan's files into memory."""
     record = check_folder(folder)
-    return (_Format1Scan if record["format"] == 1 else _BrickScan)(folder, record)
+    if record["format"] == 1:
+        return _Format1Scan(folder, record)
+    return _BrickScan(folder, record)
 
 
 class _BrickScan(StoredScan):
@@ -91,10 +93,11 @@ class _BrickScan(StoredScan):
                 blocks.append(Block(tuple(slice(at, at + size) for at, size in sides), volume))
             return BlockVolume(blocks, shape, np.dtype(mask["dtype"]))
 
-        truths = record["truths"].items()
-        self.labels = {name: open_mask(truth["labels"]) for name, truth in truths}
-        self.classes = {name: open_mask(t["classes"]) for name, t in truths if "classes" in t}
-        for name, truth in truths:
+        self.labels, self.classes = {}, {}
+        for name, truth in record["truths"].items():
+            self.labels[name] = open_mask(truth["labels"])
+            if "classes" in truth:
+                self.classes[name] = open_mask(truth["classes"])
             if original := truth.get("original"):
                 self.original_labels[name] = open_mask(original, self.original_grid.shape)
                 self.lost_classes[name] = original["lost_classes"]

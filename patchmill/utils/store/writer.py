@@ -1,6 +1,7 @@
 """Build a store: in parallel, resumably, and safely beside other jobs."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -120,9 +121,8 @@ def build_store(
         write = functools.partial(_ensure_scan, folders)
         if failures := [*problems, *for_each(write, sources, "preparing", n_workers)]:
             raise not_ready(root, failures)
-        _publish(
-            root, list(folders.values()), {"kind": kind, "settings": settings}, class_names or {}
-        )
+        manifest = {"kind": kind, "settings": settings}
+        _publish(root, list(folders.values()), manifest, class_names or {})
         in_use = {folder.name for folder in folders.values()} | leased_folders(root)
         for folder in _scan_folders(root):
             if folder.name not in in_use:
@@ -146,6 +146,14 @@ def not_ready(root: Path, failures: Sequence[str]) -> InputError:
     return InputError.listing(
         f"{root} is not ready. Correct these, and run again", sorted(failures)
     )
+
+
+def check_channel_counts(counts: Mapping[str, int]) -> None:
+    """Refuse scans, given by their ids, that differ in their numbers of channels."""
+    examples = {counts[pid]: pid for pid in sorted(counts, reverse=True)}
+    if len(examples) > 1:
+        listed = ", ".join(f"{pid} has {count}" for count, pid in sorted(examples.items()))
+        raise InputError(f"all scans need the same number of channels, but {listed}")
 
 
 def _refuse_other_folders(root: Path) -> None:
@@ -175,11 +183,8 @@ def _delete_scan(folder: Path) -> None:
 
 def source_digest(source: Source, *settings: Any) -> str:
     """A name that changes with a source's files, its inputs and the settings."""
-    stamps = [
-        (path.name, (s := path.stat()).st_size, s.st_mtime_ns)
-        for path in source.files
-        if path.exists()
-    ]
+    stats = [(path.name, path.stat()) for path in source.files if path.exists()]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     return digest([layout.FORMAT_VERSION, *settings, source.pid, source.inputs, stamps])
 
 
@@ -187,17 +192,15 @@ def for_each(
     work: Callable[[Source], None], sources: Sequence[Source], title: str, n_workers: int | None
 ) -> list[str]:
     """Work on the sources in parallel, and return why any of them failed."""
-    # Threads suffice: ITK and NumPy release the GIL.
+    # Threads suffice: zlib, NumPy and the kernels release the GIL.
     pool = ThreadPoolExecutor(n_workers or min(usable_cpus(), _DEFAULT_WORKERS_AT_MOST))
     failures = []
     try:
         pids = {pool.submit(work, source): source.pid for source in sources}
         for done in tqdm(as_completed(pids), title, len(pids), unit="scan", disable=None):
             if error := done.exception():
-                reason = (
-                    error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-                )
-                failures.append(f"{pids[done]}: {reason}")
+                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+                failures.append(f"{pids[done]}: {kind}{error}")
                 # The traceback would keep the scan's arrays alive.
                 error.__traceback__ = error.__context__ = None
     finally:
@@ -222,13 +225,9 @@ def _publish(
     records = [read_record(folder) | read_json(folder / layout.ROWS) for folder in folders]
     rows = [row for record in records for row in record["objects"]]
     scans = pd.DataFrame([record["scan"] for record in records])
-    objects = pd.DataFrame(
-        rows, columns=list(dict.fromkeys([*_OBJECT_COLUMNS, *(k for r in rows for k in r)]))
-    )
-    if scans["channels"].nunique() > 1:
-        examples = scans.groupby("channels")["pid"].first()
-        counts = ", ".join(f"{pid} has {count}" for count, pid in examples.items())
-        raise InputError(f"all scans need the same number of channels, but {counts}")
+    columns = dict.fromkeys(itertools.chain(_OBJECT_COLUMNS, *rows))
+    objects = pd.DataFrame(rows, columns=list(columns))
+    check_channel_counts(dict(zip(scans["pid"], scans["channels"], strict=True)))
     for record in records:
         for note in record["notes"]:
             logging.getLogger("patchmill").warning("%s: %s", record["scan"]["pid"], note)
@@ -243,18 +242,17 @@ def _publish(
         "unlabelled": [record["scan"]["pid"] for record in records if record.get("unlabelled")],
         "median_shape": scans[layout.SHAPE_COLUMNS].median().astype(int).tolist(),
         "median_spacing": scans[layout.SPACING_COLUMNS].median().tolist(),
-        "text_columns": [
-            [
-                name
-                for name in table
-                if not pd.api.types.is_numeric_dtype(table[name]) and len(table)
-            ]
-            for table in (scans, objects)
-        ],
+        "text_columns": [_text_columns(scans), _text_columns(objects)],
         "content": digest([[record["scan"], record["objects"]] for record in records]),
     }
     _replace_tables(root, scans.assign(folder=[folder.name for folder in folders]), objects)
     write_sealed(root / layout.MANIFEST, manifest | {"tables": layout.table_checksum(root)})
+
+
+def _text_columns(table: pd.DataFrame) -> list[str]:
+    if table.empty:
+        return []
+    return [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
 
 
 def _truths_with(key: str, records: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -125,16 +125,10 @@ def open_dicom(path: Path) -> Dataset:
         last = dataset.get_item(max(dataset.keys()), keep_deferred=True) if len(dataset) else None
         if last is None or not _sop_class(dataset):
             raise ValueError("it has no DICOM header")
-        is_deflated = (
-            dataset.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
-        )
-        if (
-            isinstance(last, RawDataElement)
-            and last.length != _UNDEFINED_LENGTH
-            and not is_deflated
-        ):
+        syntax = dataset.file_meta.get("TransferSyntaxUID")
+        if isinstance(last, RawDataElement) and syntax != uid.DeflatedExplicitVRLittleEndian:
             missing = last.value_tell + last.length - path.stat().st_size
-            if missing > 0:
+            if missing > 0 and last.length != _UNDEFINED_LENGTH:
                 raise EOFError(f"{missing} bytes are missing")
         needs_pixels = "Rows" in dataset or "Image Storage" in _sop_class(dataset).name
         if needs_pixels and not _has_pixels(dataset) and "SpectroscopyData" not in dataset:

@@ -15,6 +15,7 @@ from patchmill.readers.medical.images import (
     grid_of,
     is_sheared,
     naming_errors,
+    real_values,
     spans_space,
     squared,
 )
@@ -110,7 +111,7 @@ def read_stack(stack: Stack) -> list[Image]:
     is_padded = False
     for z, plane, padded in _planes([stack.frames[index] for index in stack.used]):
         if not values.size:
-            values = np.empty((plane.shape[2], len(stack.used), *plane.shape[:2]), np.float32)
+            values = np.empty((plane.shape[2], len(stack.used), *plane.shape[:2]), plane.dtype)
         if padded is not None and padded.any():
             np.copyto(plane, np.inf, where=padded)
             is_padded = True
@@ -138,9 +139,7 @@ def _planes(frames: list[Frame]) -> Iterator[tuple[int, Array, Array | None]]:
             stored = stored_values(dataset)
             for index in indices:
                 plane = stored[frames[index].index_in_file]
-                slope, intercept = frames[index].rescale
-                real = np.multiply(shown_values(dataset, plane), slope, dtype=np.float32)
-                real += intercept
+                real = real_values(shown_values(dataset, plane), *frames[index].rescale)
                 yield index, real, padding_of(dataset, plane, real)
 
 
@@ -244,7 +243,7 @@ def _interpolate(values: Array, depths: Array, count: int) -> Array:
     """Resample (c, z, y, x) linearly from slices at `depths` to the whole numbers below `count`."""
     if np.array_equal(depths, np.arange(count)):
         return values
-    out = np.empty((len(values), count, *values.shape[2:]), np.float32)
+    out = np.empty((len(values), count, *values.shape[2:]), values.dtype)
     for z, place in enumerate(np.interp(np.arange(count), depths, np.arange(len(depths)))):
         below, above = values[:, int(place)], values[:, int(np.ceil(place))]
         out[:, z] = below + np.float32(place % 1) * (above - below)
