@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from patchmill.datasets.burst.bursts import RealBursts, burst_folders
+from patchmill.datasets.burst.bursts import RealBursts, holds_real_bursts
 from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset
 from patchmill.datasets.burst.inspection import explain, view_example
@@ -11,8 +11,6 @@ from patchmill.datasets.burst.loaders import BatchGenerator, CachedBursts
 from patchmill.datasets.burst.patients import PatientBatchIterator
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.factory import Factory, augmented
-from patchmill.readers.folders import list_files
-from patchmill.readers.pictures import PICTURES
 
 __all__ = [
     "BatchGenerator",
@@ -39,11 +37,11 @@ def get_test_generator(cf: Config) -> dict[str, Any]:
     """`test` and its length `n_test`: the held-out photos, or real bursts.
 
     Photos give batches with one repeatable patch of each, of which `validate` takes the whole. If
-    `test_data_dir` holds folders of frames and no photos, those bursts come one by one in tiles,
-    for `predict_all`.
+    `test_data_dir` holds the frames of a real burst, or a folder of them for each of several, those
+    come one by one in tiles, for `predict_all`.
     """
     root = cf.test_data_dir
-    if root is not None and not list_files(root, PICTURES) and burst_folders(root):
+    if root is not None and holds_real_bursts(cf, root):
         bursts = RealBursts(cf, root)
         if cf.max_test_patients != "all":
             bursts = bursts.subset(bursts.pids[: cf.max_test_patients])

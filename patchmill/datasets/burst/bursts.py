@@ -16,6 +16,7 @@ import numpy as np
 from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset, is_srgb, linear_light
 from patchmill.datasets.burst.frames import clean_targets, cut_frames, sample_jitters
+from patchmill.datasets.burst.scenes import show_one_scene
 from patchmill.loaders import Case, Collection
 from patchmill.loaders.units import ImageUnits
 from patchmill.readers.folders import list_files, load_all
@@ -143,7 +144,8 @@ class RealBursts(WholeBursts):
     cf
         The settings that the network was trained with.
     root
-        It has a folder for each burst, with frames in natural order. The first is the reference.
+        The frames of one burst, or a folder of them for each. In natural order, the first frame is
+        the reference.
 
     Examples
     --------
@@ -161,10 +163,11 @@ class RealBursts(WholeBursts):
     def read(self) -> Iterable[Case]:
         if self.cf.append_noise_map and self.cf.noise_levels is None:
             raise InputError("append_noise_map needs the noise_levels of the real bursts' camera")
-        return load_all(self._case, burst_folders(self.root), [])
+        self._folders: dict[str, Path] = {}
+        return load_all(self._case, _burst_folders(self.root), [])
 
     def make(self, pid: str) -> Batch:
-        frames = np.stack([*map(read_picture, self._paths(self.root / pid))], axis=1)
+        frames = np.stack([*map(read_picture, self._paths(self._folders[pid]))], axis=1)
         if not self.cf.demosaicked_input:
             light = linear_light(self.cf.linearise, frames)
             frames = DemosaicTransform().run({"data": light[None]}, 0)["data"][0]
@@ -172,11 +175,12 @@ class RealBursts(WholeBursts):
         return {"frames": frames.reshape(-1, *frames.shape[2:])}
 
     def _paths(self, folder: Path) -> list[Path]:
-        paths = sorted(list_files(folder, PICTURES), key=lambda path: natural_order(path.name))
-        return paths[: self.cf.burst_length]
+        return _pictures_in(folder)[: self.cf.burst_length]
 
     def _case(self, folder: Path) -> Case:
-        cf, pid = self.cf, folder.name
+        # The folder may be given as ".".
+        cf, pid = self.cf, folder.absolute().name
+        self._folders[pid] = folder
         first = self._checked_reference(folder)
         self._dtypes[pid], shape = first.dtype, (COLOURS * cf.burst_length, *first.shape[1:])
         if cf.demosaicked_input:
@@ -194,9 +198,12 @@ class RealBursts(WholeBursts):
         return Case(pid, volumes, "yx", source=self._paths(folder)[0])
 
     def _checked_reference(self, folder: Path) -> Array:
-        count, wanted = len(list_files(folder, PICTURES)), self.cf.burst_length
+        count, wanted = len(_pictures_in(folder)), self.cf.burst_length
         if count < wanted:
-            raise InputError(f"it has {count} frames, but the network takes burst_length={wanted}")
+            raise InputError(
+                f"it has {count} frames, but the network takes burst_length={wanted}. If they are "
+                "clean photos, set real_bursts=False"
+            )
         if count > wanted:
             message = "%s has %d frames, of which the first burst_length=%d are used"
             logging.getLogger("patchmill").warning(message, folder, count, wanted)
@@ -228,6 +235,20 @@ def unfolded(channels: Array) -> Array:
     return channels.reshape(*channels.shape[:-3], COLOURS, -1, *channels.shape[-2:])
 
 
-def burst_folders(root: Path) -> list[Path]:
-    """The folders of frames in a folder."""
-    return [path for path in visible_files(root) if path.is_dir() and list_files(path, PICTURES)]
+def holds_real_bursts(cf: Config, root: Path) -> bool:
+    """Whether a folder is one of real bursts, or else one of clean photos."""
+    if cf.real_bursts is not None:
+        return cf.real_bursts
+    if pictures := _pictures_in(root):
+        return show_one_scene(pictures)
+    return bool(_burst_folders(root))
+
+
+def _burst_folders(root: Path) -> list[Path]:
+    if _pictures_in(root):
+        return [root]
+    return [path for path in visible_files(root) if path.is_dir() and _pictures_in(path)]
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    return sorted(list_files(folder, PICTURES), key=lambda path: natural_order(path.name))

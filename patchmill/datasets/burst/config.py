@@ -73,6 +73,9 @@ class Config(SplitConfig):
     noise_levels: tuple[NonNegative, NonNegative] | None = None
     """The read and the shot noise of the camera that took real bursts, as `read_noise` and
     `shot_noise` measure them. With them, real bursts have a `noise_map`."""
+    real_bursts: bool | None = None
+    """Whether `test_data_dir` holds real bursts, and not clean photos. By default it does if it
+    holds only folders of frames, or pictures that all show one scene."""
 
     use_log_uniform: bool = True
     """Whether noise levels and filter widths are log-uniform within their ranges."""
@@ -149,6 +152,7 @@ class Config(SplitConfig):
         "cache_dir",
         "dataset_name",
         "noise_levels",
+        "real_bursts",
     }
 
     @property

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from patchmill.datasets.burst.bursts import SimulatedBursts, WholeBursts, unfolded
+from patchmill.datasets.burst.bursts import RealBursts, SimulatedBursts, WholeBursts, unfolded
 from patchmill.datasets.burst.config import Config
 from patchmill.datasets.burst.dataset import Dataset
 from patchmill.engine.draft import Draft
 from patchmill.loaders import TiledIterator
 from patchmill.loaders.units import ImageUnits
+from patchmill.utils.errors import InputError
 from patchmill.utils.types import Array, Batch, Shape
 
 
@@ -43,6 +44,14 @@ class PatientBatchIterator(TiledIterator):
         if isinstance(dataset, Dataset) and dataset.pids:
             dataset = SimulatedBursts(cf, dataset)
         super().__init__(cf, dataset, min_overlap, (cf.patch_size, cf.patch_size))
+
+    def scored(self) -> "PatientBatchIterator":
+        if isinstance(self.dataset, RealBursts):
+            raise InputError(
+                f"{self.dataset.root} holds real bursts, which have no clean target to score by: "
+                "call predict_all. If it holds clean photos, set real_bursts=False"
+            )
+        return self
 
     def image_units(self, pid: str) -> ImageUnits:
         return self.dataset.units(pid)
