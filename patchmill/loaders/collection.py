@@ -16,13 +16,15 @@ from patchmill.readers.folders import load_all
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import digest
 from patchmill.utils.label_scheme import LabelScheme
-from patchmill.utils.normalisation import Scaling
+from patchmill.utils.normalisation import Normalisation, Rule, Scaling
 from patchmill.utils.types import Batch, Shape
 
 Scalings = dict[str, Scaling]
 """The scaling of each normalised volume, by its key."""
 
 _NORMALISED = {"data": "normalisation", "target": "target_normalisation"}
+# What a target lost to clipping, no network could learn to give back.
+_UNCLIPPED = Normalisation((Rule("none"),))
 
 
 class Collection(Mapping[str, Case]):
@@ -134,7 +136,7 @@ class Collection(Mapping[str, Case]):
         if self.cf.pools_statistics():
             return self.statistics
         if pid not in self._own_scalings:
-            self._own_scalings[pid] = self._fit([self.raw(pid)])
+            self._own_scalings[pid] = self._fit_alone(self.raw(pid))
         return self._own_scalings[pid]
 
     def shape_of(self, pid: str) -> Shape:
@@ -249,6 +251,16 @@ class Collection(Mapping[str, Case]):
         keys = [key for key in _NORMALISED if key in cases[0].volumes]
         return {key: rule.fit([case.volumes[key] for case in cases]) for key in keys}
 
+    def _fit_alone(self, case: Case) -> Scalings:
+        """A new image has no target to measure, so a target takes its image's statistics."""
+        rule, image = self.cf.normalisation_rule(), case.volumes["data"]
+        target = case.volumes.get("target")
+        if rule is None or not rule.is_measured or target is None:
+            return self._fit([case])
+        scaling = rule.fit([image])
+        alike = scaling.for_type(image.dtype, target.dtype).for_channels(target.channel_count)
+        return {"data": scaling, "target": alike}
+
     def _normalised(self, case: Case) -> Case:
         rule = self.cf.normalisation_rule()
         if rule is None:
@@ -256,7 +268,8 @@ class Collection(Mapping[str, Case]):
         scalings = self.scalings_of(case.id)
         volumes, attributes = dict(case.volumes), dict(case.attributes)
         for key in [key for key in scalings if key in volumes]:
-            volumes[key] = rule.apply(volumes[key], scalings[key])
+            own_rule = _UNCLIPPED if key == "target" else rule
+            volumes[key] = own_rule.apply(volumes[key], scalings[key])
             attributes[_NORMALISED[key]] = scalings[key].columns(self.cf.dim)
         return dataclasses.replace(case, volumes=volumes, attributes=attributes)
 

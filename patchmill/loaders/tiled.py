@@ -1,13 +1,10 @@
 """Walk whole scans, images or clips tile by tile."""
 
 import bisect
-import dataclasses
 import itertools
 import math
 from fractions import Fraction
 from typing import Any
-
-import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of
@@ -23,7 +20,6 @@ from patchmill.utils.axes import slice_axis
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.machine import Shard
 from patchmill.utils.types import Array, Batch, Shape
-from patchmill.utils.volume import Converted
 
 
 class TiledIterator(IndexedLoader):
@@ -72,15 +68,7 @@ class TiledIterator(IndexedLoader):
     def case(self, pid: str) -> Case:
         """The case that an id names. Its `target` is what a perfect network would return."""
         self._check(pid)
-        case = self.dataset[pid]
-        if "target" not in case.volumes or self.cf.normalisation_rule() is None:
-            return case
-        stored = self.dataset.raw(pid).volumes["target"]
-        target = Converted(stored, self.image_units(pid).normalised, np.float32)
-        attributes = dict(case.attributes)
-        attributes.pop("target_normalisation", None)
-        volumes = {**case.volumes, "target": target}
-        return dataclasses.replace(case, volumes=volumes, attributes=attributes)
+        return self.dataset[pid]
 
     def scored(self) -> "TiledIterator":
         """The iterator that `validate` walks: this one, unless its targets have to be made."""

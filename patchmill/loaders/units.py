@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchmill.loaders.collection import Collection
-from patchmill.utils.normalisation import Scaling, full_scale
+from patchmill.utils.normalisation import Scaling
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
 
@@ -19,26 +19,15 @@ class ImageUnits:
 
     def stored(self, values: Array) -> Array:
         """Normalised values `(c, *spatial)` as a file holds them."""
-        restored = self._scaling_for(values).restore(values.astype(np.float32, copy=False))
+        restored = self.scaling.for_channels(len(values)).restore(
+            values.astype(np.float32, copy=False)
+        )
         if self.dtype.kind not in "iu":
             return restored.astype(self.dtype, copy=False)
         limits = np.iinfo(self.dtype)
         # float32 would round the limits of wider types outwards.
         rounded = np.rint(restored, dtype=np.float32 if self.dtype.itemsize < 4 else float)
         return np.asarray(rounded.clip(limits.min, limits.max, out=rounded), self.dtype)
-
-    def normalised(self, values: Array) -> Array:
-        """The inverse of `stored`. Unlike a rule with bounds, it clips nothing."""
-        offset, spread = self._scaling_for(values).columns(values.ndim - 1)
-        return np.asarray((values - offset) / spread, np.float32)
-
-    def _scaling_for(self, values: Array) -> Scaling:
-        """A scaling of other channels than these serves by its mean. One without spread shifts."""
-        offset, spread = np.array(self.scaling, float).reshape(2, -1)
-        spread[spread == 0] = 1
-        if len(offset) == len(values):
-            return Scaling(offset.tolist(), spread.tolist())
-        return Scaling(offset.mean(), spread.mean())
 
 
 def image_units(dataset: Collection, pid: str) -> ImageUnits:
@@ -48,7 +37,7 @@ def image_units(dataset: Collection, pid: str) -> ImageUnits:
     known = dict(dataset.training_dtypes)
     known |= {key: volume.dtype.name for key, volume in volumes.items()}
     scalings = dataset.scalings_of(pid)
-    if dataset.cf.pools_statistics() and "target" in scalings:
+    if "target" in scalings:
         return ImageUnits(_savable(np.dtype(known.get("target", "f4"))), scalings["target"])
     dtype = np.dtype(known.get("target", given.name))
     if rule is None:
@@ -56,15 +45,8 @@ def image_units(dataset: Collection, pid: str) -> ImageUnits:
     if not rule.is_measured:
         stand_in = Volume(np.zeros((len(rule.rules), 1, 1), dtype))
         return ImageUnits(_savable(dtype), rule.fit([stand_in]))
-    offset, spread = np.multiply(scalings["data"], _range_ratio(dtype, given)).tolist()
-    return ImageUnits(_savable(dtype), Scaling(offset, spread))
+    return ImageUnits(_savable(dtype), scalings["data"].for_type(given, dtype))
 
 
 def _savable(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind in "iu" else np.dtype(np.float32)
-
-
-def _range_ratio(target: np.dtype, given: np.dtype) -> float:
-    if target.kind in "iu" and given.kind in "iu":
-        return full_scale(target) / full_scale(given)
-    return 1.0

@@ -43,6 +43,20 @@ class Scaling(NamedTuple):
         restored: Array = values * spread + offset
         return restored
 
+    def for_channels(self, count: int) -> "Scaling":
+        """One for other channels serves by its mean. Without spread, values are only shifted."""
+        offset, spread = np.array(self, float)
+        spread = np.where(spread == 0, 1, spread)
+        if offset.size == count:
+            return Scaling(offset.tolist(), spread.tolist())
+        return Scaling(float(offset.mean()), float(spread.mean()))
+
+    def for_type(self, given: np.dtype, wanted: np.dtype) -> "Scaling":
+        """The same shares of the range of another integer type."""
+        if given.kind not in "iu" or wanted.kind not in "iu":
+            return self
+        return Scaling(*np.multiply(self, full_scale(wanted) / full_scale(given)).tolist())
+
 
 class Rule(NamedTuple):
     """How one channel is brought into a network's range."""

@@ -93,6 +93,31 @@ def test_restored_pictures_of_another_type_than_their_inputs(tmp_path, normalisa
     np.testing.assert_array_equal(picture(tmp_path / "out/images/a.png"), target)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"normalisation": "zscore"},
+        {"normalisation": "robust", "application_mode": "image"},
+        {"normalisation": "percentile", "percentiles": (10, 80)},
+        {"normalisation": "percentile", "percentiles": (10, 80), "application_mode": "dataset"},
+    ],
+)
+def test_a_network_that_has_learnt_its_targets_gives_them_back(tmp_path, settings, channels):
+    rng = np.random.default_rng(0)
+    image = rng.integers(40, 90, size=(16, 16, channels), dtype=np.uint8).squeeze()
+    target = rng.integers(60_000, size=(16, 16), dtype=np.uint16)
+    for name in ("data/images/a.png", "new/a.png"):
+        write_picture(tmp_path / name, image)
+    write_picture(tmp_path / "data/masks/a.png", target)
+    folders = {"data_dir": tmp_path / "data", "test_data_dir": tmp_path / "new"}
+    options = {"workflow": "image_to_image", "patch_size": (16, 16), "val_fraction": 0}
+    cf = microscopy.Config(**folders, **options, **settings)
+    learnt = next(microscopy.BatchGenerator(cf, microscopy.Dataset(cf)))["target"][:1]
+    files = predict_all(microscopy.get_test_generator(cf)["test"], lambda _: learnt, tmp_path / "o")
+    np.testing.assert_array_equal(picture(files["a.png"]), target, strict=True)
+
+
 def test_a_targets_own_statistics_do_not_flatter_the_score(tmp_path):
     image = np.random.default_rng(0).integers(100, size=(16, 16), dtype=np.uint8)
     write_picture(tmp_path / "images/a.png", image)
@@ -244,7 +269,7 @@ def test_real_bursts(tmp_path, caplog):
     assert files == {"night": tmp_path / "out/images/night.png"}
     np.testing.assert_array_equal(picture(files["night"]), frames[2])
 
-    with pytest.raises(InputError, match="night has no mask, target or label"):
+    with pytest.raises(InputError, match="holds real bursts, which have no clean target"):
         validate(patients, reference_frame)
     with pytest.raises(InputError, match="4 frames, but the network takes burst_length=5"):
         burst.get_test_generator(cf.replace(burst_length=5))
@@ -259,6 +284,26 @@ def test_real_bursts(tmp_path, caplog):
     Image.new("RGB", (5, 5)).save(tmp_path / "night/9.png")
     with pytest.raises(InputError, match=r"night: 9\.png is uint8 of shape \(3, 5, 5\)"):
         burst.get_test_generator(cf)
+
+
+def test_the_folder_of_one_burst_is_told_from_one_of_photos(inputs, tmp_path):
+    rng = np.random.default_rng(0)
+    scene = np.kron(picture(inputs / "photos/0.bmp"), np.ones((4, 4, 1)))
+    shaken = [scene[y : y + 150, x : x + 160] for y, x in [(3, 3), (0, 5), (6, 2)]]
+    frames = rng.normal(0.2 * np.array(shaken), 20).clip(0, 255).astype(np.uint8)
+    for number, frame in enumerate(frames):
+        write_picture(tmp_path / f"night/{number}.png", frame)
+    _, cf = configure("burst", inputs, test_data_dir=tmp_path / "night")
+    files = predict_all(burst.get_test_generator(cf)["test"], reference_frame, tmp_path / "out")
+    assert list(files) == ["night"]
+    np.testing.assert_array_equal(picture(files["night"]), frames[0])
+
+    def cases(**changes):
+        return len(burst.get_test_generator(cf.replace(batch_size=1, **changes))["test"])
+
+    assert cases(real_bursts=False) == 3
+    assert cases(test_data_dir=inputs / "photos") == 6
+    assert cases(test_data_dir=inputs / "photos", real_bursts=True) == 1
 
 
 def test_real_mosaics_are_demosaicked(tmp_path):
