@@ -127,4 +127,5 @@ def _finished(
                     f"the result for {source or pid} would replace that for {earlier} in "
                     f"{folder.root}: choose another out"
                 )
-    return records
+    unfinished = {pid for pid in patients.pids if pid not in records}
+    return {pid: records[pid] for pid in records if unfinished.isdisjoint(folder.saved_with(pid))}

@@ -1,6 +1,8 @@
 """Results are in their inputs' formats, and new pictures need only the saved plan."""
 
 import shutil
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -93,6 +95,82 @@ def test_stacks_keep_format_axes_and_units(tmp_path, monkeypatch, name, write, v
         saved = zarr.open(files[name])
         assert saved.metadata.zarr_format == version
         assert isinstance(saved, zarr.Group) == (write is write_ome_zarr)
+
+
+def stack_patients(root, dim, **settings):
+    options = {"workflow": "denoising", "patch_size": (4, 12, 12)[-dim:]} | settings
+    cf = microscopy.Config(data_dir=root, **options)
+    return microscopy.PatientBatchIterator(cf, microscopy.Dataset(cf, labelled=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "version"),
+    [("a.zarr", write_ome_zarr, 3), ("a.h5", write_hdf5, None), ("a.tif", write_tiff, None)],
+)
+def test_a_stack_that_is_predicted_by_slices_is_one_file(tmp_path, name, write, version):
+    values = np.random.default_rng(0).integers(9000, size=(2, 5, 18, 11), dtype=np.uint16)
+    (tmp_path / "images").mkdir()
+    write(tmp_path / "images" / name, values, version)
+    files = predict_all(stack_patients(tmp_path, 2), lambda c: c["data"], tmp_path / "o")
+    (path,) = (tmp_path / "o/images").iterdir()
+    assert files == {f"{name} z={z}": tmp_path / "o/images" / name for z in range(5)}
+    (sample,) = StackReader(3).samples(File(path)).values()
+    np.testing.assert_array_equal(sample.volume.to_array(), values, strict=True)
+    assert sample.spacing == pytest.approx((0.002, 0.0005, 0.00025))
+
+
+@pytest.mark.parametrize(
+    ("name", "axes", "dim"),
+    [
+        ("a.npy", "TCZYX", 3),
+        ("a.npy", "CZTYX", 2),
+        ("a.npy", "XYZTC", 2),
+        ("a.tif", "TZCYX", 2),
+        ("a.tif", "TYX", 2),
+        ("a.zarr", "TCZYX", 3),
+        ("tiled.tif", "TZYX", 3),
+    ],
+)
+def test_time_points_are_one_file_in_its_own_order(tmp_path, monkeypatch, name, axes, dim):
+    if name == "tiled.tif":
+        monkeypatch.setattr(arrays, "_MOST_PIXELS_IN_STRIPS", 0)
+    shape = [{"T": 3, "C": 2, "Z": 4, "Y": 9, "X": 7}[axis] for axis in axes]
+    values = np.random.default_rng(0).integers(200, size=shape, dtype=np.uint8)
+    write, read = {
+        ".npy": (np.save, np.load),
+        ".tif": (partial(tifffile.imwrite, photometric="minisblack"), tifffile.imread),
+        ".zarr": (lambda path, data: zarr.create_array(path, data=data), zarr.load),
+    }[Path(name).suffix]
+    (tmp_path / "images").mkdir()
+    write(tmp_path / "images" / name, values)
+    predict_all(stack_patients(tmp_path, dim, axes=axes), lambda c: c["data"], tmp_path / "o")
+    np.testing.assert_array_equal(read(tmp_path / "o/images" / name), values, strict=True)
+
+
+def test_a_stack_is_resumed_whole_and_a_part_of_one_is_saved_by_slices(tmp_path):
+    mask, seen = np.random.default_rng(0).integers(2, size=(3, 8, 8), dtype=np.uint8), []
+    (tmp_path / "images").mkdir()
+    for name in "ab":
+        np.save(tmp_path / f"images/{name}.npy", mask)
+    settings = {"workflow": "semantic", "axes": "ZYX", "normalisation": "none"}
+    patients = stack_patients(tmp_path, 2, **settings)
+
+    def predict(chunk):
+        seen.append(chunk["pid"][0][0])
+        if len(seen) == 6:
+            raise KeyboardInterrupt
+        return chunk["data"]
+
+    with pytest.raises(KeyboardInterrupt):
+        predict_all(patients, predict, tmp_path / "o")
+    for _ in range(2):
+        predict_all(patients, predict, tmp_path / "o")
+    assert "".join(seen) == "aaabbb" + "bbb"
+    np.testing.assert_array_equal(np.load(tmp_path / "o/masks/b.npy"), mask)
+
+    part = microscopy.PatientBatchIterator(patients.cf, patients.dataset.subset(["a.npy z=1"]))
+    (path,) = predict_all(part, predict, tmp_path / "part").values()
+    np.testing.assert_array_equal(np.load(path), mask[1])
 
 
 @pytest.mark.parametrize("suffix", [".nii.gz", ".nii", ".nrrd"])

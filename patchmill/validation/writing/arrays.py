@@ -15,11 +15,12 @@ from patchmill.readers.stacks import STACKS
 from patchmill.utils.errors import import_extra
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
-from patchmill.utils.volume import Converted, Volume
+from patchmill.utils.volume import Converted, Slice, Volume
 from patchmill.validation.outputs.spool import bands
 
 _PNG_LAYOUTS = [(1, "uint8"), (3, "uint8"), (1, "uint16")]
-_CHUNKS = {2: (1024, 1024), 3: (32, 256, 256)}
+_TIFFS = (".tif", ".tiff")
+_CHUNKS = {2: (1024, 1024), 3: (32, 256, 256), 4: (1, 32, 256, 256)}
 _TIFF_TILE, _MOST_PIXELS_IN_STRIPS = 512, 2**25
 # Classic TIFF ends at 4 GB, and compression may add a little.
 _MOST_BYTES_IN_CLASSIC_TIFF = 2**31
@@ -35,7 +36,7 @@ class Picture(NamedTuple):
     volume: Volume
     axes: str
     spacing: tuple[float, ...] | None
-    """In millimetres."""
+    """In millimetres, and NaN along an axis for which it is not known."""
     source: Path | None
     channel_axis: int | None = None
     """The number of spatial axes before the channels. By default as is usual for the format."""
@@ -78,7 +79,8 @@ class Picture(NamedTuple):
     def micrometres(self) -> dict[str, float]:
         """The size of a voxel along each spatial axis, if it is known."""
         sizes = zip(self.axes, self.spacing or (), strict=False)
-        return {axis: size * _MICROMETRES for axis, size in sizes if axis != "t"}
+        known = {axis: size for axis, size in sizes if axis != "t" and not math.isnan(size)}
+        return {axis: size * _MICROMETRES for axis, size in known.items()}
 
 
 class _Transposed(Volume):
@@ -96,11 +98,17 @@ class _Transposed(Volume):
 
 def suffix_for(picture: Picture) -> str:
     """The input's own. PNG stands in for lossy pictures, and TIFF for what PNG cannot hold."""
-    suffix, volume = picture.source.suffix.lower() if picture.source else ".npy", picture.volume
-    if suffix in (*STACKS, ".tif", ".tiff"):
-        return suffix
+    volume, suffix = picture.volume, picture.source.suffix.lower() if picture.source else ""
     fits_png = len(volume.shape) == 2 and (volume.channel_count, volume.dtype.name) in _PNG_LAYOUTS
-    return ".png" if suffix in PICTURES and fits_png else ".tif"
+    if fits_png and suffix in PICTURES and suffix not in _TIFFS:
+        return ".png"
+    return stack_suffix(picture.source)
+
+
+def stack_suffix(source: Path | None) -> str:
+    """The input's own if that can hold any array, and else TIFF's. Without a file, NumPy's."""
+    suffix = source.suffix.lower() if source else ".npy"
+    return suffix if suffix in (*STACKS, *_TIFFS) else ".tif"
 
 
 def write_picture(picture: Picture, path: Path) -> None:
@@ -128,13 +136,17 @@ def _numpy(picture: Picture, path: Path) -> None:
 
 def _stored_bands(picture: Picture) -> Iterator[Array]:
     """The values in the order in which they are stored, a few planes at a time."""
-    volume = picture.volume
-    if picture.channel_axis:
-        yield from map(picture.read, bands(volume))
-        return
-    for channel in range(volume.channel_count):
-        for region in bands(volume):
-            yield volume.read(region)[channel]
+    volume, axes = picture.volume, picture.stored_axes
+    # With time points, each has bands of its own.
+    banded = max(len(picture.axes) - 3, 0)
+    outer = axes[: axes.index(picture.axes[banded])]
+    inner = Slice(volume, 0, 0) if banded else volume
+    for indices in np.ndindex(*picture.stored_shape[: len(outer)]):
+        fixed = dict(zip(outer, indices, strict=True))
+        place = [slice(fixed[axis], fixed[axis] + 1) for axis in picture.axes[:banded]]
+        for band in bands(inner):
+            region = (*place, *band)
+            yield volume.read(region)[fixed["c"]] if "c" in fixed else picture.read(region)
 
 
 def _tiff(picture: Picture, path: Path) -> None:
@@ -170,10 +182,10 @@ def _tiff(picture: Picture, path: Path) -> None:
 
 def _tiff_pages(picture: Picture) -> Iterator[Array]:
     page = picture.stored_shape[-3 if picture.stored_axes.endswith("c") else -2 :]
-    is_flat = len(picture.axes) == 2
-    for values in (
-        [picture.read(whole(picture.volume.shape))] if is_flat else _stored_bands(picture)
-    ):
+    if len(picture.axes) == 2:
+        yield from picture.read(whole(picture.volume.shape)).reshape(-1, *page)
+        return
+    for values in _stored_bands(picture):
         yield from values.reshape(-1, *page)
 
 
@@ -190,7 +202,7 @@ def _tiff_tiles(picture: Picture) -> Iterator[Array]:
                 tile = slice(y, min(y + _TIFF_TILE, height)), slice(x, min(x + _TIFF_TILE, width))
                 values = volume.read((*planes, *tile))
                 pixels = np.moveaxis(values, 0, -1) if has_samples else values[page.get("c", 0)]
-                yield pixels[0] if planes else pixels
+                yield pixels[(0,) * len(planes)]
 
 
 def _zarr(picture: Picture, path: Path) -> None:

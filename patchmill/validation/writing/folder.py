@@ -20,11 +20,12 @@ from patchmill.utils.volume import Volume
 from patchmill.validation.options import InferenceOptions
 from patchmill.validation.outputs.base import Findings
 from patchmill.validation.tasks import task_of
-from patchmill.validation.writing.arrays import Picture, suffix_for, write_picture
+from patchmill.validation.writing.arrays import Picture, stack_suffix, suffix_for, write_picture
 from patchmill.validation.writing.clips import video_suffix, write_frames, write_video
 from patchmill.validation.writing.files import result_file
 from patchmill.validation.writing.run_lengths import run_lengths
 from patchmill.validation.writing.scans import export_mask
+from patchmill.validation.writing.stacks import whole_stacks
 
 # It holds a note of each finished case, and marks the results beside it as patchmill's.
 _RECORDS = ".patchmill-finished"
@@ -48,6 +49,7 @@ class ResultFolder:
     ) -> None:
         self.root, self.scratch = Path(out), Path(out, _RECORDS)
         self._patients, self._dataset, self._settings = patients, patients.dataset, settings
+        self._is_store = isinstance(self._dataset, DetectionDataset)
         self._table = _TABLES.get(task_of(patients))
         self._has_runs = settings.run_lengths
         if self._has_runs is None:
@@ -57,18 +59,29 @@ class ResultFolder:
         if not self.scratch.is_dir() and not (self.root / "metrics.json").is_file():
             self._refuse_other_files()
         self.scratch.mkdir(parents=True, exist_ok=True)
-        self._names = file_names({pid: self._stem(pid) for pid in self._dataset})
+        self._stacks = {} if self._is_store else whole_stacks(self._dataset)
+        stems = {pid: self._stem(pid) for pid in self._dataset}
+        stems |= {stack.name: self._stem(pid, stack.name) for pid, stack in self._stacks.items()}
+        self._names = file_names(stems)
+
+    def saved_with(self, pid: str) -> list[str]:
+        """The cases that share a file with one, itself included."""
+        return self._stacks[pid].pids if pid in self._stacks else [pid]
 
     def record_of(self, pid: str) -> Path:
         """The file in which `predict_all` notes that a case is finished."""
         return self.scratch / f"{self._names[pid]}.json"
 
     def save(self, findings: Findings) -> Path | None:
-        """Save a case's mask or image, if it has one. A scan's mask goes to its file's grid."""
+        """Save a case's mask or image, if it has one, and return the file.
+
+        A scan's mask goes to its file's grid. A stack is written with the last of its cases.
+        """
         pid, volume = findings.pid, findings.volume
         # No record may vouch for a file of other inputs.
         self.record_of(pid).unlink(missing_ok=True)
-        stem = self.root / ("images" if findings.kind == "image" else "masks") / self._names[pid]
+        folder = self.root / ("images" if findings.kind == "image" else "masks")
+        stem = folder / self._names[pid]
         if findings.kind == "points":
             with result_file(path := Path(f"{stem}.csv")) as partial:
                 write_csv(_as_points(findings.rows, self._dataset.axes_of(pid)), partial)
@@ -78,7 +91,14 @@ class ResultFolder:
         if isinstance(self._dataset, DetectionDataset):
             export_mask(volume, self._dataset.store.open(pid), path := Path(f"{stem}.nii.gz"))
             return path
-        return self._save_picture(pid, self._picture(pid, volume), stem)
+        picture = self._picture(pid, volume)
+        if pid not in self._stacks:
+            return self._save_picture(pid, picture, stem)
+        stack = self._stacks[pid]
+        path = folder / f"{self._names[stack.name]}{stack_suffix(picture.source)}"
+        if stacked := stack.add(findings, picture, self.scratch):
+            self._write(pid, stacked, path)
+        return path
 
     def runs_of(self, findings: Findings) -> list[dict[str, Any]]:
         """A case's rows in the table of run lengths: one for each class or object, or an empty."""
@@ -115,11 +135,15 @@ class ResultFolder:
             with result_file(path) as partial:
                 write_video(volume, rate, self._settings.video_crf, partial)
             return path
+        path = Path(f"{stem}{suffix_for(picture)}")
+        self._write(pid, picture, path)
+        return path
+
+    def _write(self, pid: str, picture: Picture, path: Path) -> None:
         if source_axes := self._dataset.raw(pid).source_axes:
             picture = picture.in_order(source_axes)
-        with result_file(path := Path(f"{stem}{suffix_for(picture)}")) as partial:
+        with result_file(path) as partial:
             write_picture(picture, partial)
-        return path
 
     def _refuse_other_files(self) -> None:
         for folder in (self.root / "masks", self.root / "images"):
@@ -129,11 +153,10 @@ class ResultFolder:
             if name and (self.root / name).exists():
                 raise InputError(f"{self.root / name} is no result: choose another out")
 
-    def _stem(self, pid: str) -> str:
-        if isinstance(self._dataset, DetectionDataset):
-            return pid
-        source = self._dataset.raw(pid).source
-        return pid.removesuffix(source.suffix) if source else pid
+    def _stem(self, pid: str, name: str | None = None) -> str:
+        """A case's id, or another name, without the extension of its file."""
+        source = None if self._is_store else self._dataset.raw(pid).source
+        return (name or pid).removesuffix(source.suffix if source else "")
 
     def _picture(self, pid: str, volume: Volume) -> Picture:
         case = self._dataset.raw(pid)
