@@ -11,12 +11,13 @@ from patchmill.utils.types import Array
 
 # In a thumbnail this small, a camera's noise and a hand's shake hardly show.
 _THUMBNAIL_SIDE = 16
-_LEAST_CORRELATION = 0.6
+# Unrelated photos reach about 0.15, and frames that are 2% of their side apart 0.7.
+_LEAST_CORRELATION = 0.4
 _FRAMES_COMPARED = 8
 
 
 def show_one_scene(paths: Sequence[Path]) -> bool:
-    """Whether several pictures are of one size, and most have their coarse edges in the same places.
+    """Whether pictures are of one size, and most share their coarse edges with the first.
 
     Edges are compared, since the brightness of any two landscapes falls from sky to ground alike.
     """

@@ -53,6 +53,7 @@ class PatientBatchIterator(TiledIterator):
             self._to_boxes.process(draft, Seed(self.seed))
 
     def annotation(self, pid: str) -> Batch:
+        """A whole case's `seg` as classes, and its objects' `bb_target` and items."""
         per_slice = self.sliced_axis(pid) is not None
         return whole_annotation(self.case(pid), self.cf.class_specific_seg, per_slice)
 

@@ -79,7 +79,7 @@ def whole_stacks(dataset: Collection) -> dict[str, Stack]:
             places[name][pid] = {axis: int(index) for axis, index in indices}
             series_numbers[name] = int(ending["series"] or 0)
 
-    stacks = {}
+    stacks: dict[str, Stack] = {}
     for name, own in places.items():
         case = dataset.raw(next(iter(own)))
         assert case.source is not None
