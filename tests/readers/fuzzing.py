@@ -21,6 +21,7 @@ from patchmill.datasets.lidc.annotations import read_marks, series_of
 from patchmill.datasets.volumes.table import read_table
 from patchmill.readers.layouts import FileTypes, find_layout
 from patchmill.readers.layouts.tasks import find_task
+from patchmill.readers.table_masks import Points, pair_runs
 from patchmill.utils.errors import InputError
 from patchmill.validation import read_predictions
 
@@ -98,7 +99,16 @@ def targets(folder):
         images, _, labels = (part.lstrip("/") for part in text.replace("..", "_").partition(" "))
         find_layout(folder / "scans" / images, folder / "scans" / labels, FileTypes((".nii",)))
 
+    def runs(path):
+        for own in pair_runs([folder / "a.png"], path, False, []).values():
+            own.mask((8, 8))
+
     return {
+        "points": (
+            "name,y,x,class\na,1,2.5,1\nb,3,4,2\nTotal,4,6.5,3\n",
+            through("t.csv", lambda path: Points(path, 2).mask((8, 8)).to_array()),
+        ),
+        "runs": ("id,rle,class\na,1 3 10 4,1\na,20 2,2\n", through("t.csv", runs)),
         "table": (
             'pid,roi_id,class,size,healthy\na,1,cyst,"1,001.5",no\nb,2,mass,2.5,no\n',
             through("t.csv", read_table),

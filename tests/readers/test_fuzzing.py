@@ -13,4 +13,4 @@ def test_mutated_files_give_only_clear_errors(tmp_path):
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=200)
     outcomes, faults = json.loads(output)
     assert faults == []
-    assert [sorted(counts) for counts in outcomes.values()] == [["accepted", "refused"]] * 8
+    assert [sorted(counts) for counts in outcomes.values()] == [["accepted", "refused"]] * 10

@@ -75,6 +75,8 @@ def with_nearest_thick_slices(values: Array, source: Grid, target: Grid) -> tupl
         return values, source
 
     step, start = matrix[axis, across[0]], matrix[axis, 3]
+    if abs(step) == 1 and start % 1 == 0:
+        return values, source
     depths = start + step * np.arange(target.size[::-1][across[0]])
     nearest = np.floor(depths.round(3) + 0.5).astype(int)
     values = values.take(nearest, axis, mode="clip")
