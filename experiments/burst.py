@@ -24,10 +24,14 @@ class Merger(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         reference = frames[:, :, :1]
-        features = torch.cat(
-            [reference, 4 * (frames[:, :, 1:-1] - reference), 4 * frames[:, :, -1:]], dim=2
-        )
+        differences, noise_map = frames[:, :, 1:-1] - reference, frames[:, :, -1:]
+        features = torch.cat([reference, 4 * differences, 4 * noise_map], dim=2)
         return reference[:, :, 0] + 0.1 * self.unet(features.flatten(1, 2))
+
+
+def l1_loss(denoised: Tensor, batch: dict) -> Tensor:
+    """Against the clean reference frame, in linear light."""
+    return functional.l1_loss(denoised, batch["target"])
 
 
 def main() -> None:
@@ -43,15 +47,7 @@ def main() -> None:
         denoise={"color_sigma_ratio": (2, 6)},
     )
     batches, model = burst.get_train_generators(cf)["train"], Merger(cf.burst_length + 1)
-    example = burst.view_example(batches.generator)
-    train(
-        model,
-        batches,
-        lambda out, batch: functional.l1_loss(out, batch["target"]),
-        arguments.steps,
-        arguments.out,
-        example=example,
-    )
+    train(model, batches, l1_loss, arguments.steps, arguments.out)
 
     photos, out = burst.get_test_generator(cf)["test"], arguments.out
     reference = validate(photos, lambda chunk: chunk["data"][:, :, 0], out / "baseline")

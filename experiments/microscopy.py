@@ -47,9 +47,8 @@ def main() -> None:
         rotation90=True,
     )
     model = UNet(2, len(clean), len(clean), widths=(16, 32, 48))
-    train(
-        model, microscopy.get_train_generators(cf)["train"], blind_spot_loss, arguments.steps, out
-    )
+    batches = microscopy.get_train_generators(cf)["train"]
+    train(model, batches, blind_spot_loss, arguments.steps, out)
 
     # Only this workflow reads the clean picture, as the target to score by.
     paired = cf.replace(workflow="image_to_image")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -53,7 +52,6 @@ def train(
     steps: int,
     out: Path,
     learning_rate: float = 5e-3,
-    example: Figure | None = None,
 ) -> None:
     """Train up to `steps`, from the checkpoint in `out` if there is one."""
     optimiser = torch.optim.AdamW(model.to(DEVICE).parameters())
@@ -65,7 +63,7 @@ def train(
             part.load_state_dict(saved[name])
         losses = saved["losses"]
 
-    save(example or view_batch(batches.batch(0)), out / "batch.png")
+    save(view_batch(batches.batch(0)), out / "batch.png")
     model.train()
     with batches:
         # Finite loaders start their next epoch when they are iterated again.

@@ -24,24 +24,20 @@ class Upsampler(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         steps = functional.pad(frames.diff(dim=2), (0, 0, 0, 0, 1, 1))
         corrections = 0.1 * self.unet(10 * torch.cat([steps[:, :, :-1], steps[:, :, 1:]], dim=1))
-        return (
-            frames[:, :, :, None] + corrections.unflatten(1, (3, self.factor)).movedim(2, 3)
-        ).flatten(2, 3)
+        by_frame = corrections.unflatten(1, (3, self.factor)).movedim(2, 3)
+        return (frames[:, :, :, None] + by_frame).flatten(2, 3)
+
+
+def l1_loss(upsampled: Tensor, batch: dict) -> Tensor:
+    """Against the frames at the full rate."""
+    return functional.l1_loss(upsampled, batch["target"])
 
 
 def main() -> None:
     arguments = parse_arguments(__doc__, steps=1500, test_data=True)
     cf = video.Config(num_iter_per_epoch=500, **arguments.settings)
     batches, model = video.get_train_generators(cf)["train"], Upsampler(cf.upsample_scale)
-    example = video.view_example(batches.generator)
-    train(
-        model,
-        batches,
-        lambda out, batch: functional.l1_loss(out, batch["target"]),
-        arguments.steps,
-        arguments.out,
-        example=example,
-    )
+    train(model, batches, l1_loss, arguments.steps, arguments.out)
 
     def repeat(chunk: dict) -> np.ndarray:
         return chunk["data"].repeat(cf.upsample_scale, axis=2)

@@ -39,6 +39,7 @@ class TiledIterator(IndexedLoader):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from patchmill.datasets import arrays
     >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
     >>> patients = TiledIterator(cf, arrays.Dataset(cf, masks, masks, "yx"), min_overlap=4)
@@ -60,7 +61,8 @@ class TiledIterator(IndexedLoader):
         tile_size: Shape | None = None,
     ) -> None:
         super().__init__(1, cf.seed, (PATIENTS,), len(dataset), repeatable=True)
-        self.cf, self.dataset, self.pids = cf, dataset.under(cf), list(dataset.pids)
+        self.cf, self.dataset = cf, dataset.under(cf)
+        self.pids = list(dataset.pids)
         self.tile_size: Shape = tile_size or cf.patch_size
         self.min_overlap: int = cf.min_overlap if min_overlap is None else min_overlap
         self.tiles_per_chunk: int = cf.batch_size
@@ -175,6 +177,7 @@ class TileChunks(IndexedLoader):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from patchmill.datasets import arrays
     >>> cf, masks = arrays.Config(patch_size=(8, 8)), {"a": np.eye(12, dtype=np.uint8)}
     >>> patients = TiledIterator(cf, arrays.Dataset(cf, masks, masks, "yx"))
@@ -200,7 +203,8 @@ class TileChunks(IndexedLoader):
         position = bisect.bisect_right(self._starts, ticket.number) - 1
         pid = self._patients.pids[position]
         first = (ticket.number - self._starts[position]) * self.batch_size
-        self._patients.chunk(pid, self._patients.tiles(pid)[first:][: self.batch_size], draft)
+        tiles = self._patients.tiles(pid)[first : first + self.batch_size]
+        self._patients.chunk(pid, tiles, draft)
         draft.batch["is_last_chunk"] = ticket.number + 1 == self._starts[position + 1]
 
     def identity(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Draw sequences of colour frames."""
+"""Plot sequences of colour frames."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ MOST_CLIPS = 5
 
 
 def view_frames(rows: Sequence[tuple[object, Array]]) -> Figure:
-    """Draw rows of frames, in colour or grey, with 0 as black and 1 as white.
+    """Plot rows of frames, in colour or grey, with 0 as black and 1 as white.
 
     Parameters
     ----------
@@ -46,7 +46,7 @@ def view_frames(rows: Sequence[tuple[object, Array]]) -> Figure:
 
 
 def view_clips(batch: Mapping[str, Any], samples: Sequence[int]) -> Figure:
-    """Each sample's frames, above those of its target, or behind a target that is one picture."""
+    """Each sample's frames, above those of its target, or after a target that is one picture."""
     rows = []
     for sample in samples:
         data, target = to_numpy(batch["data"][sample]), to_numpy(batch["target"][sample])

@@ -62,16 +62,16 @@ def prediction_in(predictions: Mapping[str, Any], view: View, scheme: LabelSchem
     if predictions.get("seg") is not None:
         labels = _whole_numbers(view.plane(predictions["seg"])[0])
         return Mask(labels, "classes", labels)
-    chances = view.plane(predictions["probabilities"])
+    probabilities = view.plane(predictions["probabilities"])
     # A softmax over the classes may have as many channels as there are regions.
-    is_softmax = len(chances) > 1 and np.allclose(chances.sum(axis=0), 1, atol=0.02)
-    if len(chances) == len(scheme.regions) and not is_softmax:
+    is_softmax = len(probabilities) > 1 and np.allclose(probabilities.sum(axis=0), 1, atol=0.02)
+    if len(probabilities) == len(scheme.regions) and not is_softmax:
         # The class whose regions agree best with the predicted ones.
         classes = np.array([0, *sorted(set().union(*scheme.regions.values()))])
-        votes = np.where(chances > 0.5, 1, -1)
+        votes = np.where(probabilities > 0.5, 1, -1)
         labels = classes[np.tensordot(scheme.region_masks(classes).T, votes, 1).argmax(axis=0)]
     else:
-        labels = most_likely(chances).astype(np.int64)
+        labels = most_likely(probabilities).astype(np.int64)
     return Mask(labels, "classes", labels)
 
 

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from patchmill.plots.masks import Mask, draw_mask, legend_entries, needs_numbers
 from patchmill.plots.style import add_legend, add_panel, colour, literal, new_figure
-from patchmill.plots.views import Outlined
+from patchmill.plots.views import ShownBox
 from patchmill.plots.windows import Window, show_picture
 from patchmill.utils.types import Array
 
@@ -33,7 +33,7 @@ class Panel(NamedTuple):
     picture: Array
     window: Window
     mask: Mask | None = None
-    boxes: Sequence[Outlined] = ()
+    boxes: Sequence[ShownBox] = ()
 
 
 class Column(NamedTuple):
@@ -124,7 +124,7 @@ def _draw(
 
 
 def _caption_box(
-    axes: Axes, box: Outlined, names: Mapping[int, str], shape: tuple[int, ...]
+    axes: Axes, box: ShownBox, names: Mapping[int, str], shape: tuple[int, ...]
 ) -> None:
     y1, x1, y2, x2 = box.box
     height, width = shape

@@ -15,7 +15,7 @@ _MOST_VIEWS = 256
 _KEYS_OF_A_CASE = ("pid", "label", "kinds", "plot_bg_chan", "mask_kind", "class_names", "regions")
 
 
-class Outlined(NamedTuple):
+class ShownBox(NamedTuple):
     """A box (y1, x1, y2, x2) in a plane, its class, and what else to print."""
 
     box: tuple[float, ...]
@@ -42,7 +42,7 @@ class View(NamedTuple):
         down, across = self.plane_axes
         return array if down < across else array.swapaxes(1, 2)
 
-    def objects(self, boxes: Any, classes: Any, *numbers: Any) -> list[Outlined]:
+    def objects(self, boxes: Any, classes: Any, *numbers: Any) -> list[ShownBox]:
         """The boxes that the view cuts. `classes` and each of `numbers` may be None."""
         if boxes is None or not len(boxes[self.sample]):
             return []
@@ -56,10 +56,11 @@ class View(NamedTuple):
             middle = self.depth + 0.5
             shown = (lower[:, self.axis] <= middle) & (middle <= upper[:, self.axis])
         lower, upper = lower[:, self.plane_axes], upper[:, self.plane_axes]
-        return [
-            Outlined((*lower[n], *upper[n]), int(labels[n]), tuple(x for v in values for x in v[n]))
-            for n in shown.nonzero()[0]
-        ]
+        found = []
+        for row in np.flatnonzero(shown):
+            own = tuple(number for table in values for number in table[row])
+            found.append(ShownBox((*lower[row], *upper[row]), int(labels[row]), own))
+        return found
 
 
 def whole_case(tiles: Mapping[str, Any]) -> Batch:

@@ -67,7 +67,8 @@ def layers_of(
 
 def show_picture(axes: Axes, picture: Array, window: Window, **options: Any) -> None:
     """Draw `(1 or 3, y, x)` through a window, with values that are not finite in red."""
-    picture, (low, high) = picture.astype(np.float32), window
+    picture = picture.astype(np.float32)
+    low, high = window
     if len(picture) == 1:
         axes.imshow(picture[0], _GREYS, vmin=low, vmax=high, **options)
         return

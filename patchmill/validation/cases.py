@@ -51,14 +51,14 @@ def process_cases(
         ThreadPoolExecutor(1, "patchmill-writer") as writer,
     ):
         for job in tqdm(jobs, "predicting", unit="case", disable=None):
-            case = _Case(job, task)
+            reduction = _Reduction(job, task)
             prediction = predict_case(
-                job.patients, _walk(job), chunks, predict, job.settings, case.add, job.scratch
+                job.patients, _walk(job), chunks, predict, job.settings, reduction.add, job.scratch
             )
             if outcomes:
                 # Waiting keeps finished cases from piling up, and shows the writer's errors early.
                 outcomes[-1].result()
-            outcomes.append(writer.submit(case.finish, prediction, finish))
+            outcomes.append(writer.submit(reduction.finish, prediction, finish))
     return [outcome.result() for outcome in outcomes]
 
 
@@ -66,8 +66,8 @@ def _walk(job: Job) -> Walk:
     return plan_walk(job.patients, job.pid, job.settings.tiles_per_chunk)
 
 
-class _Case:
-    """Passes slabs to the reducer that the first of them calls for."""
+class _Reduction:
+    """Passes a case's slabs to the reducer that the first of them calls for."""
 
     def __init__(self, job: Job, task: Task) -> None:
         self._job, self._task = job, task
@@ -118,18 +118,12 @@ def _usual_outputs(job: Job, first: Slab) -> Outputs:
     if dataset.labels.mask_kind == "instance" and not isinstance(dataset, ObjectCollection):
         return "instances"
     volumes = {*job.patients.case(job.pid).volumes, *dataset.training_dtypes}
-    has_points = "heat_maps" in volumes or steps_in(
-        job.patients.cf.pipeline(True), HeatMapTransform
-    )
-    if has_points:
+    if "heat_maps" in volumes or steps_in(job.patients.cf.pipeline(True), HeatMapTransform):
         return "points"
     if channels != len(dataset.labels.regions):
         return "classes"
-    return (
-        "classes"
-        if regions_look_like_classes(dataset.labels) and first.sums_to_one()
-        else "regions"
-    )
+    is_softmax = regions_look_like_classes(dataset.labels) and first.sums_to_one()
+    return "classes" if is_softmax else "regions"
 
 
 def _checked_boxes(boxes: pd.DataFrame, has_classes: bool, job: Job) -> pd.DataFrame:

@@ -29,7 +29,7 @@ def weighted_box_clustering(
     tiles
         `patch_crop_coords`. With them, boxes that tile edges have cut are completed first.
     views
-        How often each tile was looked at: mirrors times networks.
+        How often each tile was predicted: mirrors times networks.
     iou
         The overlap above which boxes are of one object.
 
@@ -124,7 +124,8 @@ def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
     boxes = boxes_in(table)
     # Averaging leaves slices a rounding error away from whole numbers.
     boxes[:, 4:] = np.rint(boxes[:, 4:])
-    table[BOX_COLUMNS], slices = boxes, boxes[:, 4].astype(int)
+    table[BOX_COLUMNS] = boxes
+    slices = boxes[:, 4].astype(int)
     by_slice = np.argsort(slices, kind="stable")
     starts = np.searchsorted(slices[by_slice], np.arange(slices.max(initial=0) + 2))
     scores, classes = table["score"].to_numpy(float), table["class"].to_numpy(np.int64)
@@ -132,14 +133,16 @@ def merge_slices(detections: pd.DataFrame, iou: float = 0.1) -> pd.DataFrame:
     is_weak = scores[leaders] - scores > (1 - _WEAK_SCORE) * np.abs(scores[leaders])
     table.loc[is_weak, BOX_COLUMNS[:4]] = boxes[leaders[is_weak], :4]
     ends = {name: "min" if name.endswith("1") else "max" for name in BOX_COLUMNS}
-    return table.groupby(leaders).agg(dict.fromkeys(table, "first") | ends).reset_index(drop=True)
+    merged = table.groupby(leaders).agg(dict.fromkeys(table, "first") | ends)
+    return merged.reset_index(drop=True)
 
 
 def _prepare(
     detections: pd.DataFrame, tiles: Array | None
 ) -> tuple[pd.DataFrame, Array | None, Array]:
     """The sorted table, the tiles as boxes, and the completed boxes."""
-    table = best_first(detections.assign(**{n: 0 for n in ("tile", "view") if n not in detections}))
+    missing = [name for name in ("tile", "view") if name not in detections]
+    table = best_first(detections.assign(**dict.fromkeys(missing, 0)))
     if tiles is None:
         return table, None, boxes_in(table)
     if tiles.shape[1] == 4:
@@ -162,9 +165,9 @@ def _contains(boxes: Array, points: Array) -> Array:
 def _count_covering(tiles: Array, points: Array) -> Array:
     """Tiles form a grid, so the counts along each axis multiply."""
     counts = np.ones(len(points))
-    for starts, stops, along in zip(*(ends.T for ends in corners(tiles)), points.T, strict=True):
-        begun, ended = (
-            np.searchsorted(np.unique(ends), along, "right") for ends in (starts, stops)
-        )
+    lower, upper = corners(tiles)
+    for starts, stops, along in zip(lower.T, upper.T, points.T, strict=True):
+        begun = np.searchsorted(np.unique(starts), along, "right")
+        ended = np.searchsorted(np.unique(stops), along, "right")
         counts *= begun - ended
     return counts

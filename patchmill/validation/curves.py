@@ -33,9 +33,8 @@ class Ranking(NamedTuple):
 
     def froc(self, weights: Array) -> pd.DataFrame:
         """The sensitivity and the false positives per scan at each threshold."""
-        return pd.DataFrame(
-            dict(zip(("false_positives_per_scan", "sensitivity"), self._froc(weights), strict=True))
-        )
+        rates, sensitivities = self._froc(weights)
+        return pd.DataFrame({"false_positives_per_scan": rates, "sensitivity": sensitivities})
 
     def sensitivities(self, weights: Array) -> Array:
         """The sensitivity at each of `FROC_RATES`."""

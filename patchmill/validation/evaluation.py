@@ -71,7 +71,8 @@ def evaluate(
     >>> metrics["mean_ap"], metrics["false_alarms"]
     (1.0, 1)
     """
-    settings, order = MetricOptions(**options), {pid: n for n, pid in enumerate(pids)}
+    settings = MetricOptions(**options)
+    order = {pid: position for position, pid in enumerate(pids)}
     if unknown := {*detections["pid"], *truth["pid"]} - order.keys():
         raise InputError(f"there are boxes for {shortlist(unknown)}, which are not among the scans")
     if not order:
@@ -90,10 +91,12 @@ def evaluate(
     detections = detections.assign(hit=matches.hit_counts() > 0, ignored=matches.is_ignored)
     counted = detections[~matches.is_ignored]
     objects = _objects(truth, detections, matches.found_by, settings)
-    patients = _patients(counted, truth, pids, settings.class_of_interest or max(labels, default=1))
+    positive_class = settings.class_of_interest or max(labels, default=1)
+    patients = _patients(counted, truth, pids, positive_class)
     classes = _classes(counted, objects, names, settings.threshold)
 
-    rankings, once = Rankings(detections, truth, labels, pids), np.ones(len(order))
+    rankings = Rankings(detections, truth, labels, pids)
+    once = np.ones(len(order))
     overall, by_class = rankings.overall(matches), rankings.by_class(matches)
     classes.insert(2, "ap", [ranking.average_precision(once) for ranking in by_class])
     curves = [
@@ -183,10 +186,9 @@ def _objects(
         objects = objects.join(predicted.add_prefix("predicted_"))
         objects["regression_error"] = (predicted - true).abs().mean(axis=1).where(objects["hit"])
         if settings.bin_edges:
-            bins = [
-                np.digitize(values.mean(axis=1), settings.bin_edges) for values in (predicted, true)
-            ]
-            objects["bin_accuracy"] = np.where(objects["hit"], bins[0] == bins[1], np.nan)
+            predicted_bins = np.digitize(predicted.mean(axis=1), settings.bin_edges)
+            is_right = predicted_bins == np.digitize(true.mean(axis=1), settings.bin_edges)
+            objects["bin_accuracy"] = np.where(objects["hit"], is_right, np.nan)
     return objects
 
 
@@ -197,9 +199,8 @@ def _patients(
     table = pd.DataFrame({"pid": pids})
     lowest = min(0, detections["score"].min()) if len(detections) else 0
     positive = table["pid"].isin(truth["pid"][truth["class"] == label])
-    return table.assign(
-        positive=positive, score=table["pid"].map(best).astype(float).fillna(lowest)
-    )
+    scores = table["pid"].map(best).astype(float).fillna(lowest)
+    return table.assign(positive=positive, score=scores)
 
 
 def _classes(

@@ -55,9 +55,9 @@ class ScoreOptions(Settings):
     instances: bool = False
     """Whether values are the ids of objects, and not classes."""
     ignore: int | None = None
-    """A value of the true masks that marks voxels to ignore, as negative ones do."""
+    """A value of the annotated masks that marks voxels to ignore, as negative ones do."""
     partial: bool = False
-    """Whether true masks without a prediction are left out, and not refused."""
+    """Whether annotated masks without a prediction are left out, and not refused."""
     resamples: Natural = 500
     """The number of bootstrap samples of the cases, for 95% intervals."""
 
@@ -108,10 +108,8 @@ def score(truth: str | Path, predictions: str | Path, **options: Any) -> Evaluat
 
     dice = _named(pd.concat(masks, ignore_index=True))
     _require_a_shared_class(dice, truth, predictions)
-    tables, measures = (
-        {"classes": _classes(dice, len(pids)), "dice": dice},
-        [mask_means(dice, pids)],
-    )
+    tables = {"classes": _classes(dice, len(pids)), "dice": dice}
+    measures = [mask_means(dice, pids)]
     if settings.instances:
         tables["instances"] = pd.concat(instances, ignore_index=True)
         measures.append(instance_measure(tables["instances"], pids))
@@ -156,7 +154,8 @@ def _replaced(labels: Array, meanings: Mapping[int, int]) -> Array:
 
 
 def _require_a_shared_class(dice: pd.DataFrame, truth: Path, predictions: Path) -> None:
-    found, wanted = ({*dice["class"][dice[n] > 0]} for n in ("predicted_voxels", "true_voxels"))
+    found = set(dice["class"][dice["predicted_voxels"] > 0])
+    wanted = set(dice["class"][dice["true_voxels"] > 0])
     if found and wanted and not found & wanted:
         ours, theirs = (shortlist([*map(_class_name, classes)]) for classes in (found, wanted))
         raise InputError(
@@ -166,7 +165,7 @@ def _require_a_shared_class(dice: pd.DataFrame, truth: Path, predictions: Path) 
 
 
 def _pair_files(truth: Path, predictions: Path, partial: bool) -> dict[str, tuple[Path, Path]]:
-    """The predicted and the true file of each case."""
+    """The predicted and the annotated file of each case."""
     layout = pair(_entries(truth), _entries(predictions))
     problems = [*layout.problems.values()]
     problems += [f"{entry.path} has no true mask in {truth}" for entry in layout.unpaired]
@@ -251,6 +250,7 @@ def _compare(
     values = np.array([0, *sorted(found | wanted)])
     if values[-1] <= 255:
         return mask_table(predicted, truth, (), spacing, tolerance)
+    # Colours and other large values are numbered, since time and memory grow with the highest.
     numbered = np.where(truth < 0, IGNORE, np.searchsorted(values, truth))
     table = mask_table(np.searchsorted(values, predicted), numbered, (), spacing, tolerance)
     return table.assign(**{"class": values[table["class"]]})

@@ -22,7 +22,7 @@ def greedy_groups(boxes: Array, classes: Array, threshold: float) -> tuple[Array
         lower, upper = corners(boxes)
         longest = np.quantile(upper - lower, 0.99, axis=0, method="higher")
         axis = int(np.argmax(np.ptp(lower, axis=0) / np.maximum(longest, 1e-9)))
-        # The few boxes that are longer still go first, and are always looked at.
+        # The few boxes that are longer still go first, and are always compared.
         is_long = (upper - lower)[:, axis] > longest[axis]
         starts = np.where(is_long, -np.inf, lower[:, axis])
         order = np.argsort(starts)
@@ -50,9 +50,8 @@ def _take_groups(
         leaders[best] = best
         for first, stop in ((0, long_boxes), (windows[0, best], windows[1, best])):
             for position in range(first, stop):
-                shared = _area(boxes, best, ordered, position) * _shared(
-                    boxes, best, ordered, position, 4, 5
-                )
+                depth = _shared(boxes, best, ordered, position, 4, 5)
+                shared = depth * _area(boxes, best, ordered, position)
                 other = order[position]
                 if shared > 0 and leaders[other] < 0 and classes[other] == classes[best]:
                     iou = shared / (_volume(boxes, best) + _volume(boxes, other) - shared)

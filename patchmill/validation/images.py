@@ -19,8 +19,8 @@ _VALUES_AT_ONCE = 2**22
 
 def image_scores(findings: Findings, patients: TiledIterator) -> dict[str, float]:
     """`psnr` and `ssim` over the range of the target's integer type, or else of its values."""
-    pid, image, case = findings.pid, findings.volume, patients.case(findings.pid)
-    units = patients.image_units(pid)
+    image, case = findings.volume, patients.case(findings.pid)
+    units = patients.image_units(findings.pid)
     target = Converted(case.volumes["target"], units.stored, units.dtype)
     assert image is not None
     squares, lowest, highest = 0.0, math.inf, -math.inf
@@ -49,7 +49,9 @@ def _ssim(image: Volume, target: Volume, data_range: float, by_frame: bool) -> f
 
     def pictures(volume: Volume, region: Region) -> Array:
         values = volume.read(region).astype(np.float32)
-        return values.reshape(-1, *([values.shape[1], *sides[1:]] if spans_planes else sides))
+        if spans_planes:
+            return values.reshape(-1, values.shape[1], *sides[1:])
+        return values.reshape(-1, *sides)
 
     scores, weights = [], []
     for region, planes in _bands_of_windows(target, window if spans_planes else 1):

@@ -48,7 +48,8 @@ def predict_all(
     Returns
     -------
     dict
-        The file of each case's mask or image, or None where it has only rows in a table.
+        The file of each case's mask or image, or None where it has only rows in a table. The slices
+        of a stack share one.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Hold the mask and the objects found in each case against its annotation."""
+"""Score the mask and the objects found in each case against its annotation."""
 
 import logging
 
@@ -8,7 +8,7 @@ import pandas as pd
 from patchmill.loaders import Case, Collection, DetectionDataset, TiledIterator
 from patchmill.loaders.annotations import annotated_points
 from patchmill.loaders.detection.objects import ObjectCollection
-from patchmill.utils.boxes import corners, from_corners
+from patchmill.utils.boxes import from_corners
 from patchmill.utils.errors import shortlist
 from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.types import Array
@@ -33,9 +33,9 @@ from patchmill.validation.tables import (
     CENTRE_COLUMNS,
     FOREGROUND,
     box_table,
-    boxes_in,
+    centres_in,
     in_table_order,
-    table_order,
+    steps_in_table_order,
 )
 from patchmill.validation.tasks import is_class_specific, is_per_slice
 
@@ -111,11 +111,9 @@ def _point_scores(
         positions, classes = annotated
         boxes = from_corners(positions, positions + 1)
         objects = box_table(in_table_order(boxes, case.axes), classes)
-    steps = np.ones(3)
-    if case.spacing is not None:
-        steps[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
+    steps = steps_in_table_order(case.axes, case.spacing)
     radius = tolerance * min(case.spacing or [1])
-    centres = np.mean(corners(boxes_in(objects)), axis=0)
+    centres = centres_in(objects)
     spheres = objects.assign(**dict(zip(CENTRE_COLUMNS, centres.T, strict=True)))
     counts = point_counts(points, objects, steps, radius)
     return {"points": counts, "objects": spheres.assign(diameter_mm=2 * radius)}

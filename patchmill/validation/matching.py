@@ -1,4 +1,4 @@
-"""Match detections to true objects. Only neighbours are compared, so time grows linearly."""
+"""Match detections to annotated objects. Only neighbours are compared, so time grows linearly."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from patchmill.utils.boxes import corners, volumes_of
 from patchmill.utils.store.layout import SPACING_COLUMNS
 from patchmill.utils.types import Array
-from patchmill.validation.tables import CENTRE_COLUMNS, boxes_in
+from patchmill.validation.tables import CENTRE_COLUMNS, boxes_in, centres_in
 
 Match = Literal["iou", "distance"]
 
@@ -126,7 +126,7 @@ def _marks_within(
     spacings = objects.reindex(columns=SPACING_COLUMNS, fill_value=1.0)
     by_scan = spacings.groupby(objects["pid"]).first()
     mark_spacings = by_scan.reindex(detections["pid"], fill_value=1.0).to_numpy(float)
-    marks = np.mean(corners(boxes_in(detections)), axis=0) * mark_spacings
+    marks = centres_in(detections) * mark_spacings
     centres, radii = _spheres(objects, spacings.to_numpy(float))
 
     groups = _group_numbers(detections, objects, keys)

@@ -41,12 +41,11 @@ class Rankings:
     ) -> None:
         order = {pid: position for position, pid in enumerate(pids)}
         self._scores, self._labels = detections["score"].to_numpy(float), labels
-        self._classes, self._true_classes = (
-            detections["class"].to_numpy(),
-            truth["class"].to_numpy(),
-        )
+        self._classes = detections["class"].to_numpy()
+        self._true_classes = truth["class"].to_numpy()
         self._scans = detections["pid"].map(order).to_numpy(int)
-        self._true_scans, self._scan_count = truth["pid"].map(order).to_numpy(int), len(pids)
+        self._true_scans = truth["pid"].map(order).to_numpy(int)
+        self._scan_count = len(pids)
 
     def overall(self, matches: Matches) -> Ranking:
         """All classes in one ranking."""

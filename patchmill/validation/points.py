@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from patchmill.utils.boxes import corners
 from patchmill.utils.types import Array
 from patchmill.validation.instances import matched_rows
 from patchmill.validation.measures import Measure
-from patchmill.validation.tables import boxes_in
+from patchmill.validation.tables import centres_in
 
 
 def point_counts(
@@ -29,7 +28,7 @@ def point_counts(
 
 
 def _places(table: pd.DataFrame, steps: Array, class_distance: float) -> Array:
-    centres = np.mean(corners(boxes_in(table)), axis=0) * steps
+    centres = centres_in(table) * steps
     return np.column_stack([centres, table["class"].to_numpy(float) * class_distance])
 
 

@@ -123,9 +123,9 @@ def predict_case(
     networks = [predict] if callable(predict) else list(predict)
     views, axes = views_of(patients, walk.pid, settings), patients.dataset.axes_of(walk.pid)
     is_adjusted = isinstance(patients, WholeCaseIterator)
-    looks = len(views) * len(networks)
+    view_count = len(views) * len(networks)
     keeps_all = is_adjusted or receive is None
-    dense = DenseOutputs(walk, settings.blend, looks, keeps_all, scratch)
+    dense = DenseOutputs(walk, settings.blend, view_count, keeps_all, scratch)
     found = BoxOutputs(walk, axes)
     for number, rows in enumerate(walk.chunks):
         chunk = next(chunks)
@@ -145,7 +145,7 @@ def predict_case(
 
     boxes, blended = found.table(), dense.result()
     if boxes is not None:
-        boxes = _merged(boxes, patients, walk, looks, settings)
+        boxes = _merged(boxes, patients, walk, view_count, settings)
     if isinstance(patients, WholeCaseIterator) and blended is not None and blended.ndim > 1:
         blended = patients.restore(walk.pid, blended)
         if receive is not None:
@@ -158,14 +158,14 @@ def _merged(
     boxes: pd.DataFrame,
     patients: TiledIterator,
     walk: Walk,
-    looks: int,
+    view_count: int,
     settings: PredictionOptions,
 ) -> pd.DataFrame:
     """One box for each object, from those of all tiles, views and slices."""
     order = table_order(patients.dataset.axes_of(walk.pid))
     tiles = walk.tiles.reshape(len(walk.tiles), -1, 2)[:, order].reshape(walk.tiles.shape)
     if settings.clustering == "wbc":
-        boxes = weighted_box_clustering(boxes, tiles, looks, settings.clustering_iou)
+        boxes = weighted_box_clustering(boxes, tiles, view_count, settings.clustering_iou)
     else:
         boxes = non_max_suppression(boxes, tiles, settings.clustering_iou)
     if walk.sliced is not None and patients.merges_slices:

@@ -13,7 +13,13 @@ from patchmill.validation.evaluation import check_class_of_interest, evaluate
 from patchmill.validation.files import with_world_coordinates
 from patchmill.validation.luna16 import WORLD_COLUMNS, with_boxes, with_centres
 from patchmill.validation.report import Evaluation
-from patchmill.validation.tables import FOREGROUND, box_table, boxes_in, table_order
+from patchmill.validation.tables import (
+    FOREGROUND,
+    box_table,
+    boxes_in,
+    steps_in_table_order,
+    table_order,
+)
 
 SPHERE_COLUMNS = [*WORLD_COLUMNS, "diameter_mm"]
 
@@ -119,8 +125,5 @@ def _spacings(dataset: Collection) -> pd.DataFrame:
     """Each case's voxel size along y, x and z, and 1 where it is unknown."""
     if isinstance(dataset, DetectionDataset):
         return dataset.store.scans[SPACING_COLUMNS]
-    spacings = np.ones((len(dataset), 3))
-    for row, case in zip(spacings, dataset.values(), strict=True):
-        if case.spacing is not None:
-            row[: len(case.axes)] = np.take(case.spacing, table_order(case.axes))
+    spacings = [steps_in_table_order(case.axes, case.spacing) for case in dataset.values()]
     return pd.DataFrame(spacings, dataset.pids, SPACING_COLUMNS)

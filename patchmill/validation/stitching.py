@@ -22,7 +22,8 @@ def complete_cut_boxes(detections: pd.DataFrame, tiles: Array) -> Array:
     `detections` are sorted best first and have the columns `tile` and `view`. `tiles` are boxes.
     """
     boxes, homes = boxes_in(detections), detections["tile"].to_numpy()
-    (lower, upper), (tile_lower, tile_upper) = corners(boxes), corners(tiles)
+    lower, upper = corners(boxes)
+    tile_lower, tile_upper = corners(tiles)
     # Slices are no cuts, and neither are the scan's own edges.
     is_tiled = (tile_upper - tile_lower).min(axis=0) > 1
     cut_below = is_tiled & (tile_lower > 0)[homes] & (lower < tile_lower[homes] + _EDGE_VOXELS)
@@ -41,12 +42,9 @@ def complete_cut_boxes(detections: pd.DataFrame, tiles: Array) -> Array:
     graph = coo_array((np.ones(len(links)), links.T), shape=(len(boxes),) * 2)
     objects = connected_components(graph, directed=False)[1]
 
-    whole = from_corners(
-        *(
-            pd.DataFrame(ends).groupby(objects).agg(how).to_numpy()
-            for ends, how in ((lower, "min"), (upper, "max"))
-        )
-    )
+    lowest = pd.DataFrame(lower).groupby(objects).min().to_numpy()
+    highest = pd.DataFrame(upper).groupby(objects).max().to_numpy()
+    whole = from_corners(lowest, highest)
     seen_whole, best = np.unique(objects[~is_cut], return_index=True)
     whole[seen_whole] = boxes[~is_cut][best]
     return np.where(is_cut[:, None], whole[objects], boxes)
@@ -62,23 +60,24 @@ def _find_links(detections: pd.DataFrame, boxes: Array, is_cut: Array, tiles: Ar
         for other in np.flatnonzero(intersections(tiles[[tile]], tiles)[0]):
             if other == tile or (view, other) not in groups:
                 continue
-            pair = tiles[[tile, other]]
-            shared = corners(pair)[0].max(axis=0), corners(pair)[1].min(axis=0)
-            ours, clipped = _within(pieces, boxes, *shared)
-            theirs, clipped_too = _within(groups[view, other], boxes, *shared)
+            lower, upper = corners(tiles[[tile, other]])
+            shared = lower.max(axis=0), upper.min(axis=0)
+            ours, our_boxes = _within(pieces, boxes, *shared)
+            theirs, their_boxes = _within(groups[view, other], boxes, *shared)
             if len(ours) and len(theirs):
-                sizes = np.minimum.outer(
-                    volumes_of(*corners(clipped)), volumes_of(*corners(clipped_too))
-                )
-                fits = intersections(clipped, clipped_too) > _LEAST_AGREEMENT * sizes
-                fit = (
-                    box_iou(clipped, clipped_too)
-                    * fits
-                    * np.equal.outer(classes[ours], classes[theirs])
-                )
-                a, b = linear_sum_assignment(fit, maximize=True)
-                links.append(np.column_stack([ours[a], theirs[b]])[fit[a, b] > 0])
+                fit = _agreement(our_boxes, their_boxes)
+                fit *= np.equal.outer(classes[ours], classes[theirs])
+                first, second = linear_sum_assignment(fit, maximize=True)
+                pairs = np.column_stack([ours[first], theirs[second]])
+                links.append(pairs[fit[first, second] > 0])
     return np.concatenate(links)
+
+
+def _agreement(first: Array, second: Array) -> Array:
+    """The IoU of each pair of boxes, or 0 where they share too little to be one object."""
+    smaller = np.minimum.outer(volumes_of(*corners(first)), volumes_of(*corners(second)))
+    agrees = intersections(first, second) > _LEAST_AGREEMENT * smaller
+    return np.where(agrees, box_iou(first, second), 0.0)
 
 
 def _within(rows: Array, boxes: Array, start: Array, stop: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ Its columns are `class`, `score`, `y1, x1, y2, x2, z1, z2`, and perhaps `pid` an
 `regression_2` and so on. A box in a plane is one slice thick.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,19 @@ def box_table(
     return pd.DataFrame(columns)
 
 
+def no_boxes() -> pd.DataFrame:
+    """The table without rows."""
+    return box_table(np.empty((0, 6)), 1)
+
+
 def boxes_in(table: pd.DataFrame) -> Array:
     """The boxes `(n, 6)`."""
     return np.array(table[BOX_COLUMNS], float, order="C")
+
+
+def centres_in(table: pd.DataFrame) -> Array:
+    """The centres of the boxes along y, x and z."""
+    return np.asarray(np.mean(corners(boxes_in(table)), axis=0))
 
 
 def table_order(axes: str) -> list[int]:
@@ -55,6 +66,14 @@ def in_array_order(boxes: Array, axes: str) -> Array:
     lower, upper = corners(boxes)
     order = np.argsort(table_order(axes))
     return from_corners(lower[:, order], upper[:, order])
+
+
+def steps_in_table_order(axes: str, spacing: Sequence[float] | None) -> Array:
+    """A case's voxel size along y, x and z, and 1 where it is unknown."""
+    steps = np.ones(3)
+    if spacing is not None:
+        steps[: len(axes)] = np.take(spacing, table_order(axes))
+    return steps
 
 
 def regression_columns(table: pd.DataFrame) -> list[str]:

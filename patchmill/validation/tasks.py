@@ -49,18 +49,18 @@ def steps_in(step: Any, kind: type[Kind]) -> list[Kind]:
     return [step] if isinstance(step, kind) else []
 
 
-def predicted_label(pid: str, chances: Array | None, patients: TiledIterator) -> dict[str, Any]:
+def predicted_label(pid: str, scores: Array | None, patients: TiledIterator) -> dict[str, Any]:
     """A table's row with a case's most likely class, and the probability of each."""
     names = patients.dataset.class_names
-    if chances is not None and chances.ndim == 1:
-        chances = class_probabilities(chances, pid)
-    if chances is not None and chances.shape == (1,) and len(names) == 2:
-        chances = np.concatenate([1 - chances, chances])
-    if chances is None or chances.shape != (len(names),):
+    if scores is not None and scores.ndim == 1:
+        scores = class_probabilities(scores, pid)
+    if scores is not None and scores.shape == (1,) and len(names) == 2:
+        scores = np.concatenate([1 - scores, scores])
+    if scores is None or scores.shape != (len(names),):
         raise InputError(
             f"there are {len(names)} classes: return their probabilities as (tiles, {len(names)})"
         )
     labels = sorted(names)
-    label = labels[chances.argmax()]
+    label = labels[scores.argmax()]
     row = {"pid": pid, "predicted": label, "predicted_name": names[label]}
-    return row | {f"probability_{n}": float(p) for n, p in zip(labels, chances, strict=True)}
+    return row | {f"probability_{n}": float(p) for n, p in zip(labels, scores, strict=True)}

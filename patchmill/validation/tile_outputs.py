@@ -10,7 +10,7 @@ import pandas as pd
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.types import Array, Shape, to_numpy
 from patchmill.validation.blending import Blend, Blender, Slab
-from patchmill.validation.tables import box_table, in_table_order
+from patchmill.validation.tables import box_table, in_table_order, no_boxes
 from patchmill.validation.views import View
 from patchmill.validation.walks import Walk
 
@@ -135,8 +135,10 @@ class BoxOutputs:
 
     def table(self) -> pd.DataFrame | None:
         """All boxes with their `tile` and `view`, or None if the network gives no boxes."""
+        if self._parts is None:
+            return None
         if not self._parts:
-            return None if self._parts is None else box_table(np.empty((0, 6)), 1)
+            return no_boxes()
         columns = zip(*self._parts, strict=True)
         boxes, classes, scores, regression, origins = map(np.concatenate, columns)
         boxes = in_table_order(boxes, self._axes)
@@ -154,13 +156,15 @@ class BoxOutputs:
             else:
                 items.append(np.ones((len(boxes), width)))
         is_finite = all(np.isfinite(part).all() for part in (boxes, *items))
-        if not is_finite or np.greater(*corners(boxes)).any():
+        lower, upper = corners(boxes)
+        if not is_finite or (lower > upper).any():
             raise ValueError("a predicted box is reversed, or a prediction is not a number")
         return items
 
     def _placed(self, boxes: Array, tile: int, flips: Shape) -> tuple[Array, Array]:
         """The corners in the case, cut to the tile."""
-        (lower, upper), dim = corners(boxes), len(self._size)
+        lower, upper = corners(boxes)
+        dim = len(self._size)
         for axis in flips:
             side = self._size[axis]
             lower[:, axis], upper[:, axis] = side - upper[:, axis], side - lower[:, axis]

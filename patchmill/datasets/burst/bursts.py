@@ -98,7 +98,8 @@ class SimulatedBursts(WholeBursts):
 
     def read(self) -> Iterable[Case]:
         cf = self.cf
-        channels = {"data": COLOURS * (cf.burst_length + cf.append_noise_map), "target": COLOURS}
+        frames = cf.burst_length + 1 if cf.append_noise_map else cf.burst_length
+        channels = {"data": COLOURS * frames, "target": COLOURS}
         if not cf.blind:
             channels["noise_map"] = COLOURS
         for photo in map(self._photos.raw, self._photos):
@@ -111,7 +112,8 @@ class SimulatedBursts(WholeBursts):
             yield Case(photo.id, volumes, "yx", photo.group, source=photo.source)
 
     def make(self, pid: str) -> Batch:
-        cf, (height, width) = self.cf, self.shape_of(pid)
+        cf = self.cf
+        height, width = self.shape_of(pid)
         seed = Seed(int(digest([cf.seed, pid]), 16))
         # The camera needs even sides, and takes two pixels off the far end of each.
         sides = [side + side % 2 + 2 for side in (height, width)]
@@ -182,7 +184,8 @@ class RealBursts(WholeBursts):
         cf, pid = self.cf, folder.absolute().name
         self._folders[pid] = folder
         first = self._checked_reference(folder)
-        self._dtypes[pid], shape = first.dtype, (COLOURS * cf.burst_length, *first.shape[1:])
+        self._dtypes[pid] = first.dtype
+        shape = (COLOURS * cf.burst_length, *first.shape[1:])
         if cf.demosaicked_input:
             stored = _Lazy(self, pid, "frames", shape, first.dtype)
             convert = functools.partial(linear_light, cf.linearise)
@@ -209,8 +212,11 @@ class RealBursts(WholeBursts):
             logging.getLogger("patchmill").warning(message, folder, count, wanted)
         reference, *others = self._paths(folder)
         first = read_picture(reference)
-        if len(first) not in ((1, COLOURS) if self.cf.demosaicked_input else (1,)):
-            raise InputError(f"{reference.name} has {len(first)} channels: see demosaicked_input")
+        allowed, needs = [1, COLOURS], "must be a grey or colour picture"
+        if not self.cf.demosaicked_input:
+            allowed, needs = [1], "demosaicked_input=False expects a mosaic"
+        if len(first) not in allowed:
+            raise InputError(f"{reference.name} has {len(first)} channels, but {needs}")
         for path in others:
             frame = read_picture(path)
             if (frame.shape, frame.dtype) != (first.shape, first.dtype):

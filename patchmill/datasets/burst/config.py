@@ -137,7 +137,7 @@ class Config(SplitConfig):
     saturation: NonNegativeSpan | None = None
     """The range of the factor of `SaturationTransform`, if there is to be one."""
     jpeg_compression: Switch = True
-    """The switch of `JpegTransform`. Without it, `quantize` goes to 8 bits here."""
+    """The switch of `JpegTransform`. Without it, and with `quantize`, values go to 8 bits here."""
     exposure_correction: bool = False
     """Undo the exposure in `data`, and do not give it to `target`."""
 
@@ -181,14 +181,10 @@ class Config(SplitConfig):
 
         logs = {"use_log_uniform": self.use_log_uniform}
         guide = {"guide": self.denoise_guide_transform, "black_point": self.log_blackpts}
-        optics = on("use_motion_blur", t.CameraShakeTransform, **logs) + on(
-            "use_chromatic_aberration", t.ChromaticAberrationTransform
-        )
-        demosaic = on(
-            "demosaick",
-            t.DemosaicTransform,
-            refinements=self.demosaick_n_iter * self.demosaick_use_median,
-        )
+        optics = on("use_motion_blur", t.CameraShakeTransform, **logs)
+        optics += on("use_chromatic_aberration", t.ChromaticAberrationTransform)
+        refinements = self.demosaick_n_iter if self.demosaick_use_median else 0
+        demosaic = on("demosaick", t.DemosaicTransform, refinements=refinements)
         wavelet = on(
             "use_wavelet",
             t.WaveletDenoiseTransform,

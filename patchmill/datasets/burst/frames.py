@@ -19,8 +19,8 @@ def sample_jitters(cf: Config, rng: np.random.Generator) -> Array:
     """Each frame's offset (y, x) from the first, in the photo's pixels. Even ones suit a mosaic."""
     offsets = [[0, 0]]
     for _ in range(cf.burst_length - 1):
-        chance = rng.poisson(_BIG_JITTERS_PER_BURST) / cf.burst_length
-        jitter = cf.big_jitter if rng.random() < chance else cf.small_jitter
+        probability = rng.poisson(_BIG_JITTERS_PER_BURST) / cf.burst_length
+        jitter = cf.big_jitter if rng.random() < probability else cf.small_jitter
         most = jitter * cf.down_sample // 2
         offsets.append([2 * between(rng, (-most, most)) for _ in range(2)])
     return np.array(offsets)

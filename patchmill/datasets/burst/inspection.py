@@ -66,9 +66,10 @@ def explain(generator: BatchGenerator) -> str:
     """
     pipeline = Compose(generator.cf.pipeline(True).transforms, record=True)
     # The first run loads kernels.
-    _, draft = (generator.make(0, Shard(), Seed.of(generator.seed), pipeline) for _ in range(2))
+    for _ in range(2):
+        draft = generator.make(0, Shard(), Seed.of(generator.seed), pipeline)
     steps = zip(pipeline.transforms, draft.batch["record"].steps, strict=True)
     return "\n".join(
-        f"{1000 * draft.stopwatch.seconds[drawn.step]:8.1f} ms  {step!r}: {drawn.parameters[0]}"
-        for step, drawn in steps
+        f"{1000 * draft.stopwatch.seconds[sampled.step]:8.1f} ms  {step!r}: {sampled.parameters[0]}"
+        for step, sampled in steps
     )

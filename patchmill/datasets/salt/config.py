@@ -125,6 +125,13 @@ class Config(_Augmentation):
             room = self.height_shift_range or 0, self.width_shift_range or 0
             steps.append(t.ShiftTransform(room, mode))
         if self.random_erase != "none":
-            box = (1, 1), self.erase_area, self.erase_aspect, _FILLS[self.random_erase]
-            steps.append(t.EraseTransform(*box, True, p_per_sample=self.erase_probability))
+            erasing = t.EraseTransform(
+                count=(1, 1),
+                size=self.erase_area,
+                aspect=self.erase_aspect,
+                fill=_FILLS[self.random_erase],
+                erase_targets=True,
+                p_per_sample=self.erase_probability,
+            )
+            steps.append(erasing)
         return steps

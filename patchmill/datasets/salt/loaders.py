@@ -35,7 +35,8 @@ class BatchGenerator(PatchLoader):
             super().__init__(dataset, OrderedSampler(dataset, samples, crops))
         else:
             super().__init__(dataset, EndlessSampler(dataset, samples, crops, bool(cf.mixup)))
-        self.samples_per_pass = math.ceil(len(kept) / (2 if cf.mixup and not validating else 1))
+        mixes_pairs = cf.mixup and not validating
+        self.samples_per_pass = math.ceil(len(kept) / 2) if mixes_pairs else len(kept)
         self.batches_per_pass = math.ceil(self.samples_per_pass / cf.batch_size)
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:

@@ -6,7 +6,7 @@ them, and pixels are pooled into cells. Small clips have cells of one voxel, and
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -60,42 +60,38 @@ class Corners:
 
 def measure(cf: Config, frames: Array, jump: int, scales: Iterable[float]) -> Iterator[Activity]:
     """The activity of the clip (3, F, H, W), reduced in time by `jump`, at each scale."""
-    length, (height, width) = frames.shape[1] // jump, frames.shape[2:]
+    length = frames.shape[1] // jump
+    height, width = frames.shape[2:]
     span = math.ceil(length / max(_VOXELS_MEASURED // (height * width), _LEAST_FRAMES_MEASURED))
     middles = np.minimum(np.arange(0, length, span) + span // 2, length - 1)
     times = np.clip([middles - 1, middles, middles + 1], 0, length - 1)
     needed, slots = np.unique(times, return_inverse=True)
-    greys = np.stack(
-        [_grey(frames[:, t * jump :][:, : 1 if cf.hr_lr_relation else jump]) for t in needed]
-    )
+    taken = 1 if cf.hr_lr_relation else jump
+    greys = np.stack([_grey(frames[:, time * jump : time * jump + taken]) for time in needed])
     gaps = np.maximum(times[2] - times[0], 1).astype(np.float32)
 
     for scale in scales:
         plane = math.ceil(scale * height), math.ceil(scale * width)
         sides = zip((height, width), plane, strict=True)
-        resized = apply_stencils(
-            greys, [stencils.resizing(old, new, "cubic", True, scale) for old, new in sides]
-        )
+        resizings = [stencils.resizing(old, new, "cubic", True, scale) for old, new in sides]
+        resized = apply_stencils(greys, resizings)
         values = np.empty((len(middles), *plane), np.float32)
         for out, slot, gap in zip(values, slots.reshape(times.shape).T, gaps, strict=True):
             out[...] = _activity(cf, resized[slot].clip(0, 1), gap)
         values *= values >= _NOISE_FLOOR
         is_exact = length * math.prod(plane) <= _EXACT_VOXELS
         if cf.gradient_percentile is not False:
-            picks = (
-                slice(None)
-                if is_exact
-                else np.random.default_rng(0).integers(values.size, size=_THRESHOLD_SAMPLES)
-            )
-            np.greater(
-                values, np.percentile(values.reshape(-1)[picks], cf.gradient_percentile), out=values
-            )
+            np.greater(values, _percentile(values, cf.gradient_percentile, is_exact), out=values)
         side = 1 if is_exact else math.ceil(max(plane) / _CELLS_ACROSS)
-        yield Activity(
-            apply_stencils(values, [_pooling(size, side) for size in plane]),
-            (span, side, side),
-            (length, *plane),
-        )
+        cells = apply_stencils(values, [_pooling(size, side) for size in plane])
+        yield Activity(cells, (span, side, side), (length, *plane))
+
+
+def _percentile(values: Array, percent: float, is_exact: bool) -> Any:
+    if is_exact:
+        return np.percentile(values, percent)
+    picks = np.random.default_rng(0).integers(values.size, size=_THRESHOLD_SAMPLES)
+    return np.percentile(values.reshape(-1)[picks], percent)
 
 
 def _grey(frames: Array) -> Array:
@@ -109,12 +105,14 @@ def _activity(cf: Config, neighbours: Array, gap: float) -> Array:
     if cf.activity == "grad":
         slopes = [np.gradient(frame, axis=axis) for axis in (0, 1) if frame.shape[axis] > 1]
         return np.asarray(sum(map(np.abs, slopes), np.abs(after - before) / gap))
-    parts = [ndimage.sobel(frame, axis) for axis in (0, 1)]
-    parts += [ndimage.correlate1d(after - before, [1, 2, 1], axis=0)] * (cf.activity == "3d")
-    squares = (part.clip(-cf.cutoff_max_grad, cf.cutoff_max_grad) ** 2 for part in parts)
-    return np.asarray(
-        np.sqrt(sum(w * s for w, s in zip((1, 1, cf.temporal_weight), squares, strict=False)))
-    )
+
+    def energy(response: Array) -> Array:
+        return np.asarray(response.clip(-cf.cutoff_max_grad, cf.cutoff_max_grad) ** 2)
+
+    total = energy(ndimage.sobel(frame, 0)) + energy(ndimage.sobel(frame, 1))
+    if cf.activity == "3d":
+        total += cf.temporal_weight * energy(ndimage.correlate1d(after - before, [1, 2, 1], axis=0))
+    return np.asarray(np.sqrt(total))
 
 
 def _pooling(size: int, side: int) -> Stencil | None:

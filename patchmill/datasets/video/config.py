@@ -29,34 +29,29 @@ KINDS = ("within", "across", "shift", "shift across y", "shift across x")
 _SCALES = (1, 0.9, 0.81, 0.73, 0.65, 0.59, 0.53, 0.47, 0.43, 0.38, 0.34, 0.31, 0.28, 0.25)
 
 
-class Within(Settings):
+class _Kind(Settings):
+    probability: NonNegative = 0.4
+    """The weight of this kind among the three."""
+    flip_prob: Probability = 0.33
+    """The probability of a flip in the plane."""
+    rotation_prob: Probability = 0.5
+    """The probability of a rotation in the plane by a multiple of 90°."""
+    tps_prob: Probability = 0
+    """The probability of a thin-plate warp."""
+
+
+class Within(_Kind):
     """Blocks whose time is the clip's."""
 
-    probability: NonNegative = 0.4
-    """The weight of this kind among the three."""
-    flip_prob: Probability = 0.33
-    """The probability of a flip in the plane."""
-    rotation_prob: Probability = 0.5
-    """The probability of a rotation in the plane by a multiple of 90°."""
     z_flip_prob: Probability = 0.33
     """The probability that time is reversed."""
-    tps_prob: Probability = 0
-    """The probability of a thin-plate warp."""
 
 
-class Across(Settings):
+class Across(_Kind):
     """Blocks in which a spatial axis plays time."""
 
-    probability: NonNegative = 0.4
-    """The weight of this kind among the three."""
-    flip_prob: Probability = 0.33
-    """The probability of a flip in the plane."""
-    rotation_prob: Probability = 0.5
-    """The probability of a rotation in the plane by a multiple of 90°."""
     new_z_flip_prob: Probability = 0.33
     """The probability that the axis which plays time is reversed."""
-    tps_prob: Probability = 0
-    """The probability of a thin-plate warp."""
     prob_ver_new_z: NonNegative = 0.5
     """The weight with which y plays time."""
     prob_hor_new_z: NonNegative = 0.5
@@ -210,34 +205,36 @@ class Config(LoaderConfig):
         """The step from `target` to `data`."""
         return t.ReduceFrameRateTransform(self.upsample_scale, self.hr_lr_relation == 0)
 
-    def _augmentation(self, kind: Within | Across, reversal: float, time: int) -> t.Compose:
+    def _augmentation(self, kind: _Kind, reversal: float, time: int) -> t.Compose:
         plane = tuple(axis for axis in range(3) if axis != time)
         rotation = kind.rotation_prob if time == 0 else 0
         steps: list[Step] = [
             t.ReorientTransform(kind.flip_prob, rotation, reversal, plane, "target")
         ]
-        bend = t.ThinPlateSplineTransform(
-            self.tps_strength, self.tps_grid, "reflect", plane, kind.tps_prob, "target"
-        )
-        return t.Compose([*steps, bend] if kind.tps_prob else steps)
+        if kind.tps_prob:
+            warp = t.ThinPlateSplineTransform(
+                self.tps_strength, self.tps_grid, "reflect", plane, kind.tps_prob, "target"
+            )
+            steps.append(warp)
+        return t.Compose(steps)
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         frames, side, shift = self.crop_size_temporal, self.crop_size_spatial, self.shift
         goes_across = self.across.probability or (shift.probability and shift.prob_for_across)
+        has_a_kind = self.within.probability or self.across.probability or shift.probability
+        has_an_axis = self.across.prob_ver_new_z or self.across.prob_hor_new_z
+        is_all_margin = 2 * self.loss_mask_temporal >= frames or 2 * self.loss_mask_spatial >= side
         refuse_any(
             {
                 f"upsample_scale={self.upsample_scale} must divide crop_size_temporal={frames}": (
                     frames % self.upsample_scale
                 ),
-                "the probability of within, across and shift is 0 for all three": not (
-                    self.within.probability or self.across.probability or shift.probability
+                "the probability of within, across and shift is 0 for all three": not has_a_kind,
+                "prob_ver_new_z and prob_hor_new_z are both 0": goes_across and not has_an_axis,
+                "loss_mask_temporal or loss_mask_spatial leaves nothing to weigh": (
+                    self.with_weight and is_all_margin
                 ),
-                "prob_ver_new_z and prob_hor_new_z are both 0": (
-                    goes_across and not (self.across.prob_ver_new_z or self.across.prob_hor_new_z)
-                ),
-                "loss_mask_temporal or loss_mask_spatial leaves nothing to weigh": self.with_weight
-                and (2 * self.loss_mask_temporal >= frames or 2 * self.loss_mask_spatial >= side),
                 "tile_size needs frames, height and width": len(self.tile_size) != 3,
             }
         )

@@ -33,9 +33,8 @@ class Cut(NamedTuple):
     @property
     def extent(self) -> Shape:
         """The size of what is read, in the clip's own voxels."""
-        return self.block[0] * self.jump, *(
-            math.ceil(side / self.scale - 1e-9) for side in self.block[1:]
-        )
+        plane = [math.ceil(side / self.scale - 1e-9) for side in self.block[1:]]
+        return (self.block[0] * self.jump, *plane)
 
     def fits(self, shape: Shape) -> bool:
         """Whether a clip of (F, H, W) is large enough."""
@@ -56,21 +55,20 @@ def feasible_cuts(cf: Config, shape: Shape) -> dict[Cut, float]:
         groups.append((within, _required("within", _within(cf), shape)))
     if shift:
         share = cf.shift.prob_for_across
-        sideways = (
-            _fitting(_pans_across(cf), shape)
-            if share < 1
-            else _required("shift", _pans_across(cf), shape)
-        )
-        share *= bool(sideways)
+        if share == 1:
+            sideways = _required("shift", _pans_across(cf), shape)
+        else:
+            sideways = _fitting(_pans_across(cf), shape)
+            share = share if sideways else 0
         groups.append((shift * share, sideways))
         if share < 1:
             groups.append((shift * (1 - share), _required("shift", _pans(cf, shape), shape)))
-    return {
-        cut: chance * w / sum(cuts.values())
-        for chance, cuts in groups
-        for cut, w in cuts.items()
-        if chance
-    }
+    weights: dict[Cut, float] = {}
+    for probability, cuts in groups:
+        if probability:
+            total = sum(cuts.values())
+            weights |= {cut: probability * weight / total for cut, weight in cuts.items()}
+    return weights
 
 
 def _fitting(cuts: dict[Cut, float], shape: Shape) -> dict[Cut, float]:
@@ -88,35 +86,38 @@ def _required(name: str, cuts: dict[Cut, float], shape: Shape) -> dict[Cut, floa
 
 
 def _within(cf: Config) -> dict[Cut, float]:
-    block = cf.crop_size_temporal, cf.crop_size_spatial, cf.crop_size_spatial
     options = itertools.product(cf.spatial_resize_options, cf.temporal_jump_options)
-    return {Cut(WITHIN, block, scale, 0, jump): scale**2 / jump for scale, jump in options}
+    return {Cut(WITHIN, cf.patch_size, scale, 0, jump): scale**2 / jump for scale, jump in options}
 
 
 def _axes(cf: Config) -> list[tuple[int, float]]:
     return [(1, cf.across.prob_ver_new_z), (2, cf.across.prob_hor_new_z)]
 
 
+def block_size(cf: Config, time_axis: int, step: int = 1) -> Shape:
+    """The size of a block in which one of (t, y, x) plays time, with `step` voxels a frame."""
+    size = [cf.crop_size_spatial] * 3
+    size[time_axis] = cf.crop_size_temporal * step
+    return tuple(size)
+
+
 def _across(cf: Config, shape: Shape) -> dict[Cut, float]:
-    frames = cf.crop_size_temporal
-    side = cf.crop_size_spatial
-    (low, high) = cf.across.new_z_sample_range
-    most = (min(shape[1:]) - 1) // frames
+    low, high = cf.across.new_z_sample_range
+    most = (min(shape[1:]) - 1) // cf.crop_size_temporal
     steps = range(max(min(low, most), 1), min(high, most) + 1)
+    options = itertools.product(cf.spatial_resize_options, steps, _axes(cf))
     return {
-        Cut(
-            ACROSS, tuple(frames * step if a == axis else side for a in range(3)), scale, axis, step
-        ): weight * scale**2
-        for scale, step, (axis, weight) in itertools.product(
-            cf.spatial_resize_options, steps, _axes(cf)
-        )
+        Cut(ACROSS, block_size(cf, axis, step), scale, axis, step): weight * scale**2
+        for scale, step, (axis, weight) in options
     }
 
 
 def _pan(cf: Config, axis: int, velocity: tuple[Range, ...]) -> Cut:
-    size = [cf.crop_size_temporal if a == axis else cf.crop_size_spatial for a in range(3)]
-    margins = [math.ceil(size[0] * max(map(abs, ends))) * cf.shift.valid for ends in velocity]
-    return Cut(SHIFT, (1, size[1] + margins[0], size[2] + margins[1]), 1, axis, 1, velocity)
+    frames, *plane = block_size(cf, axis)
+    if cf.shift.valid:
+        margins = [math.ceil(frames * max(map(abs, ends))) for ends in velocity]
+        plane = [side + margin for side, margin in zip(plane, margins, strict=True)]
+    return Cut(SHIFT, (1, *plane), 1, axis, 1, velocity)
 
 
 def _pans_across(cf: Config) -> dict[Cut, float]:

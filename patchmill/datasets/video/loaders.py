@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from patchmill.datasets.video.config import Config
-from patchmill.datasets.video.cuts import SHIFT, WITHIN, Cut
+from patchmill.datasets.video.cuts import SHIFT, WITHIN, Cut, block_size
 from patchmill.datasets.video.dataset import Dataset
 from patchmill.datasets.video.sampler import BlockSampler
 from patchmill.engine import stencils
@@ -79,19 +79,23 @@ class BatchGenerator(PatchLoader):
         self.coverage = np.zeros(dataset.frames.shape[1:], np.uint32) if cf.debug else None
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
-        cf, shape, blocks = self.cf, self.cf.patch_size, self.sampler.picks(ticket)
+        cf, shape = self.cf, self.cf.patch_size
+        blocks = self.sampler.picks(ticket)
         describe_patches(draft, self.dataset, blocks)
         target = draft.allocate((cf.batch_size, 3, *shape), np.dtype(np.float32))
-        cuts, frames, averages = blocks.cuts, self.dataset.frames, not cf.hr_lr_relation
+        cuts, frames = blocks.cuts, self.dataset.frames
+        averages = cf.hr_lr_relation == 0
         within = np.array([sample for sample, cut in enumerate(cuts) if cut.kind == WITHIN], int)
         resize_blocks(frames, within, blocks.boxes, averages, blocks.numbers, self._table, target)
         for sample, cut in enumerate(cuts):
-            if cut.kind != WITHIN:
-                box, velocities = blocks.boxes[sample].tolist(), blocks.velocities[sample]
-                block = (
-                    self._pan(cut, box, velocities) if cut.kind == SHIFT else self._across(cut, box)
-                )
-                copy(block.swapaxes(1, cut.axis + 1), target[sample])
+            if cut.kind == WITHIN:
+                continue
+            box = blocks.boxes[sample].tolist()
+            if cut.kind == SHIFT:
+                block = self._pan(cut, box, blocks.velocities[sample])
+            else:
+                block = self._across(cut, box)
+            copy(block.swapaxes(1, cut.axis + 1), target[sample])
         rescale(target.ravel(), target.ravel(), 1 / self._white, 0.0, 0.0, 1.0)
         draft.put("target", target)
         self._reduction.process(draft, ticket.pass_seed)
@@ -123,20 +127,16 @@ class BatchGenerator(PatchLoader):
 
     def _pan(self, cut: Cut, box: Box, velocities: Array) -> Array:
         region = [slice(start, stop) for start, stop in box]
-        size = [
-            self.cf.crop_size_temporal if a == cut.axis else self.cf.crop_size_spatial
-            for a in range(3)
-        ]
+        size = block_size(self.cf, cut.axis)
         matrix = np.diag([0.0, 1, 1, 1])
         for axis, velocity in enumerate(velocities, start=1):
             matrix[axis, 0] = -velocity
-            # Content that moves forwards comes from the margin behind.
-            matrix[axis, 3] = (cut.block[axis] - size[axis]) * (matrix[axis, 0] < 0)
+            if velocity > 0:
+                # Content that moves forwards comes from the margin behind.
+                matrix[axis, 3] = cut.block[axis] - size[axis]
         order: Any = 0 if (matrix == np.rint(matrix)).all() else 3
         out = np.empty((3, *size), np.float32)
-        render(
-            Volume(self.dataset.frames[:, *region]), Plan(matrix, tuple(size)), Sampling(order), out
-        )
+        render(Volume(self.dataset.frames[:, *region]), Plan(matrix, size), Sampling(order), out)
         return out
 
 

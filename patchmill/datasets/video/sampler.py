@@ -66,7 +66,7 @@ class BlockSampler(Sampler):
         rng, count = ticket.rng(), self._batch_size
         chosen = self._totals.searchsorted(rng.random(count) * self._totals[-1], "right")
         numbers, extents = chosen.tolist(), self._extents[chosen]
-        starts = np.minimum(self._draw_corners(rng, chosen), self._case.shape - extents)
+        starts = np.minimum(self._sample_corners(rng, chosen), self._case.shape - extents)
         lows, highs = self._velocities[chosen].transpose(2, 0, 1)
         return Blocks(
             [self._case] * count,
@@ -77,7 +77,7 @@ class BlockSampler(Sampler):
             velocities=lows + (highs - lows) * rng.random(lows.shape),
         )
 
-    def _draw_corners(self, rng: np.random.Generator, chosen: Array) -> Array:
+    def _sample_corners(self, rng: np.random.Generator, chosen: Array) -> Array:
         """Where blocks of the `chosen` cuts start, in the clip's own voxels."""
         cells, jumps = self._cells[chosen], self._jumps[chosen]
         corners: Array = cells * [self._maps[number].draw(rng) for number in chosen.tolist()]

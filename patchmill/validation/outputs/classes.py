@@ -148,7 +148,7 @@ def _membership(scheme: LabelScheme) -> Array:
 def object_evidence(
     labels: Array, best: Array, probabilities: Array, components: Components
 ) -> tuple[Array, Array]:
-    """The labels and the chances that an `ObjectFinder` takes. `best` is each voxel's highest."""
+    """What an `ObjectFinder` takes. `best` is each voxel's highest probability."""
     if components == "foreground" and len(probabilities) > 2:
         return np.minimum(labels, 1), probabilities[1:]
     return labels, best[None]

@@ -13,7 +13,7 @@ from patchmill.engine.kernels.runs import Runs
 from patchmill.utils.boxes import BOX_COLUMNS, from_corners
 from patchmill.utils.types import Array, Shape
 from patchmill.validation.options import Score
-from patchmill.validation.tables import best_first, box_table, in_table_order
+from patchmill.validation.tables import best_first, box_table, in_table_order, no_boxes
 
 _Plane = tuple[Runs, Array]
 """The runs of one plane, and the fragment of each."""
@@ -120,28 +120,32 @@ class ObjectFinder:
         self._voxels: list[tuple[Array, Array]] = []
 
     def add(
-        self, labels: Array, chances: Array, by_plane: bool = False, section: slice | None = None
+        self,
+        labels: Array,
+        probabilities: Array,
+        by_plane: bool = False,
+        section: slice | None = None,
     ) -> None:
         """Add the next planes, which are joined to no others if they are taken `by_plane`.
 
-        `chances` is `(1, *labels.shape)` for the probability of each voxel's label. With a channel
-        for each class, a component gets the class that is most likely over all of it. With a new
+        `probabilities` is `(1, *labels.shape)` for that of each voxel's label. With a channel for
+        each class, a component gets the class that is most likely over all of it. With a new
         `section` of the rows, planes start from the first again.
         """
         if section != self._section:
             self._section, self._planes = section, 0
             self._fragments.cut()
         if not by_plane:
-            self._add(labels, chances)
+            self._add(labels, probabilities)
             return
         for index in range(len(labels)):
             self._fragments.cut()
-            self._add(labels[index : index + 1], chances[:, index : index + 1])
+            self._add(labels[index : index + 1], probabilities[:, index : index + 1])
 
     def table(self, min_voxels: int) -> pd.DataFrame:
         """The boxes of the components that are large enough, best first."""
         if not self._maxima:
-            return box_table(np.empty((0, 6)), 1)
+            return no_boxes()
         components = self._fragments.components()
         maxima, sums = _pooled(np.vstack(self._maxima), np.vstack(self._sums), components)
         lower, upper, labels, peaks = np.hsplit(maxima, [3, 6, 7])
@@ -157,16 +161,16 @@ class ObjectFinder:
         # Equal scores must rank alike, whichever way the planes were cut.
         return best_first(table.sort_values([*BOX_COLUMNS, "class"]))
 
-    def _add(self, labels: Array, chances: Array) -> None:
+    def _add(self, labels: Array, probabilities: Array) -> None:
         first_fragment, first_plane = self._fragments.count, self._planes
         runs, fragments = self._fragments.add(labels, self._section)
         self._planes += len(labels)
         if not len(fragments):
             return
         count = self._fragments.count - first_fragment
-        maxima = np.full((count, 7 + len(chances)), -np.inf)
-        sums = np.zeros((count, 1 + len(chances)))
-        flat = chances.reshape(len(chances), -1)
+        maxima = np.full((count, 7 + len(probabilities)), -np.inf)
+        sums = np.zeros((count, 1 + len(probabilities)))
+        flat = probabilities.reshape(len(probabilities), -1)
         flat = flat if flat.dtype == np.float32 else flat.astype(float)
         owners = fragments - first_fragment
         _pool_runs(runs.starts, runs.stops, owners, flat, runs.shape, maxima, sums)
@@ -180,9 +184,9 @@ class ObjectFinder:
             self._voxels.append((np.repeat(fragments, runs.stops - runs.starts), inside))
 
     def _medians(self, components: Array, channels: Array) -> Array:
-        fragments, chances = map(np.concatenate, zip(*self._voxels, strict=True))
+        fragments, probabilities = map(np.concatenate, zip(*self._voxels, strict=True))
         owners = components[fragments]
-        own = chances[np.arange(len(owners)), channels[owners]]
+        own = probabilities[np.arange(len(owners)), channels[owners]]
         return np.asarray(pd.Series(own, dtype=float).groupby(owners).median())
 
 
@@ -191,15 +195,15 @@ def _pool_runs(
     starts: Array,
     stops: Array,
     owners: Array,
-    chances: Array,
+    probabilities: Array,
     shape: Shape,
     maxima: Array,
     sums: Array,
 ) -> None:
     """Fill a row for each owner of some runs.
 
-    `maxima` has its lower corner negated, its upper corner, room for its label, and its highest
-    chances. `sums` has its size and its total chances.
+    `maxima` has its upper corner behind its negated lower one, so that one maximum gives both, then
+    room for its label, and its highest probabilities. `sums` has its size and their totals.
     """
     _, height, width = shape
     for run in range(len(starts)):
@@ -210,11 +214,11 @@ def _pool_runs(
         for place in range(6):
             maxima[owner, place] = max(maxima[owner, place], extents[place])
         sums[owner, 0] += stop - start
-        for channel in range(len(chances)):
-            highest, total = chances[channel, start], 0.0
+        for channel in range(len(probabilities)):
+            highest, total = probabilities[channel, start], 0.0
             for voxel in range(np.uint64(start), np.uint64(stop)):
-                highest = max(highest, chances[channel, voxel])
-                total += chances[channel, voxel]
+                highest = max(highest, probabilities[channel, voxel])
+                total += probabilities[channel, voxel]
             maxima[owner, 7 + channel] = max(maxima[owner, 7 + channel], highest)
             sums[owner, 1 + channel] += total
 

@@ -11,7 +11,7 @@ from patchmill.utils.types import Array
 from patchmill.validation.blending import Slab
 from patchmill.validation.outputs.base import Findings, Job, Reducer
 from patchmill.validation.outputs.blocks import ends_of, used_blocks, widened
-from patchmill.validation.tables import best_first, box_table, in_table_order
+from patchmill.validation.tables import best_first, box_table, in_table_order, no_boxes
 
 # A flat peak may be this wide, and still be seen whole from both sides of a block's edge.
 _MARGIN = 16
@@ -39,8 +39,7 @@ class PointReducer(Reducer):
         self._maps.write(slab.region, slab.in_case_order(kept))
 
     def finish(self) -> Findings:
-        none = box_table(np.empty((0, 6)), 1)
-        table = pd.concat([none, *map(self._points_in, used_blocks(self._maps))])
+        table = pd.concat([no_boxes(), *map(self._points_in, used_blocks(self._maps))])
         return Findings(self._job.pid, "points", None, best_first(table.sort_values(BOX_COLUMNS)))
 
     def _points_in(self, block: Region) -> pd.DataFrame:

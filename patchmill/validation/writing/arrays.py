@@ -112,7 +112,7 @@ def stack_suffix(source: Path | None) -> str:
 
 
 def write_picture(picture: Picture, path: Path) -> None:
-    """Save in the format that the extension names. Only PNG takes all values into memory."""
+    """Save in the format that the extension names. A PNG or a small flat TIFF is held whole."""
     writers = {".png": _png, ".tif": _tiff, ".tiff": _tiff, ".npy": _numpy, ".zarr": _zarr}
     writers.get(path.suffix, _hdf5)(picture, path)
 
