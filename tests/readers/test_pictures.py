@@ -1,5 +1,6 @@
 """Pictures and stacks come back as they were written, whatever their form."""
 
+import itertools
 import json
 import tracemalloc
 
@@ -192,6 +193,33 @@ def test_each_frame_of_an_animated_png_is_a_sample(tmp_path):
     frames = [Image.fromarray(GREY // n) for n in (1, 2, 3)]
     frames[0].save(tmp_path / "a.png", save_all=True, append_images=frames[1:])
     np.testing.assert_array_equal(arrays_of(tmp_path / "a.png"), np.array(frames)[:, None])
+
+
+# For each EXIF orientation: whether the file holds the transpose, and the axes that it reverses.
+STORED_AS = dict(enumerate(itertools.product((False, True), [(), (1,), (0, 1), (0,)]), start=1))
+
+
+@given(
+    kind=st.sampled_from(["png L", "png RGB", "png RGBA", "png I;16", "jpg L", "bmp L", "bmp RGB"]),
+    blocks=st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    orientation=st.integers(1, 8),
+    seed=st.integers(0, 99),
+)
+def test_any_picture_comes_back_upright(tmp_path_factory, kind, blocks, orientation, seed):
+    suffix, mode = kind.split()
+    dtype = np.uint16 if mode == "I;16" else np.uint8
+    shape = (*blocks, Image.getmodebands(mode))
+    levels = np.random.default_rng(seed).integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
+    # JPEG keeps flat blocks of 8 × 8, and BMP has no EXIF.
+    upright = levels.repeat(8, 0).repeat(8, 1)
+    exif = Image.Exif()
+    exif[0x0112] = 1 if suffix == "bmp" else orientation
+    is_transposed, reversed_axes = STORED_AS[exif[0x0112]]
+    stored = np.flip(upright, reversed_axes)
+    stored = stored.swapaxes(0, 1) if is_transposed else stored
+    path = tmp_path_factory.mktemp("picture") / f"a.{suffix}"
+    Image.fromarray(stored.squeeze()).save(path, exif=exif, quality=100)
+    np.testing.assert_array_equal(arrays_of(path), [upright.transpose(2, 0, 1)])
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])

@@ -12,6 +12,8 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from patchmill.datasets import video
 from patchmill.loaders import MultiThreadedAugmenter
@@ -66,6 +68,24 @@ def test_a_phones_video_stands_as_opencv_shows_it(tmp_path, rotation):
     expected = cv2.VideoCapture(str(path)).read()[1][..., 0] > 100
     assert not expected[0, 0]
     np.testing.assert_array_equal(read_clip(path).frames[0, 0] > 100, expected)
+
+
+@settings(max_examples=15)
+@given(
+    form=st.sampled_from(["mkv ffv1 bgr0", "avi ffv1 bgr0", "mov png rgb24", "mov qtrle rgb24"]),
+    shape=st.tuples(st.integers(2, 5), st.integers(8, 33), st.integers(8, 33)),
+    rate=st.sampled_from([5, 25, 60]),
+)
+def test_any_lossless_video_comes_back_whole(tmp_path_factory, form, shape, rate):
+    suffix, codec, pixels = form.split()
+    frames = np.random.default_rng(shape).integers(256, size=(*shape, 3), dtype="u1")
+    path = tmp_path_factory.mktemp("clip") / f"a.{suffix}"
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate, height=shape[1], width=shape[2], pix_fmt=pixels)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    np.testing.assert_array_equal(read_clip(path).frames, frames.transpose(3, 0, 1, 2))
 
 
 def test_a_deep_video_keeps_its_levels(tmp_path):
