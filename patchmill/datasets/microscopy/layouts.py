@@ -26,39 +26,52 @@ def find_entries(
         pairs = pair_runs(_files(images), root / cf.masks_dir, cf.workflow == "instance", problems)
         return [_entry(cf, p.name, p)._replace(partner=runs) for p, runs in pairs.items()], []
     has_masks_dir = masks.is_dir() and masks != images
-    found: list[Entry] = []
+    has_partners = cf.workflow in WITH_MASKS + WITH_TARGETS
+    looks_for_partners = has_partners and (labelled or has_masks_dir)
     classes: list[Path] = []
     if cf.workflow == "classification" and (labelled or _folders(images)):
         classes = sorted(filter(_files, _folders(images)), key=lambda folder: folder.name)
-        for label, folder in enumerate(classes):
-            for path in _files(folder):
-                entry = _entry(cf, f"{folder.name}/{path.name}", path)
-                found.append(entry._replace(attributes={"label": label}))
+        found = _in_folders_of_classes(cf, classes)
     elif cf.workflow == "several_raws" and _folders(images):
-        targets: dict[Path, Path | None] = dict.fromkeys(_folders(images))
-        if labelled or has_masks_dir:
-            found_targets = pair_files(list(targets), [*_folders(masks), *_files(masks)], problems)
-            targets = {
-                sample: _only_file(target, problems) for sample, target in found_targets.items()
-            }
-        for sample, target in targets.items():
-            for path in _files(sample):
-                entry = _entry(cf, f"{sample.name}/{path.name}", path, target)
-                found.append(entry._replace(group=sample.name))
+        found = _in_folders_of_samples(cf, images, masks if looks_for_partners else None, problems)
+    elif has_partners and cf.mask_key and not has_masks_dir:
+        found = [_entry(cf, path.name, path, path) for path in _files(images)]
+    elif looks_for_partners:
+        partners = _partner_files(cf, images, masks)
+        paired = pair_files(_files(images), partners, problems, cf.ignore_unlabelled)
+        found = [_entry(cf, path.name, path, partner) for path, partner in paired.items()]
     else:
-        partners: dict[Path, Path | None] = dict.fromkeys(_files(images))
-        has_partners = cf.workflow in WITH_MASKS + WITH_TARGETS
-        if has_partners and cf.mask_key and not has_masks_dir:
-            partners = {path: path for path in partners}
-        elif has_partners and (labelled or has_masks_dir):
-            files = _partner_files(cf, images, masks)
-            partners = {**pair_files(list(partners), files, problems, cf.ignore_unlabelled)}
-        found = [_entry(cf, path.name, path, partner) for path, partner in partners.items()]
+        found = [_entry(cf, path.name, path) for path in _files(images)]
     if problems and not has_masks_dir and not found and list_files(images, STACKS[1:]):
         problems.append(f"{images}: if the masks lie within these files, set mask_key")
     if not found and not problems:
         raise InputError(f"{images} holds no images for the workflow {cf.workflow!r}")
     return found, [folder.name for folder in classes]
+
+
+def _in_folders_of_classes(cf: Config, classes: list[Path]) -> list[Entry]:
+    found = []
+    for label, folder in enumerate(classes):
+        for path in _files(folder):
+            entry = _entry(cf, f"{folder.name}/{path.name}", path)
+            found.append(entry._replace(attributes={"label": label}))
+    return found
+
+
+def _in_folders_of_samples(
+    cf: Config, images: Path, masks: Path | None, problems: list[str]
+) -> list[Entry]:
+    """Each folder holds the raw images of one sample, which share a target."""
+    targets: dict[Path, Path | None] = dict.fromkeys(_folders(images))
+    if masks is not None:
+        paired = pair_files(list(targets), [*_folders(masks), *_files(masks)], problems)
+        targets = {sample: _only_file(target, problems) for sample, target in paired.items()}
+    found = []
+    for sample, target in targets.items():
+        for path in _files(sample):
+            entry = _entry(cf, f"{sample.name}/{path.name}", path, target)
+            found.append(entry._replace(group=sample.name))
+    return found
 
 
 def _partner_files(cf: Config, images: Path, masks: Path) -> list[Path]:
