@@ -84,6 +84,10 @@ def gentle_warp(cf: DetectionConfig) -> dict[str, Any]:
     across = patch_size.index(min(patch_size))
     if len(patch_size) == 3 and sorted(patch_size)[1] > _FLAT * patch_size[across]:
         angles |= dict.fromkeys({*names} - {names[across]}, (0, 0))
-    # Only a warp follows a border mode: a crop pads with a constant.
-    share = 1 / 3 if cf.da_kwargs.get("border_mode_data", "constant") == "constant" else 1
-    return angles | {"scale": (0.85, 1.15), "p_rot_per_sample": share, "p_scale_per_sample": share}
+    shares = {"p_rot_per_sample": _share(cf, *names), "p_scale_per_sample": _share(cf, "scale")}
+    return angles | {"scale": (0.85, 1.15)} | shares
+
+
+def _share(cf: DetectionConfig, *ranges: str) -> float:
+    """A user's own range holds for all samples. So does a border mode, which a crop ignores."""
+    return 1 if cf.da_kwargs.keys() & {*ranges, "border_mode_data"} else 1 / 3
