@@ -1,5 +1,6 @@
 """Prepare a store in two passes: measure the scans and plan, then resample and normalise."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,9 +13,15 @@ from patchmill.readers.medical.planning import Preprocessing, make_plan
 from patchmill.readers.medical.raw import RawScan
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.store.measuring import measure_sources
+from patchmill.utils.store.plan import PreparationPlan
 from patchmill.utils.store.preprocessing import Preprocessed, read_preprocessing
 from patchmill.utils.store.reader import Store
-from patchmill.utils.store.writer import Source, build_store, check_channel_counts
+from patchmill.utils.store.writer import (
+    Source,
+    build_store,
+    check_channel_counts,
+    existing_manifest,
+)
 
 # Outlines that were drawn apart never fit exactly.
 _NESTED_SHARE = 0.9
@@ -85,6 +92,7 @@ def prepare_store(
         check_channel_counts({pid: len(scan.channels) for pid, scan in scans.items()})
         plan = make_plan(list(scans.values()), names, settings)
         saved["regions"] = saved.get("regions") or _nested(scans, class_names)
+    _warn_of_other_plan(Path(out), plan)
     return build_store(
         out,
         [source.through(lambda scan: assemble(scan, plan, sparse)) for source in sources],
@@ -94,6 +102,18 @@ def prepare_store(
         problems=problems,
         n_workers=n_workers,
     )
+
+
+def _warn_of_other_plan(out: Path, plan: PreparationPlan) -> None:
+    earlier = PreparationPlan.of(existing_manifest(out).get("settings", {}))
+    if earlier and (differences := plan.differences(earlier)):
+        logging.getLogger("patchmill").warning(
+            "%s gets another plan, which no longer suits networks that were trained on it. To "
+            "keep the old one, interrupt this and pass --like %s.\n  %s",
+            out,
+            out,
+            "\n  ".join(differences),
+        )
 
 
 def _nested(scans: Mapping[str, Measurement], names: Mapping[int, str]) -> dict[str, list[int]]:

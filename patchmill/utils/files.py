@@ -84,7 +84,14 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
 
 def new_folder(folder: Path) -> Path:
     """Make a folder whose contents must not mix with earlier ones."""
-    if folder.exists() and any(folder.iterdir()):
+    if any(ensure_folder(folder).iterdir()):
         raise InputError(f"{folder} is not empty: choose a new folder")
+    return folder
+
+
+def ensure_folder(folder: Path) -> Path:
+    """Make a folder unless it is there."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file: give a folder")
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -381,3 +381,28 @@ def test_one_class_with_a_side_is_not_mirrored(tmp_path):
     store = prepared(tmp_path, [chest(1)], mask_kind="binary", classes=["Lt Parotid"])
     steps = volumes.Config(data_dir=store.root).own_augmentation()
     assert [type(step).__name__ for step in steps] == ["SpatialTransform"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_ct_has_no_part_in_the_region_of_a_masked_mr(tmp_path, order):
+    image, mask = head(6)
+    channels = np.stack([np.where(image > 0, 40, -1000).astype(np.int16), image])[::order]
+    store = prepared(tmp_path, [(channels, mask)], ["CT", "T1"][::order])
+    values = store.open("s0").image().to_array()[::order][1].transpose(2, 0, 1)
+    is_inside = ndimage.binary_fill_holes(image > 0)
+    assert (values[is_inside].mean(), values[is_inside].std()) == pytest.approx((0, 1), abs=0.01)
+    assert not values[~is_inside].any()
+
+
+def test_a_ct_of_whole_numbers_stays_int16_beside_one_of_floats(tmp_path):
+    (image, mask), (other, _) = chest(2), chest(2, seed=1)
+    store = prepared(tmp_path, [(image, mask), (other + np.float32(0.37), mask)], ["CT"])
+    assert store.open("s0").image().read(np.s_[:1, :1, :1]).dtype == np.int16
+
+
+def test_a_change_of_plan_is_announced(tmp_path, caplog):
+    for _ in range(2):
+        prepared(tmp_path, [chest(2)], ["CT"])
+    assert "another plan" not in caplog.text
+    prepared(tmp_path, [chest(2)], ["CT"], normalisation="zscore")
+    assert re.search("another plan.*--like.*\n.*z-scored per scan", caplog.text)

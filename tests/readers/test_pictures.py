@@ -219,7 +219,8 @@ def test_any_picture_comes_back_upright(tmp_path_factory, kind, blocks, orientat
     stored = stored.swapaxes(0, 1) if is_transposed else stored
     path = tmp_path_factory.mktemp("picture") / f"a.{suffix}"
     Image.fromarray(stored.squeeze()).save(path, exif=exif, quality=100)
-    np.testing.assert_array_equal(arrays_of(path), [upright.transpose(2, 0, 1)])
+    (read,) = arrays_of(path, drops_alpha=False)
+    np.testing.assert_array_equal(read, upright.transpose(2, 0, 1))
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])

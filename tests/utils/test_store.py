@@ -159,3 +159,26 @@ def test_a_pack_unpacks_and_a_damaged_one_is_named(toy_store, tmp_path):
     pack.write_bytes(pack.read_bytes()[:9999])
     with pytest.raises(InputError, match=r"toy\.zip"):
         unpack(pack, tmp_path / "out")
+
+
+def test_a_store_of_another_data_set_is_not_replaced(tmp_path):
+    build_store(tmp_path, [Source("a", lambda: SCAN)], kind="volumes")
+    with pytest.raises(InputError, match="store of the data set 'volumes'"):
+        toy.prepare(tmp_path, n_train=1, n_test=0, shape=(32, 32, 4))
+    assert Store(tmp_path).open("a").shape == (12, 10, 6)
+
+
+def test_a_scan_in_the_folder_of_another_is_refused_and_repaired(tmp_path):
+    store = Store(store_of(tmp_path, {"a": SCAN, "b": SCAN}))
+    first, second = (store.root / "scans" / folder for folder in store.scans["folder"])
+    shutil.copytree(second, first, dirs_exist_ok=True)
+    with pytest.raises(InputError, match="holds scan b, not a"):
+        store.open("a")
+    assert Store(store_of(tmp_path, {"a": SCAN, "b": SCAN})).open("a").shape == (12, 10, 6)
+
+
+def test_opening_a_scan_stages_it(tmp_path):
+    root = store_of(tmp_path / "store", {"a": SCAN})
+    assert Store(root, tmp_path / "node").open("a").shape == (12, 10, 6)
+    with pytest.raises(InputError, match=r"store\.json is a file: give a folder"):
+        Store(root, root / "store.json")

@@ -64,7 +64,6 @@ class DetectionDataset(ObjectCollection):
     ) -> None:
         self.store = Store(root or cf.data_dir, cf.stage_dir)
         self.annotation = cf.validation_truth
-        self._staged: set[str] = set()
         scans = self.store.scans
         self._patients = scans["patient"].to_dict()
         self._shapes = dict(zip(scans.index, scans[SHAPE_COLUMNS].to_numpy().tolist(), strict=True))
@@ -82,7 +81,7 @@ class DetectionDataset(ObjectCollection):
     def __getitem__(self, pid: str) -> Case:
         if pid not in self:
             return super().__getitem__(pid)
-        scan = self._open(pid)
+        scan = self.store.open(pid)
         if scan not in _OPEN_CASES:
             _OPEN_CASES[scan] = WeakKeyDictionary()
         cases = _OPEN_CASES[scan]
@@ -91,7 +90,7 @@ class DetectionDataset(ObjectCollection):
         return cases[self]
 
     def raw(self, pid: str) -> Case:
-        scan, name = self._open(pid), self.annotation
+        scan, name = self.store.open(pid), self.annotation
         volumes, objects = self.images(scan.image), None
         if pid not in self._unlabelled:
             volumes["seg"] = scan.labels[name]
@@ -181,7 +180,7 @@ class DetectionDataset(ObjectCollection):
     def under(self, cf: LoaderConfig) -> Self:
         """The same scans for a loader with these settings. This is when they are staged."""
         if self.cf.stage_dir is not None:
-            self._stage(self.pids)
+            self.store.require(self.pids)
         return super().under(cf)
 
     def check(self, cf: DetectionConfig) -> None:
@@ -225,15 +224,6 @@ class DetectionDataset(ObjectCollection):
         if self.store.plan and trained and (differences := self.store.plan.differences(trained)):
             heading = f"{self.root} was not prepared as the training data were: {remedy}"
             raise InputError.listing(heading, differences)
-
-    def _open(self, pid: str) -> StoredScan:
-        if self.cf.stage_dir is not None and pid not in self._staged:
-            self._stage([pid])
-        return self.store.open(pid)
-
-    def _stage(self, pids: list[str]) -> None:
-        self.store.require(pids)
-        self._staged.update(pids)
 
     def _find_pids(self) -> list[str]:
         return list(self.store.scans.index[: self.cf.select_prototype_subset])

@@ -63,6 +63,8 @@ class ChannelMeasurement(_Measured):
 
     modality: str
     """What its file, its name or else its values say: "CT", "MR", "PET", "picture" or nothing."""
+    filled_share: float
+    """The share of the scan that lies in the box around the non-zero region."""
     whole: Distribution | None = None
     foreground: Distribution | None = None
 
@@ -72,8 +74,6 @@ class Measurement(_Measured):
 
     shape: tuple[int, ...]
     spacing: tuple[float, ...]
-    filled_share: float
-    """The share of the scan that lies in the box around its non-zero voxels."""
     channels: list[ChannelMeasurement]
     covered: list[tuple[int, int, int]]
     """The items of `RawScan.covered`."""
@@ -82,16 +82,13 @@ class Measurement(_Measured):
 def measure(scan: RawScan, names: list[str], all_as_ct: bool) -> Measurement:
     """Measure a scan. `names` are those that the data set gives to its channels, if any."""
     grid = upright(scan.channels[0].grid)
-    size = scan.channels[0].values.size
-    box = box_around(scan.nonzero(0))
-    filled = math.prod(part.stop - part.start for part in box) if box else size
     channels = []
     for number, image in enumerate(scan.channels):
         require_finite([image.values.min(), image.values.max()])
         sample = _measured_values(image, thinned(image.values, _SAMPLES))
         name = names[number] if len(names) == len(scan.channels) else image.name
         modality = modality_of(image.modality) or modality_of(name) or _by_values(sample)
-        found = ChannelMeasurement(modality=modality)
+        found = ChannelMeasurement(modality=modality, filled_share=_filled_share(scan, number))
         if all_as_ct or modality == "CT" or (not modality and sample.min() < 0):
             found.whole = Distribution.of(sample)
             foreground = scan.foreground_values(number)
@@ -100,7 +97,6 @@ def measure(scan: RawScan, names: list[str], all_as_ct: bool) -> Measurement:
     return Measurement(
         shape=grid.shape,
         spacing=grid.steps,
-        filled_share=filled / size,
         channels=channels,
         covered=[(*pair, count) for pair, count in scan.covered.items()],
     )
@@ -117,6 +113,13 @@ def modality_of(name: str) -> str:
         if any(re.fullmatch(pattern, word) for word in words):
             return modality
     return ""
+
+
+def _filled_share(scan: RawScan, channel: int) -> float:
+    box = box_around(scan.nonzero(channel))
+    if box is None:
+        return 1
+    return math.prod(part.stop - part.start for part in box) / scan.channels[channel].values.size
 
 
 def _measured_values(image: Image, values: Array) -> Array:

@@ -20,6 +20,7 @@ Choice = Method | Literal["auto"] | Range
 """A channel's method, or a window to map to 0 to 1."""
 
 _CT_PERCENTILES = (0.5, 99.5)
+_WIDE_WINDOW = 100
 _LEAST_FILLED = 0.75
 # Ratios of spacings: from which slices are thick, and up to which pixels are square.
 _THICK, _SQUARE = 1.5, 1.25
@@ -82,13 +83,12 @@ def make_plan(
     names = names if len(names) == count else [""] * count
     by_channel = [[scan.channels[number] for scan in scans] for number in range(count)]
     modalities = list(map(_modality, by_channel))
-    is_cut_away = bool(np.median([scan.filled_share for scan in scans]) < _LEAST_FILLED)
     channels = []
     for number, choice in enumerate(_choices(settings, names)):
         name, modality = names[number], modalities[number]
         window = settings.window if modality == "CT" or "CT" not in modalities else None
         if choice == "auto":
-            choice = "window" if window else _default_choice(name, modality, is_cut_away)
+            choice = "window" if window else _default_choice(name, modality, by_channel[number])
         if choice == "window":
             window = settings.window
         elif not isinstance(choice, str):
@@ -119,11 +119,12 @@ def _modality(channel: Sequence[ChannelMeasurement]) -> str:
     return ""
 
 
-def _default_choice(name: str, modality: str, is_cut_away: bool) -> Choice:
+def _default_choice(name: str, modality: str, channel: Sequence[ChannelMeasurement]) -> Choice:
     if name.casefold() in _NAMED_CHOICES:
         return _NAMED_CHOICES[name.casefold()]
     if modality in _BY_MODALITY and name.casefold() != "zscore":
         return _BY_MODALITY[modality]
+    is_cut_away = np.median([scan.filled_share for scan in channel]) < _LEAST_FILLED
     return "nonzero" if is_cut_away else "cropped"
 
 
@@ -159,6 +160,9 @@ def _ct_statistics(channel: Sequence[ChannelMeasurement], window: Range | None) 
         low, high = min(low, lowest), max(high, highest)
     moments = Moments.pooled(part.moments for part in source)
     std = moments.deviation or high - low or 1.0
+    if high - low >= _WIDE_WINDOW:
+        # Between whole ends, whole Hounsfield units stay whole, and take a third of the disk.
+        low, high = round(low), round(high)
     return {"window": window or (low, high), "mean": moments.mean, "std": std}
 
 

@@ -41,11 +41,11 @@ class RawScan:
     is_labelled: bool = True
 
     def nonzero(self, channel: int) -> Array:
-        """Where a channel, or another on its grid, is not zero."""
+        """Where a channel is not zero, or another on its grid whose background is cut away."""
         own = self.channels[channel]
         is_filled: Array = own.values != 0
         for other in self.channels:
-            if other is not own and other.grid == own.grid:
+            if other is not own and other.grid == own.grid and _is_cut_away(other.values):
                 is_filled |= other.values != 0
         return is_filled
 
@@ -57,6 +57,12 @@ class RawScan:
             labels = resample_labels((labels > 0).view(np.uint8), grid, image.grid)
         planes = zip(image.values, labels, strict=True)
         return np.concatenate([values[own > 0] for values, own in planes])
+
+
+def _is_cut_away(values: Array) -> bool:
+    """Whether most corners are zero, as those of a CT or of an unmasked MR are not."""
+    corners = values[np.ix_(*[(0, -1)] * values.ndim)]
+    return bool(np.median(corners != 0) < 1)
 
 
 def box_around(is_filled: Array) -> Region | None:

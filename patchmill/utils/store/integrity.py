@@ -47,9 +47,11 @@ def read_record(folder: Path) -> dict[str, Any]:
     return {"format": 1} | record
 
 
-def check_folder(folder: Path) -> dict[str, Any]:
+def check_folder(folder: Path, pid: str | None = None) -> dict[str, Any]:
     """Return a scan's record if all its files have their sizes. This reads none of the others."""
     record = read_record(folder)
+    if pid not in (None, record["scan"]["pid"]):
+        raise InputError(f"{folder} holds scan {record['scan']['pid']}, not {pid}: {REMEDY}")
     for name, size in record["bytes"].items():
         path = folder / name
         if not path.is_file() or path.stat().st_size != size:
@@ -59,9 +61,9 @@ def check_folder(folder: Path) -> dict[str, Any]:
     return record
 
 
-def verify_folder(folder: Path) -> None:
+def verify_folder(folder: Path, pid: str | None = None) -> None:
     """Read all of a scan's files, and refuse them unless they match their checksums."""
-    record = check_folder(folder)
+    record = check_folder(folder, pid)
     if record["format"] == 1 and _format_1_checksum(folder) != record["scan"]["checksum"]:
         raise damage_error(folder, record)
     for name, checksum in record.get("checksums", {}).items():
@@ -69,10 +71,10 @@ def verify_folder(folder: Path) -> None:
             raise damage_error(folder / name, record)
 
 
-def is_sound(folder: Path) -> bool:
+def is_sound(folder: Path, pid: str | None = None) -> bool:
     """Whether `verify_folder` finds nothing wrong."""
     try:
-        verify_folder(folder)
+        verify_folder(folder, pid)
     except InputError:
         return False
     return True

@@ -67,7 +67,7 @@ class Store:
         elif self.source.is_file():
             raise InputError(f"{self.source} is packed: set stage_dir, or run `patchmill unpack`")
         elif not transfer.has_tables(self.root, self.manifest):
-            raise InputError(f"the tables in {self.root} were changed or are incomplete: {REMEDY}")
+            raise transfer.changed_tables(self.root)
         scan_text, object_text = self.manifest["text_columns"]
         scans = read_csv(self.root / layout.SCAN_TABLE, [*scan_text, "folder"])
         self.scans = scans.set_index("pid")
@@ -75,6 +75,7 @@ class Store:
         self.class_names = {int(k): name for k, name in self.manifest["class_names"].items()}
         self.plan = PreparationPlan.of(self.manifest["settings"])
         self._folders = dict(zip(scans["pid"].tolist(), scans["folder"].tolist(), strict=True))
+        self._unstaged = set() if stage_dir is None else set(self._folders)
         # Files that were mapped earlier may have been repaired since.
         self._opening = uuid.uuid4().hex
 
@@ -100,11 +101,12 @@ class Store:
         """Make sure that these scans' files are here and whole."""
         if self.root == self.source:
             for pid in pids:
-                check_folder(Path(self._path(pid)))
+                check_folder(Path(self._path(pid)), pid)
             return
-        folders = [self._folder(pid) for pid in pids]
+        folders = {pid: self._folder(pid) for pid in pids}
         if transfer.stage_scans(self.source, self.root, folders, self.manifest["format"]):
             self._opening = uuid.uuid4().hex
+        self._unstaged.difference_update(pids)
 
     def pack(self, out: str | Path) -> None:
         """Write the store to one compressed file. Only an earlier pack is overwritten."""
@@ -113,8 +115,10 @@ class Store:
         transfer.pack_store(self.root, folders, self.manifest["format"], Path(out))
 
     def open(self, pid: str) -> StoredScan:
-        """A scan's arrays. Recently used scans stay open."""
-        return _scan_cache(os.getpid())(self._path(pid), self._opening)
+        """A scan's arrays, staged if need be. Recently used scans stay open."""
+        if pid in self._unstaged:
+            self.require([pid])
+        return _scan_cache(os.getpid())(self._path(pid), pid, self._opening)
 
     def _folder(self, pid: str) -> str:
         if pid not in self._folders:
@@ -169,7 +173,7 @@ def parse_manifest(text: bytes, root: Path) -> dict[str, Any] | None:
 
 
 @functools.lru_cache(maxsize=1)
-def _scan_cache(process: int) -> Callable[[str, str], StoredScan]:
+def _scan_cache(process: int) -> Callable[[str, str, str], StoredScan]:
     """This process's open scans. Each holds three file descriptors.
 
     A scan is known by its folder and by the opening of its store.
@@ -181,4 +185,4 @@ def _scan_cache(process: int) -> Callable[[str, str], StoredScan]:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         if descriptors != resource.RLIM_INFINITY:
             size = min(size, descriptors // 8)
-    return functools.lru_cache(size)(lambda folder, opening: open_scan(Path(folder)))
+    return functools.lru_cache(size)(lambda folder, pid, opening: open_scan(Path(folder), pid))

@@ -19,6 +19,8 @@ from patchmill.utils.store.mapping import MappedFile
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
+_NPY_SIZE_AT = 8
+
 
 class StoredScan(ABC):
     """The arrays of one scan, with axes (y, x, z). They are read by region.
@@ -56,9 +58,9 @@ class StoredScan(ABC):
         """The image, or some of its channels."""
 
 
-def open_scan(folder: Path) -> StoredScan:
+def open_scan(folder: Path, pid: str) -> StoredScan:
     """Map a scan's files into memory."""
-    record = check_folder(folder)
+    record = check_folder(folder, pid)
     if record["format"] == 1:
         return _Format1Scan(folder, record)
     return _BrickScan(folder, record)
@@ -70,7 +72,7 @@ class _BrickScan(StoredScan):
         self.shape = tuple(record["image"]["shape"][1:])
         if file_checksum(folder / layout.ANCHORS) != record["checksums"][layout.ANCHORS]:
             _report_damage(folder / layout.ANCHORS, record)
-        self.anchors = np.asarray(np.load(folder / layout.ANCHORS, mmap_mode="r"))
+        self.anchors = _map_anchors(folder / layout.ANCHORS)
 
         self._images: dict[tuple[int, ...] | None, Volume] = {}
         self._open_image = functools.partial(
@@ -107,6 +109,13 @@ class _BrickScan(StoredScan):
         if key not in self._images:
             self._images[key] = self._open_image(channels)
         return self._images[key]
+
+
+def _map_anchors(path: Path) -> Array:
+    """`np.load` parses its header, at which threads can fail each other before Python 3.11.8."""
+    file = MappedFile(path)
+    header_size = int(file.array(_NPY_SIZE_AT, 1, np.dtype("<u2"))[0])
+    return file.array(_NPY_SIZE_AT + 2 + header_size, -1, np.dtype("<i4")).reshape(-1, 3)
 
 
 def _report_damage(path: Path, record: Mapping[str, Any]) -> NoReturn:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import atomic, digest
+from patchmill.utils.files import atomic, digest, ensure_folder
 from patchmill.utils.store import layout
 from patchmill.utils.store.integrity import REMEDY, is_sound, verify_folder
 
@@ -26,6 +26,12 @@ def has_tables(root: Path, manifest: Mapping[str, Any]) -> bool:
         return bool(layout.table_checksum(root) == manifest["tables"])
     except FileNotFoundError:
         return False
+
+
+def changed_tables(root: Path) -> InputError:
+    """The error for tables that are not those of their manifest."""
+    tables = f"{layout.SCAN_TABLE} and {layout.OBJECT_TABLE}"
+    return InputError(f"the tables {tables} in {root} were changed or are incomplete: {REMEDY}")
 
 
 def pack_store(root: Path, folders: Sequence[str], version: int, out: Path) -> None:
@@ -46,8 +52,8 @@ def pack_store(root: Path, folders: Sequence[str], version: int, out: Path) -> N
 
 def staging_folder(stage_dir: Path, table_checksum: str) -> Path:
     """This user's folder for one version of a store. Others on the node cannot read it."""
-    folder = stage_dir / f"patchmill-{digest([getpass.getuser(), table_checksum])}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = ensure_folder(stage_dir) / f"patchmill-{digest([getpass.getuser(), table_checksum])}"
+    folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
 
@@ -59,26 +65,26 @@ def stage_tables(source: Path, target: Path, manifest: Mapping[str, Any]) -> Non
         for name in names:
             _copy(source, root, name, target)
     if not has_tables(target, manifest):
-        raise InputError(f"the tables in {source} were changed or are incomplete: {REMEDY}")
+        raise changed_tables(source)
 
 
-def stage_scans(source: Path, target: Path, folders: Sequence[str], version: int) -> bool:
-    """Copy the scans that are missing or damaged, and say whether there were any."""
+def stage_scans(source: Path, target: Path, folders: Mapping[str, str], version: int) -> bool:
+    """Copy the scans, by id, that are missing or damaged, and say whether there were any."""
     has_copied = False
     with FileLock(target / layout.LOCK), opened(source) as root:
-        for folder in tqdm(folders, "copying", unit="scan", disable=None, delay=1):
+        for pid, folder in tqdm(folders.items(), "copying", unit="scan", disable=None, delay=1):
             staged = target / layout.SCAN_FOLDERS / folder
             names = _scan_files(folder, version)
             if _is_unchanged(staged, version):
                 continue
-            if not is_sound(staged):
+            if not is_sound(staged, pid):
                 has_copied = True
                 for name in names:
                     _copy(source, root, name, target)
-                if not is_sound(staged):
+                if not is_sound(staged, pid):
                     raise InputError(
-                        f"{layout.SCAN_FOLDERS}/{folder} in {source} is damaged, as its checksums "
-                        "show: prepare or pack it again"
+                        f"{layout.SCAN_FOLDERS}/{folder} of scan {pid} in {source} is damaged, as "
+                        "its checksums show: prepare or pack it again"
                     )
             (staged / layout.VERIFIED).write_bytes(_stamp(staged, version))
     return has_copied

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.errors import InputError
-from patchmill.utils.files import digest, read_json, visible_files
+from patchmill.utils.files import digest, ensure_folder, read_json, visible_files
 from patchmill.utils.machine import usable_cpus
 from patchmill.utils.store import layout
 from patchmill.utils.store.integrity import is_sound, read_record, write_sealed
@@ -114,6 +114,11 @@ def build_store(
     if len({source.pid for source in sources}) < len(sources):
         raise InputError("two scans have the same pid")
     with locked(root):
+        if (earlier := existing_manifest(root).get("kind", kind)) != kind:
+            raise InputError(
+                f"{root} is a store of the data set {earlier!r}, which {kind!r} would replace: "
+                "choose another folder, or delete this one"
+            )
         folders = {
             source.pid: root / layout.SCAN_FOLDERS / source_digest(source, kind, settings)
             for source in sorted(sources, key=lambda source: source.pid)
@@ -133,12 +138,17 @@ def build_store(
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Have a store's folder to oneself, and make it if there is none."""
-    root.mkdir(parents=True, exist_ok=True)
-    _refuse_other_folders(root)
+    _refuse_other_folders(ensure_folder(root))
     with FileLock(root / layout.LOCK):
         if not (root / layout.MANIFEST).exists():
             write_sealed(root / layout.MANIFEST, {"format": layout.FORMAT_VERSION})
         yield
+
+
+def existing_manifest(root: Path) -> dict[str, Any]:
+    """The manifest in a folder that is about to be prepared. Empty if it is missing or damaged."""
+    path = root / layout.MANIFEST
+    return (parse_manifest(path.read_bytes(), root) if path.is_file() else None) or {}
 
 
 def not_ready(root: Path, failures: Sequence[str]) -> InputError:
@@ -158,10 +168,7 @@ def check_channel_counts(counts: Mapping[str, int]) -> None:
 
 def _refuse_other_folders(root: Path) -> None:
     """Write only to an empty folder or to a store, which its scans prove if its manifest cannot."""
-    if not visible_files(root):
-        return
-    manifest = root / layout.MANIFEST
-    if manifest.is_file() and parse_manifest(manifest.read_bytes(), root) is not None:
+    if not visible_files(root) or existing_manifest(root):
         return
     if not any(map(is_sound, _scan_folders(root))):
         raise InputError(f"{root} holds files that are not a store: choose a new or empty folder")
@@ -210,7 +217,7 @@ def for_each(
 
 def _ensure_scan(folders: Mapping[str, Path], source: Source) -> None:
     folder = folders[source.pid]
-    if not is_sound(folder):
+    if not is_sound(folder, source.pid):
         scan = source.load()
         for partial in folder.glob(".*"):
             if layout.is_scan_file(partial.name):
