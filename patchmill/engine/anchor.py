@@ -47,7 +47,8 @@ class Anchor(NamedTuple):
     def place(self, plan: Plan) -> Plan:
         """The plan, shifted so that it shows the anchor on a voxel centre."""
         anchors = Anchors([0], *np.array(self, float)[:, None])
-        return AnchorTracker(anchors).place(Plans.of([plan]))[0]
+        plans = Plans.of([plan])
+        return AnchorTracker(anchors, plans).shifted(plans)[0]
 
 
 @dataclass(slots=True)
@@ -110,34 +111,21 @@ class AnchorTracker:
     patch is cut out, a shift would show padding, so only a lost anchor is brought back.
     """
 
-    def __init__(self, anchors: Anchors) -> None:
+    def __init__(self, anchors: Anchors, plans: Plans) -> None:
         self._anchors = anchors
         self._reads_scan = True
         self._positions = anchors.voxels
-        self._shapes: list[Shape] = []
-
-    def place(self, plans: Plans) -> Plans:
-        """Shift the plans that read the scans, so that they show the anchors on their spots."""
         self._shapes = plans.shapes()
-        return self._shift(plans, np.zeros(len(self._anchors.samples), bool))
+        self._to_follow: list[tuple[Plans, Plans | None]] = [(plans, None)]
+        """Plans and their last steps. Without steps, they put the anchors on their spots."""
 
-    def follow(self, plans: Plans, steps: Plans) -> Plans:
-        """Shift plans that end in new `steps`. An exact step that keeps its anchor stays."""
-        samples = self._anchors.samples
+    def follow(self, plans: Plans, steps: Plans) -> None:
+        """Note plans that end in new `steps`."""
         self._shapes = plans.shapes()
-        is_exact = [steps.traits[sample].exact for sample in samples]
-        if self._reads_scan and not any(is_exact):
-            return self.place(plans)
-        own = steps.matrices.take(samples, axis=0)
-        linears, offsets = own[:, :-1, :-1], own[:, :-1, -1]
-        # The transpose of an exact step's matrix is its inverse.
-        inverses = linears.swapaxes(1, 2) if all(is_exact) else np.linalg.inv(linears)
-        self._positions = np.rint(times(inverses, self._positions - offsets))
-        is_in_view = self._are_in_view()
-        if all(is_exact) and is_in_view.all():
-            return plans
-        stays = is_in_view & is_exact
-        return self._shift(plans, stays if self._reads_scan else is_in_view, stays)
+        if self._reads_scan and not any(self._are_exact(steps)):
+            self._to_follow = [(plans, None)]
+        else:
+            self._to_follow.append((plans, steps))
 
     def start_pass(self, shapes: list[Shape]) -> bool:
         """Take the patches for the new input. False if they are no longer those that were made."""
@@ -148,46 +136,54 @@ class AnchorTracker:
             self._anchors,
             voxels=self._positions,
             patch_sizes=np.full_like(self._positions, np.inf),
-            scan_shapes=self._outputs(),
+            scan_shapes=np.array([shapes[sample] for sample in self._anchors.samples], float),
         )
         self._reads_scan = False
         return True
 
-    def _outputs(self) -> Array:
-        return np.array([self._shapes[sample] for sample in self._anchors.samples], float)
-
-    def _are_in_view(self) -> Array:
-        """Whether each anchor lies within the central patch of its output."""
-        shapes = self._outputs()
-        sizes = np.minimum(shapes, self._anchors.patch_sizes)
-        within = self._positions - (shapes - sizes) // 2
-        return np.asarray(((within >= 0) & (within < sizes)).all(axis=1))
-
-    def _shift(self, plans: Plans, keeps_position: Array, stays: Array | None = None) -> Plans:
-        """Put each anchor on a voxel's centre, unless its plan `stays` as it is."""
+    def shifted(self, plans: Plans) -> Plans:
+        """The plans that were noted last, shifted to show each anchor on a voxel's centre."""
+        for earlier, steps in self._to_follow:
+            self._positions = self._positions_in(earlier, steps)
+        self._to_follow = []
         anchors, samples = self._anchors, self._anchors.samples
-        own = plans.matrices.take(samples, axis=0)
-        linears, offsets = own[:, :-1, :-1], own[:, :-1, -1]
-        landings = find_landings(
-            linears, np.linalg.inv(linears), self._outputs(), anchors.columns()
-        )
-        landings[keeps_position] = self._positions[keeps_position]
-        self._positions = landings
-
-        shifts = anchors.voxels - times(linears, landings) - offsets
+        offsets = anchors.voxels - times(self._linears(plans), self._positions)
         for row, sample in enumerate(samples):
             if (field := plans.fields[sample]) is not None:
-                shifts[row] -= field.at(landings[row : row + 1])[0]
+                offsets[row] -= field.at(self._positions[row : row + 1])[0]
         at_start, at_end = anchors.voxels == 0, anchors.voxels == anchors.scan_shapes - 1
-        for row, axis in np.argwhere(at_start != at_end).tolist():
+        for row, axis in zip(*(at_start != at_end).nonzero(), strict=True):
             # A voxel at the edge moves in a little, so that rounding keeps it in the scan.
             if _interpolates_along(plans[samples[row]], axis):
-                shifts[row, axis] += _INWARDS if at_start[row, axis] else -_INWARDS
-        if stays is not None:
-            shifts[stays] = 0
+                offsets[row, axis] += _INWARDS if at_start[row, axis] else -_INWARDS
         matrices = plans.matrices.copy()
-        matrices[samples, :-1, -1] = offsets + shifts
+        matrices[samples, :-1, -1] = offsets
         return Plans(matrices, plans.traits, plans.fields)
+
+    def _positions_in(self, plans: Plans, steps: Plans | None) -> Array:
+        """The output voxel that is to show each anchor."""
+        anchors = self._anchors
+        shapes = np.array([plans.traits[sample].shape for sample in anchors.samples], float)
+        if steps is None:
+            return self._landings(plans, shapes)
+        starts = steps.matrices[anchors.samples, :-1, -1]
+        moved: Array = np.rint(times(np.linalg.inv(self._linears(steps)), self._positions - starts))
+        sizes = np.minimum(shapes, anchors.patch_sizes)
+        in_patch = moved - (shapes - sizes) // 2
+        stays = ((in_patch >= 0) & (in_patch < sizes)).all(axis=1, keepdims=True)
+        if self._reads_scan:
+            stays &= np.array(self._are_exact(steps))[:, None]
+        return moved if stays.all() else np.where(stays, moved, self._landings(plans, shapes))
+
+    def _landings(self, plans: Plans, shapes: Array) -> Array:
+        linears = self._linears(plans)
+        return find_landings(linears, np.linalg.inv(linears), shapes, self._anchors.columns())
+
+    def _linears(self, plans: Plans) -> Array:
+        return plans.matrices.take(self._anchors.samples, axis=0)[:, :-1, :-1]
+
+    def _are_exact(self, plans: Plans) -> list[bool]:
+        return [plans.traits[sample].exact for sample in self._anchors.samples]
 
 
 def _interpolates_along(plan: Plan, axis: int) -> bool:

@@ -91,8 +91,8 @@ class Draft:
             raise ValueError(f"there are {len(anchors)} anchors for {len(plans)} plans")
         self.resolve()
         self.batch |= dict.fromkeys(sources, _PENDING)
-        self._anchors = AnchorTracker(gathered) if gathered else None
-        plans = self._anchors.place(Plans.of(plans)) if self._anchors else Plans.of(plans)
+        plans = Plans.of(plans)
+        self._anchors = AnchorTracker(gathered, plans) if gathered else None
         self._pending = PendingGeometry(kinds_of(self.batch), sources, plans, self._anchors)
 
     def move(self, kinds: Mapping[str, str], steps: Sequence[Plan | None]) -> None:
@@ -118,14 +118,16 @@ class Draft:
         if COPIES in self.resolve() and "seg" in kinds:
             kinds = {**kinds, COPIES: "label"}
         sources = {key: self._volumes(key) for key, kind in kinds.items() if kind in ARRAY_KINDS}
-        anchors = self._anchors_for(sources)
-        plans = anchors.follow(steps, steps) if anchors else steps
-        self._pending = PendingGeometry(kinds, sources, plans, anchors)
+        anchors = self._anchors and self._anchors_for(sources)
+        if anchors:
+            anchors.follow(steps, steps)
+        self._pending = PendingGeometry(kinds, sources, steps, anchors)
 
     def resolve(self) -> Batch:
         """Carry out the pending geometry, and return the batch with plain arrays."""
         pending, self._pending = self._pending, None
         if pending is not None:
+            pending.show_anchors()
             self.recorder.note_pass(pending)
             with self.stopwatch.timing("resampling"):
                 pending.prefetch()
@@ -157,10 +159,14 @@ class Draft:
 
     def dim(self, key: str) -> int:
         """The number of spatial axes."""
+        if isinstance(array := self.batch.get(key), np.ndarray):
+            return _check_array(array, key).ndim - 2
         return len(self._volumes(key)[0].shape)
 
     def channel_count(self, key: str) -> int:
         """The number of channels."""
+        if isinstance(array := self.batch.get(key), np.ndarray):
+            return int(_check_array(array, key).shape[1])
         return self._volumes(key)[0].channel_count
 
     def read(self, key: str) -> Array:
@@ -212,7 +218,7 @@ class Draft:
         if self._pending and key in self._pending.sources:
             return self._pending.sources[key]
         samples = require(self.batch, key)
-        if isinstance(samples, list | tuple):
+        if isinstance(samples, (list, tuple)):
             return [Volume(_check_array(np.asarray(sample)[None], key)[0]) for sample in samples]
         return Stack(_check_array(np.asarray(samples), key))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.engine.kernels.fields import DenseField, densify, evaluate, smooth_noise
+from patchmill.engine.kernels.fields import DenseField, Triple, densify, evaluate, smooth_noise
 from patchmill.engine.kernels.spline import MARGIN
 from patchmill.utils.types import Array, Shape
 
@@ -38,14 +38,11 @@ class Field(NamedTuple):
         Noise is sampled once per cell of about `sigma` voxels, which gives the amplitude and the
         smoothness of noise per voxel. As there, it fades at the edges, beyond which there is none.
         """
-        cells, step, origin = [1, 1, 1], [0.0, 0.0, 0.0], [1.5, 1.5, 1.5]
-        for axis in axes:
-            cells[axis] = math.ceil(shape[axis] / max(sigma, 1))
-            step[axis] = cells[axis] / shape[axis]
-            origin[axis] += step[axis] / 2
-        controls, largest = smooth_noise(len(axes), tuple(cells), tuple(step), float(sigma), seed)
-        basis = _unit_vectors(len(shape), tuple(axes)) * (alpha / math.sqrt(3))
-        return cls(controls, basis, tuple(origin), tuple(step), largest)
+        cell = max(sigma, 1)
+        counts = tuple([math.ceil(shape[axis] / cell) for axis in axes])
+        cells, origin, step, unit_vectors = _noise_grid(tuple(shape), tuple(axes), counts)
+        controls, largest = smooth_noise(len(axes), cells, step, float(sigma), seed)
+        return cls(controls, unit_vectors * (alpha / math.sqrt(3)), origin, step, largest)
 
     @classmethod
     def thin_plate(cls, offsets: Array, shape: Shape, plane: Sequence[int]) -> "Field":
@@ -88,13 +85,19 @@ class Field(NamedTuple):
 
     def dense(self, components: Shape, axes: Shape, shape: Shape) -> DenseField:
         """Lay the field out for a kernel that has its own order of source and output axes."""
-        controls = self.controls.transpose(0, *[axis + 1 for axis in axes])
+        controls = self.controls.transpose(0, axes[0] + 1, axes[1] + 1, axes[2] + 1)
         return densify(controls, self.basis, self.origin, self.step, components, axes, shape)
 
 
-@functools.cache
-def _unit_vectors(dim: int, axes: Shape) -> Array:
-    return np.eye(dim).take(axes, axis=1)
+@functools.lru_cache(256)
+def _noise_grid(shape: Shape, axes: Shape, counts: Shape) -> tuple[Shape, Triple, Triple, Array]:
+    """The cells, origin, step and unit vectors of a field with `counts` cells along `axes`."""
+    cells, origin, step = [1, 1, 1], [1.5, 1.5, 1.5], [0.0, 0.0, 0.0]
+    for axis, count in zip(axes, counts, strict=True):
+        cells[axis] = count
+        step[axis] = count / shape[axis]
+        origin[axis] += step[axis] / 2
+    return tuple(cells), tuple(origin), tuple(step), np.eye(len(shape)).take(axes, axis=1)
 
 
 @functools.cache

@@ -48,15 +48,35 @@ def kinds_of(batch: Batch, data_key: str = "data", label_key: str | None = "seg"
     if label_key == "seg" and COPIES in batch:
         kinds[COPIES] = "label"
     if moves_all(batch, data_key):
-        declared = batch.get("kinds") or {}
-        for key, kind in declared.items():
-            if kind not in ARRAY_KINDS + OBJECT_KINDS and not str(kind).startswith(ITEM_OF):
-                known = ", ".join(ARRAY_KINDS + OBJECT_KINDS)
-                raise ValueError(f"kinds[{key!r}] is {kind!r}: use {known} or '{ITEM_OF}KEY'")
-        kinds |= USUAL_KINDS | declared
-    present = {key: kind for key, kind in kinds.items() if batch.get(key) is not None}
-    return {
-        key: kind
-        for key, kind in present.items()
-        if not kind.startswith(ITEM_OF) or kind.removeprefix(ITEM_OF) in present
-    }
+        if "bb_target" in batch:
+            kinds |= USUAL_KINDS
+        if declared := batch.get("kinds"):
+            kinds |= _checked(declared)
+    present = {}
+    for key, kind in kinds.items():
+        owner = kind.removeprefix(ITEM_OF)
+        has_owner = owner == kind or (owner in kinds and batch.get(owner) is not None)
+        if has_owner and batch.get(key) is not None:
+            present[key] = kind
+    return present
+
+
+def image_keys(batch: Batch, data_key: str) -> list[str]:
+    """`data_key`, which the batch must have, and the further images that go with it."""
+    require(batch, data_key)
+    if not batch.get("kinds"):
+        return [data_key]
+    return [key for key, kind in kinds_of(batch, data_key).items() if kind == "image"]
+
+
+def declare(batch: Batch, **kinds: str) -> None:
+    """Add to the batch's `kinds`, in a new dict since the old one may be the caller's."""
+    batch["kinds"] = (batch.get("kinds") or {}) | kinds
+
+
+def _checked(declared: dict[str, str]) -> dict[str, str]:
+    for key, kind in declared.items():
+        if kind not in ARRAY_KINDS + OBJECT_KINDS and not str(kind).startswith(ITEM_OF):
+            known = ", ".join(ARRAY_KINDS + OBJECT_KINDS)
+            raise ValueError(f"kinds[{key!r}] is {kind!r}: use {known} or '{ITEM_OF}KEY'")
+    return declared

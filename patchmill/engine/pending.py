@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from patchmill.engine.anchor import AnchorTracker
-from patchmill.engine.cpu.batch import Target, render_batch
+from patchmill.engine.cpu.batch import group_by_traits, render_batch
 from patchmill.engine.cpu.render import footprint_within
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.kernels.spline import MARGIN
 from patchmill.engine.plan import Resampling, Traits
 from patchmill.engine.plans import Plans
-from patchmill.engine.stack import Stack, shapes_of
+from patchmill.engine.stack import Stack, have_same_shapes, shapes_of
 from patchmill.utils.regions import EVERYWHERE
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
@@ -29,7 +29,7 @@ class PendingGeometry:
     """A volume per sample for each array. The plans are on the grid of the first key."""
     plans: Plans
     anchors: AnchorTracker | None = None
-    """What the samples must keep in view."""
+    """What the samples must keep in view. The plans lack those shifts until `show_anchors`."""
     waiting: list[Callable[[], None]] = field(default_factory=list)
     """What to call once the plans are carried out."""
 
@@ -38,11 +38,21 @@ class PendingGeometry:
         fused = self.plans.then(steps)
         if fused is None or self._resizes_beside_padding(steps):
             return False
-        self.plans = self.anchors.follow(fused, steps) if self.anchors else fused
+        self.plans = fused
+        if self.anchors:
+            self.anchors.follow(fused, steps)
         return True
+
+    def show_anchors(self) -> None:
+        """Shift the plans so far to keep the anchors in view."""
+        if self.anchors:
+            self.plans = self.anchors.shifted(self.plans)
 
     def _resizes_beside_padding(self, steps: Plans) -> bool:
         """A resize's border modes differ between image and mask, and must not fill padding."""
+        if not any(own.stays_inside for own in (*self.plans.traits, *steps.traits)):
+            return False
+        self.show_anchors()
         for sample, (first, second) in enumerate(zip(self.plans.traits, steps.traits, strict=True)):
             if first.exact and second.stays_inside:
                 source = next(iter(self.sources.values()))[sample]
@@ -60,11 +70,9 @@ class PendingGeometry:
     def plans_for(self, key: str) -> Plans:
         """The plans on a key's own grid. Continuous targets and weights may be finer."""
         first = next(iter(self.sources))
-        if key == first:
+        if key == first or have_same_shapes(self.sources[key], self.sources[first]):
             return self.plans
         shapes, input_shapes = shapes_of(self.sources[key]), self.input_shapes()
-        if shapes == input_shapes:
-            return self.plans
         if len(shapes) != len(self.plans):
             raise ValueError(
                 f"{key!r} has {len(shapes)} samples, but {first!r} has {len(self.plans)}"
@@ -94,32 +102,32 @@ class PendingGeometry:
     def render(self, allocate: Callable[[Shape, np.dtype], Array]) -> dict[str, Array]:
         """Carry out the plans for every array."""
         arrays, on_first_grid = {}, []
+        groups = group_by_traits(self.plans)
         for key, volumes in self.sources.items():
             plans, kind = self.plans_for(key), self.kinds[key]
-            arrays[key] = allocate(*_output_layout(volumes, plans, kind))
-            target = Target(volumes, kind, arrays[key])
+            own_groups = groups if plans is self.plans else group_by_traits(plans)
+            if len(volumes) != len(plans):
+                raise ValueError(f"there are {len(plans)} plans for {len(volumes)} samples")
+            shape, dtype = _sample_layout(_inputs_of(volumes), tuple(own_groups), kind)
+            arrays[key] = allocate((len(volumes), *shape), dtype)
+            target = volumes, kind, arrays[key]
             if plans is self.plans:
                 on_first_grid.append(target)
             else:
-                render_batch(plans, [target])
-        render_batch(self.plans, on_first_grid)
+                render_batch(plans, own_groups, [target])
+        render_batch(self.plans, groups, on_first_grid)
         return arrays
 
 
-def _output_layout(volumes: Sequence[Volume], plans: Plans, kind: str) -> tuple[Shape, np.dtype]:
-    if len(volumes) != len(plans):
-        raise ValueError(f"there are {len(plans)} plans for {len(volumes)} samples")
+def _inputs_of(volumes: Sequence[Volume]) -> frozenset[tuple[int, np.dtype]]:
     if isinstance(volumes, Stack):
-        inputs = frozenset([(volumes.array.shape[1], volumes.array.dtype)])
-    else:
-        inputs = frozenset([(volume.channel_count, volume.dtype) for volume in volumes])
-    shape, dtype = _sample_layout(inputs, frozenset(plans.traits), kind)
-    return (len(plans), *shape), dtype
+        return frozenset([(volumes.array.shape[1], volumes.array.dtype)])
+    return frozenset([(volume.channel_count, volume.dtype) for volume in volumes])
 
 
 @functools.lru_cache(256)
 def _sample_layout(
-    inputs: frozenset[tuple[int, np.dtype]], all_traits: frozenset[Traits], kind: str
+    inputs: frozenset[tuple[int, np.dtype]], all_traits: tuple[Traits, ...], kind: str
 ) -> tuple[Shape, np.dtype]:
     """The shape and the dtype of an output, given the inputs' channel counts and dtypes."""
     shapes = {(count, *traits.shape) for count, _ in inputs for traits in all_traits}

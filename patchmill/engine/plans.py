@@ -8,6 +8,7 @@ from typing import overload
 import numpy as np
 
 from patchmill.engine.field import Field
+from patchmill.engine.kernels.footprints import fill_outlines
 from patchmill.engine.plan import IDENTITY, Plan, Traits, chained_field
 from patchmill.utils.types import Array, Shape
 
@@ -98,11 +99,8 @@ class Plans(Sequence[Plan]):
 
     def outlines(self, margin: float) -> Array:
         """The `Outline` of what each plan reads: for a rotation, far less than its footprint."""
-        dim = self.matrices.shape[1] - 1
         outlines = np.zeros((len(self), 2, 5))
-        halves = self.matrices[:, :2, :-1] * ((np.array(self.shapes()) - 1) / 2)[:, None]
-        outlines[:, :, :dim] = halves
-        outlines[:, :, 3] = self.matrices[:, :2, -1] + halves.sum(axis=2)
+        fill_outlines(self.matrices, np.array(self.shapes()), outlines)
         if any(self.fields):
             outlines[:, :, 4] = [field.reach()[:2] if field else (0, 0) for field in self.fields]
         outlines[:, :, 4] += margin

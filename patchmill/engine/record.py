@@ -77,6 +77,10 @@ class Recorder:
         self.chosen: Sequence[bool] | None = None
         """The samples that steps may change, if not all."""
 
+    def is_idle(self) -> bool:
+        """Whether parameters are simply sampled and used."""
+        return self.record is None and self.replayed is None and self.chosen is None
+
     def take(self, step: str, draw: Callable[[], RecordedStep]) -> RecordedStep:
         """A step's parameters, replayed or else new, with None for samples that must stay."""
         if self.replayed is None:

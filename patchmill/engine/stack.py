@@ -1,6 +1,7 @@
 """The samples of a batch in one array, over which a kernel can loop."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import overload
 
@@ -40,6 +41,14 @@ def shapes_of(volumes: Sequence[Volume]) -> list[Shape]:
     return [volume.shape for volume in volumes]
 
 
+def have_same_shapes(first: Sequence[Volume], second: Sequence[Volume]) -> bool:
+    """Whether both have as many samples, and each the same spatial shape in both."""
+    if type(first) is Stack and type(second) is Stack:
+        ours, theirs = first.array.shape, second.array.shape
+        return ours[0] == theirs[0] and ours[2:] == theirs[2:]
+    return shapes_of(first) == shapes_of(second)
+
+
 def stacked(volumes: Sequence[Volume]) -> Array | None:
     """The real values of all samples as one array, if they are one, or are small and alike."""
     if isinstance(volumes, Stack):
@@ -67,8 +76,17 @@ def copy_batch(source: Array, out: Array) -> None:
     """Copy a batch of any dtype and layout to a C-contiguous one."""
     if source.flags.c_contiguous:
         copy(source.reshape(-1, *out.shape[2:]), out.reshape(-1, *out.shape[2:]))
+    elif _is_evenly_spaced(source):
+        # One long row is quicker than many short ones.
+        copy(source.reshape(1, 1, -1), out.reshape(1, 1, -1))
     elif math.prod(source.shape[1:]) <= SMALL_SAMPLE:
         out[...] = source
     else:
         for sample, target in zip(source, out, strict=True):
             copy(sample, target)
+
+
+def _is_evenly_spaced(array: Array) -> bool:
+    """Whether all elements lie one step apart, as those of `pixels[..., 0]` do."""
+    spans = map(operator.mul, array.shape[1:], array.strides[1:])
+    return array.strides[:-1] == tuple(spans)

@@ -21,19 +21,17 @@ class Stopwatch:
 
     def timing(self, stage: str) -> "Stopwatch":
         """Count the time of a `with` block towards a stage."""
-        self._charge_current_stage()
+        now = time.perf_counter()
+        if self._stages:
+            self.seconds[self._stages[-1]] += now - self._last_reading
         self._stages.append(stage)
+        self._last_reading = now
         return self
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        self._charge_current_stage()
-        self._stages.pop()
-
-    def _charge_current_stage(self) -> None:
         now = time.perf_counter()
-        if self._stages:
-            self.seconds[self._stages[-1]] += now - self._last_reading
+        self.seconds[self._stages.pop()] += now - self._last_reading
         self._last_reading = now

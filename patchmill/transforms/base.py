@@ -111,8 +111,12 @@ class RandomTransform(Transform, Generic[Parameters]):
     """From the axes of the batch in hand to `axis_order`."""
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        step, name = self._aligned_with(draft), type(self).__name__
-        drawn = draft.recorder.take(
+        step = self if self.axis_order is None else self._aligned_with(draft)
+        recorder, name = draft.recorder, type(self).__name__
+        if recorder.is_idle():
+            step.apply(draft, step.draw_batch(draft, seed.step_rng()))
+            return
+        drawn = recorder.take(
             name, lambda: RecordedStep(name, step.draw_batch(draft, seed.step_rng()))
         )
         step.apply(draft, drawn.parameters)
@@ -222,7 +226,7 @@ def spacings_of(batch: Batch, count: int, dim: int) -> Array | None:
         # Slices carry their scan's spacing, which does not tell the plane that they lie in.
         return None
     has_shape = spacing.shape in ((dim,), (count, dim))
-    if not (has_shape and 0 < spacing.min() <= spacing.max() < np.inf):
+    if not (has_shape and all(0 < size < np.inf for size in set(spacing.ravel().tolist()))):
         raise ValueError(
             f"'spacing' needs positive sizes of shape ({dim},) or ({count}, {dim}), "
             f"not {spacing.tolist()}"

@@ -29,9 +29,9 @@ class Transposition(NamedTuple):
         >>> Transposition.between("yxz", "zyx", 3)
         Transposition(order=(2, 0, 1))
         """
-        # A plane in a batch of volumes, as a burst's target is, has their y and x.
-        named = 3 if isinstance(axes, str) and len(axes) == 3 else dim
-        return cls(_order(check_axes(axes, named), axis_order, dim))
+        if not isinstance(axes, str):
+            check_axes(axes, dim)
+        return _between(axes, axis_order, dim)
 
     def permute(self, per_axis: Sequence[Item]) -> tuple[Item, ...]:
         """A value for each of the array's axes, in the step's order."""
@@ -56,8 +56,10 @@ class Transposition(NamedTuple):
 
 
 @functools.cache
-def _order(axes: str, axis_order: str, dim: int) -> tuple[int, ...]:
+def _between(axes: str, axis_order: str, dim: int) -> Transposition:
+    # A plane in a batch of volumes, as a burst's target is, has their y and x.
+    check_axes(axes, 3 if len(axes) == 3 else dim)
     slice_name = "z" if dim == 3 else ""
     found = axes.replace("t", "z").replace("z", slice_name)
     wanted = axis_order.replace("t", "z").replace("z", slice_name)
-    return () if found == wanted else tuple(map(found.index, wanted))
+    return Transposition(() if found == wanted else tuple(map(found.index, wanted)))

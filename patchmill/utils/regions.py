@@ -1,7 +1,5 @@
 """Boxes of voxels as tuples of slices, which may reach beyond an array."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from patchmill.utils.types import Array, Shape
@@ -17,23 +15,9 @@ A row holds half of each of the box's three edges, its centre, and a margin arou
 EVERYWHERE: Outline = np.array([[0, 0, 0, 0, 2.0**40]] * 2)
 
 
-def bounds_of(outlines: Array) -> tuple[Array, Array]:
-    """The lowest and the highest position along each axis of one outline, or of each of many."""
-    radii = np.abs(outlines[..., :3]).sum(axis=-1) + outlines[..., 4]
-    return outlines[..., 3] - radii, outlines[..., 3] + radii
-
-
 def whole(shape: Shape) -> Region:
     """All of an array."""
     return tuple([slice(0, size) for size in shape])
-
-
-def hull(regions: Sequence[Region]) -> Region:
-    """The smallest region that holds all the given ones."""
-    return tuple(
-        slice(min([part.start for part in parts]), max([part.stop for part in parts]))
-        for parts in zip(*regions, strict=True)
-    )
 
 
 def overlap(first: Region, second: Region) -> Region | None:

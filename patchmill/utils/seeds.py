@@ -55,9 +55,8 @@ class _HashedName(ISpawnableSeedSequence):
         self._name, self._children = name, 0
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
-        word = np.dtype(dtype).newbyteorder("<")
-        digest = hashlib.shake_128(self._name.encode()).digest(n_words * word.itemsize)
-        return np.frombuffer(digest, word).astype(dtype)
+        size = n_words * np.dtype(dtype).itemsize
+        return np.frombuffer(hashlib.shake_128(self._name.encode()).digest(size), dtype)
 
     def spawn(self, n_children: int) -> list[Self]:
         first, self._children = self._children, self._children + n_children

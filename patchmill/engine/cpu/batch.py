@@ -2,16 +2,14 @@
 
 import functools
 import operator
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from patchmill.engine.cpu.padding import PAD_MODES
 from patchmill.engine.cpu.planes import PlaneRenderer, needs_rim, with_rim, within_rim
 from patchmill.engine.cpu.render import TAPS, Routes, render, tiebreak_code
-from patchmill.engine.cpu.window import axis_borders, is_whole_plane_ready
+from patchmill.engine.cpu.window import MAX_OFFSET, axis_borders, is_whole_plane_ready
 from patchmill.engine.kernels.copy import suits_kernels
 from patchmill.engine.kernels.fields import NO_FIELD
 from patchmill.engine.kernels.moves import PADDINGS, move_voxels
@@ -25,33 +23,43 @@ from patchmill.utils.volume import Volume
 # Larger samples are better off with `warp`, which fetches ahead along the rows that it reads.
 _FITS_THE_CACHE = 2**18
 _LONG_ROW_BYTES = 4096
-_MAX_OFFSET = 2**31
+
+Target = tuple[Sequence[Volume], str, Array]
+"""One key of a batch: what it reads, its kind, and the C-contiguous array that it fills."""
+
+Groups = dict[Traits, list[int]]
+"""Each of the traits in a batch, and those of its samples that have no field."""
 
 
-class Target(NamedTuple):
-    """One key of a batch: what it reads, its kind, and the C-contiguous array that it fills."""
+def group_by_traits(plans: Plans) -> Groups:
+    """Find the samples that one call of a kernel may serve."""
+    groups: Groups = {}
+    last, members = None, list[int]()
+    for sample, traits in enumerate(plans.traits):
+        # Neighbours mostly share their traits, which take long to hash.
+        if traits is not last:
+            last, members = traits, groups.setdefault(traits, [])
+        if plans.fields[sample] is None:
+            members.append(sample)
+    return groups
 
-    volumes: Sequence[Volume]
-    kind: str
-    out: Array
 
-
-def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
+def render_batch(plans: Plans, groups: Groups, targets: Sequence[Target]) -> None:
     """Fill each target with what the plans show of its volumes."""
-    groups = defaultdict(list)
-    for sample, (traits, field) in enumerate(zip(plans.traits, plans.fields, strict=True)):
-        if field is None:
-            groups[traits].append(sample)
-    done = [_render_groups(plans, groups, target) for target in targets]
+    count = len(plans.traits)
+    done = [_render_groups(plans, groups, *target) for target in targets]
+    if min(map(len, done)) == count:
+        return
 
-    if targets[0].out.ndim == 4 and any(len(finished) < len(plans) for finished in done):
-        planes = PlaneRenderer(plans, targets[0].volumes)
+    first_volumes, _, first_out = targets[0]
+    if first_out.ndim == 4:
+        planes = PlaneRenderer(plans, first_volumes)
         for (volumes, kind, out), finished in zip(targets, done, strict=True):
-            samples = [sample for sample in range(len(plans)) if sample not in finished]
+            samples = [sample for sample in range(count) if sample not in finished]
             finished.update(planes.render(samples, volumes, kind, out))
 
     # One sample's keys follow each other, since they share its routes and its dense field.
-    for sample in sorted(set(range(len(plans))) - set.intersection(*done)):
+    for sample in sorted(set(range(count)) - set.intersection(*done)):
         plan = plans[sample]
         routes: Routes = {}
         for (volumes, kind, out), finished in zip(targets, done, strict=True):
@@ -60,16 +68,19 @@ def render_batch(plans: Plans, targets: Sequence[Target]) -> None:
                 render(volumes[sample], plan, sampling, out[sample], routes)
 
 
-def _render_groups(plans: Plans, groups: dict[Traits, list[int]], target: Target) -> set[int]:
+def _render_groups(
+    plans: Plans, groups: Groups, volumes: Sequence[Volume], kind: str, out: Array
+) -> set[int]:
     """Render the groups of samples that one call can serve, and return those samples."""
     finished: set[int] = set()
-    sources = stacked(target.volumes) if groups and len(plans) > 1 else None
+    sources = stacked(volumes) if len(out) > 1 and any(groups.values()) else None
     if sources is None:
         return finished
     for traits, samples in groups.items():
         kernel = _move if traits.exact else _warp
-        sampling = traits.sampling(target.kind)
-        if kernel(sources, target.out, np.array(samples), plans.matrices, sampling):
+        if samples and kernel(
+            sources, out, np.array(samples), plans.matrices, traits.sampling(kind)
+        ):
             finished.update(samples)
     return finished
 
@@ -128,10 +139,10 @@ def _crosses_rows(sources: Array, matrices: Array) -> bool:
 def _has_plain_offsets(array: Array) -> bool:
     """Whether, within a channel, all elements lie a 32-bit number of elements after the first."""
     if array.flags.c_contiguous:
-        return array.flags.aligned and array.size < _MAX_OFFSET
+        return array.flags.aligned and array.size <= MAX_OFFSET
     sides, strides = array.shape[2:], array.strides[2:]
     is_even = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
-    return array.flags.aligned and is_even and sum(map(operator.mul, sides, strides)) < _MAX_OFFSET
+    return array.flags.aligned and is_even and sum(map(operator.mul, sides, strides)) <= MAX_OFFSET
 
 
 def _converted(sources: Array, dtype: np.dtype) -> Array:

@@ -35,6 +35,13 @@ def copy_region(volume: Volume, region: Region, pad_mode: str, fill: float, out:
         _copy_runs(volume, region, pad_mode, out)
 
 
+def clear(out: Array) -> None:
+    """Set an array to zero. NumPy does that quicker for bytes than for wider values."""
+    if out.flags.c_contiguous:
+        out = out.view(np.uint8)
+    out.fill(0)
+
+
 def _is_inside(region: Region, volume: Volume) -> bool:
     for part, size in zip(region, volume.shape, strict=True):
         if part.start < 0 or part.stop > size:
@@ -60,7 +67,7 @@ def _copy_overlap(volume: Volume, region: Region, fill: float, out: Array) -> No
     out = _fill_around(out, region, shared, fill)
     support = volume.support(shared)
     if support != shared:
-        out[...] = 0
+        clear(out)
     if support is not None:
         copy(volume.read(support), out[:, *within(support, shared)], volume.rescaling)
 

@@ -2,34 +2,38 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchmill.engine.cpu.padding import clear
 from patchmill.engine.cpu.render import TAPS, tiebreak_code
 from patchmill.engine.cpu.route import OUTLINE_MARGIN
 from patchmill.engine.cpu.window import axis_borders, is_whole_plane_ready, ready_plane
 from patchmill.engine.kernels.copy import suits_kernels
 from patchmill.engine.kernels.fields import NO_FIELD, DenseField
+from patchmill.engine.kernels.footprints import cut_to_outlines
 from patchmill.engine.kernels.planes import warp_plane
-from patchmill.engine.plan import Sampling
+from patchmill.engine.plan import BorderMode, Order, Sampling
 from patchmill.engine.plans import Plans
 from patchmill.engine.stack import Stack, shapes_of
-from patchmill.utils.regions import Outline, Region, bounds_of
+from patchmill.utils.regions import Outline, Region
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 _AS_STACK = 0, 2, 1
 
 _Job = Callable[[], None]
+_Footprint = tuple[Region, Outline, bool, Array]
+"""What a plan reads, whether that lies inside its input, and its matrix for that region alone."""
 
 
-class _Footprint(NamedTuple):
-    """What a plan reads of its input, and whether it reads nothing beyond."""
+class _Taps(NamedTuple):
+    """A sampling in the terms of the kernel."""
 
-    region: Region
-    outline: Outline
-    is_inside: bool
+    fill: np.generic
+    taps: Shape
+    tiebreak: int | None
 
 
 def needs_rim(sampling: Sampling) -> bool:
@@ -62,13 +66,13 @@ class PlaneRenderer:
     @functools.cached_property
     def _footprints(self) -> list[_Footprint]:
         outlines, sizes = self._plans.outlines(OUTLINE_MARGIN), np.array(shapes_of(self._volumes))
-        lower, upper = bounds_of(outlines)
-        is_inside = ((lower >= 0) & (upper <= sizes - 1)).all(axis=1).tolist()
-        # Unlike `clip`, these two leave no NaN.
-        ends = np.fmin(np.fmax([np.ceil(lower), np.floor(upper) + 1], 0), sizes)
-        starts, stops = ends.astype(int).tolist()
-        regions = [tuple(map(slice, *own)) for own in zip(starts, stops, strict=True)]
-        return list(map(_Footprint, regions, outlines, is_inside))
+        matrices, spans = self._plans.matrices.copy(), np.empty((len(sizes), 5), int)
+        cut_to_outlines(outlines, sizes, matrices, spans)
+        rows = zip(spans.tolist(), outlines, matrices, strict=True)
+        return [
+            ((slice(top, bottom), slice(left, right)), outline, is_inside, matrix)
+            for (top, bottom, left, right, is_inside), outline, matrix in rows
+        ]
 
     @functools.cached_property
     def _fields(self) -> list[DenseField]:
@@ -84,70 +88,83 @@ class PlaneRenderer:
 
         All are set up before any is warped: each warp leaves Python with a cold cache.
         """
-        traits, jobs = self._plans.traits, {}
+        jobs, traits = {}, None
         for sample in samples if suits_kernels(out) else ():
-            sampling = traits[sample].sampling(kind)
-            if not traits[sample].exact and sampling.order < 3:
-                job = self._set_up(sample, volumes[sample], sampling, out[sample])
+            # Most samples share their traits.
+            if self._plans.traits[sample] is not traits:
+                traits = self._plans.traits[sample]
+                sampling = traits.sampling(kind)
+                taps = _taps_of(sampling, out.dtype)
+            if not traits.exact and sampling.order < 3:
+                job = self._set_up(sample, volumes[sample], sampling, taps, out[sample])
                 if job is not None:
                     jobs[sample] = job
         for job in jobs.values():
             job()
         return list(jobs)
 
-    def _set_up(self, sample: int, volume: Volume, sampling: Sampling, out: Array) -> _Job | None:
-        plane, matrix = volume.in_memory, self._plans.matrices[sample]
-        if plane is not None:
-            if is_whole_plane_ready(plane, sampling):
-                # In a stack, the next sample's plane follows this one.
-                is_stacked = isinstance(self._volumes, Stack) and plane.flags.c_contiguous
-                following = plane.size if is_stacked and plane.size <= 4 * out.size else 0
-                shape = plane.shape[1:]
-                warp = self._kernel(sample, volume, shape, matrix, sampling, out, following)
-                return lambda: warp(plane)
-            if needs_rim(sampling) and volume.rescaling is None and plane.size <= 4 * out.size:
-                matrix, inner = within_rim(matrix, sampling)
-                shape = plane.shape[1] + 2, plane.shape[2] + 2
-                warp = self._kernel(sample, volume, shape, matrix, inner, out)
-                return lambda: warp(with_rim(plane, sampling.fill, out.dtype))
+    def _set_up(
+        self, sample: int, volume: Volume, sampling: Sampling, taps: _Taps, out: Array
+    ) -> _Job | None:
+        plane = volume.in_memory
+        if plane is None:
+            return self._set_up_region(sample, volume, sampling, taps, out)
+        matrix, is_small = self._plans.matrices[sample], plane.size <= 4 * out.size
+        if is_whole_plane_ready(plane, sampling):
+            # In a stack, the next sample's plane follows this one.
+            is_stacked = isinstance(self._volumes, Stack) and plane.flags.c_contiguous
+            following = plane.size if is_stacked and is_small else 0
+            borders = _borders(*plane.shape[1:], sampling.order, sampling.mode)
+            arguments = self._arguments(sample, volume, matrix, borders, taps, following)
+            return functools.partial(warp_plane, plane, out, *arguments)
+        if needs_rim(sampling) and volume.rescaling is None and is_small:
+            matrix, inner = within_rim(matrix, sampling)
+            borders = _borders(plane.shape[1] + 2, plane.shape[2] + 2, inner.order, inner.mode)
+            arguments = self._arguments(sample, volume, matrix, borders, taps)
+            return lambda: warp_plane(with_rim(plane, sampling.fill, out.dtype), out, *arguments)
+        return self._set_up_region(sample, volume, sampling, taps, out)
 
-        footprint = self._footprints[sample]
-        if sampling.mode != "constant" and not footprint.is_inside:
+    def _set_up_region(
+        self, sample: int, volume: Volume, sampling: Sampling, taps: _Taps, out: Array
+    ) -> _Job | None:
+        footprint, outline, is_inside, matrix = self._footprints[sample]
+        if sampling.mode != "constant" and not is_inside:
             return None
-        region = volume.support(footprint.region) if sampling.fill == 0 else footprint.region
+        region = volume.support(footprint) if sampling.fill == 0 else footprint
         if region is None:
-            return lambda: out.fill(0)
+            return functools.partial(clear, out)
         rows, columns = region
-        shape = rows.stop - rows.start, columns.stop - columns.start
-        if min(shape) < 2:
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        if height < 2 or width < 2:
             return None
-        matrix = matrix.copy()
-        matrix[0, 2] -= rows.start
-        matrix[1, 2] -= columns.start
+        if region != footprint:
+            matrix = matrix.copy()
+            matrix[0, 2] -= rows.start - footprint[0].start
+            matrix[1, 2] -= columns.start - footprint[1].start
         # Beyond the region lies only what the fill stands for.
-        constant = Sampling(sampling.order, "constant", sampling.fill, sampling.tiebreak)
-        warp = self._kernel(sample, volume, shape, matrix, constant, out)
-        return lambda: warp(ready_plane(volume.read_outlined(region, footprint.outline), out.dtype))
+        borders = _borders(height, width, sampling.order, "constant")
+        arguments = self._arguments(sample, volume, matrix, borders, taps)
+        read, dtype = volume.read_outlined, out.dtype
+        return lambda: warp_plane(ready_plane(read(region, outline), dtype), out, *arguments)
 
-    def _kernel(
+    def _arguments(
         self,
         sample: int,
         volume: Volume,
-        shape: Shape,
         matrix: Array,
-        sampling: Sampling,
-        out: Array,
+        borders: tuple[Array, Array],
+        taps: _Taps,
         following: int = 0,
-    ) -> Callable[[Array], None]:
-        """`warp_plane`, lacking only its source of a spatial shape."""
-        order, mode = sampling.order, sampling.mode
-        borders = axis_borders(shape[0], order, mode), axis_borders(shape[1], order, mode)
-        field, fill, rescaling = (
-            self._fields[sample],
-            out.dtype.type(sampling.fill),
-            volume.rescaling,
-        )
-        taps, tiebreak = TAPS[order], tiebreak_code(sampling)
-        return lambda source: warp_plane(
-            source, out, matrix, field, (0,), borders, fill, rescaling, taps, tiebreak, following
-        )
+    ) -> tuple[Any, ...]:
+        """Those of `warp_plane` that follow its source and its output."""
+        geometry = matrix, self._fields[sample], (0,), borders
+        return *geometry, taps.fill, volume.rescaling, taps.taps, taps.tiebreak, following
+
+
+def _borders(height: int, width: int, order: Order, mode: BorderMode) -> tuple[Array, Array]:
+    return axis_borders(height, order, mode), axis_borders(width, order, mode)
+
+
+@functools.lru_cache(256)
+def _taps_of(sampling: Sampling, dtype: np.dtype) -> _Taps:
+    return _Taps(dtype.type(sampling.fill), TAPS[sampling.order], tiebreak_code(sampling))

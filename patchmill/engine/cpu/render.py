@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from patchmill.engine.cpu.narrowing import narrowed
-from patchmill.engine.cpu.padding import PAD_MODES, copy_region
+from patchmill.engine.cpu.padding import PAD_MODES, clear, copy_region
 from patchmill.engine.cpu.route import Route, find_route
 from patchmill.engine.cpu.window import open_window
 from patchmill.engine.kernels.columns import warp_columns
@@ -95,13 +95,13 @@ def _interpolate(
     route = routes[key]
     window = open_window(volume, route, sampling, out.dtype)
     if window is None:
-        out[...] = 0
+        clear(out)
         return
     matrix, field = route.for_kernel(window.axes, window.corner)
     taps, fill = TAPS[sampling.order], out.dtype.type(sampling.fill)
     source, target = window.array, route.arrange(out)
     if window.is_support:
-        out[...] = 0
+        clear(out)
         target, matrix, field = narrowed(target, matrix, field, window, route)
         if target.size == 0:
             return

@@ -18,7 +18,9 @@ from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
-_MAX_OFFSET = 2**31 - 1
+MAX_OFFSET = 2**31 - 1
+"""Kernels count the elements of a channel in 32 bits."""
+
 _WHOLE = Sampling()
 # Positions in float32 are good to a ten-thousandth of a voxel up to here.
 _LARGEST_WHOLE_SIDE = 1024
@@ -77,7 +79,7 @@ class _Layout(NamedTuple):
             return False
         span = steps[outer] * sizes[outer] + steps[middle] * sizes[middle]
         blends_short_columns = column is not None and sampling.order > 0 and sizes[inner] < LANES
-        return span < _MAX_OFFSET * self.itemsize and not blends_short_columns
+        return span < MAX_OFFSET * self.itemsize and not blends_short_columns
 
 
 def open_window(volume: Volume, route: Route, sampling: Sampling, dtype: np.dtype) -> Window | None:
@@ -107,7 +109,7 @@ def _is_plane_ready(
 def ready_plane(array: Array, dtype: np.dtype) -> Array:
     """A `(c, y, x)` array, or a copy if the kernels for planes cannot read it."""
     _, row_bytes, step = array.strides
-    has_plain_rows = step == array.itemsize and 0 <= row_bytes * array.shape[1] < _MAX_OFFSET
+    has_plain_rows = step == array.itemsize and 0 <= row_bytes * array.shape[1] < MAX_OFFSET
     return array if has_plain_rows and suits_kernels(array) else _staged(array, dtype)
 
 
@@ -287,10 +289,10 @@ def _order_axes(strides: Shape | None, plane: int | None, column: int | None) ->
 
 def _allocate(shape: Sequence[int], dtype: np.dtype) -> Array:
     """A contiguous array, after whose end a kernel may read one more vector."""
-    if math.prod(shape[1:]) > _MAX_OFFSET:
+    if math.prod(shape[1:]) > MAX_OFFSET:
         raise ValueError(
             f"this warp reads a region of {' × '.join(map(str, shape[1:]))} voxels, over the limit "
-            f"of {_MAX_OFFSET:,}: use a smaller patch or scale"
+            f"of {MAX_OFFSET:,}: use a smaller patch or scale"
         )
     size = math.prod(shape)
     buffer = np.empty(size + LANES, dtype)

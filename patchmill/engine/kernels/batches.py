@@ -7,15 +7,18 @@ from patchmill.engine.kernels.labels import fill_table, find_objects, relabel
 from patchmill.engine.kernels.pointwise import apply_gamma, rescale, statistics
 from patchmill.utils.types import Array
 
-# If a sample has more objects than half of this, each sample gets a table that can grow.
-_TABLE_ROWS = 256
+# Tables hold half as many objects as they have rows. Beyond these, each sample's table grows.
+_TABLE_ROWS = 16, 256
 
 
 def find_objects_in_batch(seg: Array) -> tuple[Array, Array, Array, Array]:
     """`find_objects` of all samples `(b, *spatial)`, after the sample that each object is in."""
     volumes = np.ascontiguousarray(seg).reshape(len(seg), -1, *seg.shape[-2:])
-    tables = np.zeros((len(seg), _TABLE_ROWS, 7), np.int64)
-    if not _fill_tables(volumes, tables):
+    for row_count in _TABLE_ROWS:
+        tables = np.zeros((len(seg), row_count, 7), np.int64)
+        if _fill_tables(volumes, tables):
+            break
+    else:
         ids, lower, upper = zip(*map(find_objects, seg), strict=True)
         samples = np.repeat(np.arange(len(seg)), list(map(len, ids)))
         return samples, np.concatenate(ids), np.concatenate(lower), np.concatenate(upper)
@@ -35,15 +38,18 @@ def _fill_tables(volumes: Array, tables: Array) -> bool:
 
 
 @kernel
-def relabel_rows(rows: Array, starts: Array, old: Array, new: Array) -> None:
-    """`relabel` each row by its part of `old` and `new`, from its start to that of the next."""
-    for row in range(len(rows)):
-        part = slice(starts[row], starts[row + 1])
-        changes = False
+def relabel_samples(labels: Array, starts: Array, old: Array, new: Array, spans: Array) -> None:
+    """`relabel` each row of `labels` by its part of the rest, from its start to that of the next.
+
+    `spans` say from where to where in its row each of the `old` labels may lie.
+    """
+    for sample in range(len(labels)):
+        part = slice(starts[sample], starts[sample + 1])
+        first, stop = labels.shape[1], 0
         for at in range(part.start, part.stop):
-            changes |= old[at] != new[at]
-        if changes:
-            relabel(rows[row], old[part], new[part])
+            if old[at] != new[at]:
+                first, stop = min(first, spans[at, 0]), max(stop, spans[at, 1])
+        relabel(labels[sample, first:stop], old[part], new[part])
 
 
 @kernel

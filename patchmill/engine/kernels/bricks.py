@@ -32,8 +32,11 @@ TILES_PER_BRICK = 16
 _MINIMA, _ENDS, _CHECKSUMS, HEADER = (row * TILES_PER_BRICK for row in range(4))
 OVERREACH = 2 * LANES
 """How many words unpacking may load beyond a tile."""
-_CACHE_LINE, _LINES_PER_TILE = 64, 5
+_CACHE_LINE, _LINES_PER_TILE = 64, 7
 _HASH_FACTOR = 0x5BD1
+
+Strip = tuple[float, float, float, float]
+"""The positions along an edge: its normal (y, x), and their middle and radius along that."""
 
 
 @kernel
@@ -73,7 +76,7 @@ def unpack_planes(
     for n in range(len(corners)):
         y, x = corners[n, 0], corners[n, 1]
         for k in range(depth):
-            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 4)
+            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 8)
             at = (k * height + y - y1) * width + x - x1
             is_whole &= _unpack_tile(words, starts, (channel, z1 + k, y, x), out, at, width)
     return is_whole
@@ -119,11 +122,12 @@ def find_spans(starts: Array, stops: Array, box: tuple[int, ...], outline: Array
     slabs = range(z1 // BRICK_DEPTH, (z2 - 1) // BRICK_DEPTH + 1)
     bands = range(y1 // BRICK_SIDE, (y2 - 1) // BRICK_SIDE + 1)
     spans = np.zeros((len(slabs), len(bands), 2), np.int64)
+    strips = _strips(outline, BRICK_SIDE)
     for band in bands:
         first, last, y = x1 // BRICK_SIDE, (x2 - 1) // BRICK_SIDE, band * BRICK_SIDE
-        while first <= last and not _touches(outline, y, first * BRICK_SIDE, BRICK_SIDE):
+        while first <= last and not _touches(strips, y, first * BRICK_SIDE):
             first += 1
-        while first <= last and not _touches(outline, y, last * BRICK_SIDE, BRICK_SIDE):
+        while first <= last and not _touches(strips, y, last * BRICK_SIDE):
             last -= 1
         if first > last:
             continue
@@ -137,27 +141,38 @@ def find_spans(starts: Array, stops: Array, box: tuple[int, ...], outline: Array
 def _corners_within(outline: Array, top: int, left: int, height: int, width: int) -> Array:
     """The first voxel (y, x) of each tile in a rectangle that an outline touches."""
     corners, count = np.empty((height // TILE * (width // TILE), 2), np.int64), 0
+    strips = _strips(outline, TILE)
     for y in range(top, top + height, TILE):
         for x in range(left, left + width, TILE):
-            if _touches(outline, y, x, TILE):
+            if _touches(strips, y, x):
                 corners[count, 0], corners[count, 1] = y, x
                 count += 1
     return corners[:count]
 
 
 @inline
-def _touches(outline: Array, y: int, x: int, side: int) -> bool:
-    """False if a line along one of an outline's edges parts it from a square of voxels."""
+def _strips(outline: Array, side: int) -> tuple[Strip, Strip, Strip]:
+    """A square of voxels touches an outline only if its first voxel lies in all of these."""
+    return _strip(outline, 0, side), _strip(outline, 1, side), _strip(outline, 2, side)
+
+
+@inline
+def _strip(outline: Array, edge: int, side: int) -> Strip:
     half = (side - 1) / 2
-    for edge in range(3):
-        normal_y, normal_x = -outline[1, edge], outline[0, edge]
-        distance = normal_y * (y + half - outline[0, 3]) + normal_x * (x + half - outline[1, 3])
-        room = abs(normal_y) * (half + outline[0, 4]) + abs(normal_x) * (half + outline[1, 4])
-        for other in range(3):
-            room += abs(normal_y * outline[0, other] + normal_x * outline[1, other])
-        if abs(distance) > room:
-            return False
-    return True
+    normal_y, normal_x = -outline[1, edge], outline[0, edge]
+    middle = normal_y * (outline[0, 3] - half) + normal_x * (outline[1, 3] - half)
+    room = abs(normal_y) * (half + outline[0, 4]) + abs(normal_x) * (half + outline[1, 4])
+    for other in range(3):
+        room += abs(normal_y * outline[0, other] + normal_x * outline[1, other])
+    return normal_y, normal_x, middle, room
+
+
+@inline
+def _touches(strips: tuple[Strip, Strip, Strip], y: int, x: int) -> bool:
+    is_apart = False
+    for normal_y, normal_x, middle, room in strips:
+        is_apart |= abs(normal_y * y + normal_x * x - middle) > room
+    return not is_apart
 
 
 @inline

@@ -111,11 +111,21 @@ def warp_plane(
         for at in range(0, fetched_per_row, _CACHE_LINE // item_size(source)):
             prefetch(source, source.size + i * fetched_per_row + at)
         y0, x0 = matrix[0, 0] * i + matrix[0, 2], matrix[1, 0] * i + matrix[1, 2]
-        line, bend = ((floats(y0), floats(x0)), slope), field_row(field, i, 0)
         low, high = _crossing(y0, per_y, halo_y, 0.0, float(width))
         low, high = _crossing(x0, per_x, halo_x, low, high)
         # Vectors before `begin` and from `end` on show only the fill.
         begin, end = int(low) // LANES * LANES, (int(high) + LANES - 1) // LANES * LANES
+        if low == high:
+            begin = end = 0
+        for channel in range(channels):
+            row = (channel * height + i) * width
+            for k in range(0, begin, LANES):
+                store(out, row + k, filled, width - k)
+            for k in range(end, width, LANES):
+                store(out, row + k, filled, width - k)
+        if begin == end:
+            continue
+        line, bend = ((floats(y0), floats(x0)), slope), field_row(field, i, 0)
         first, stop = _span_within(line, core, begin, end)
 
         # A row is located first and then read: one loop would not fit the registers.
@@ -124,6 +134,7 @@ def warp_plane(
             top, down = locate_interior(y, taps)
             left, across = locate_interior(x, taps)
             store(offsets, k, top * step + left, LANES)
+            prefetch(out, (i + 1) * width + k)
             if len(taps) > 1:
                 store(fractions, 2 * k, down, LANES)
                 store(fractions, 2 * k + LANES, across, LANES)
@@ -145,10 +156,6 @@ def warp_plane(
                     found = _read(source, base, step, cells, shares, taps, tiebreak)
                     value = where(is_inside, decode(found, rescaling, channel, out), filled)
                 store(out, row + k, value, width - k)
-            for k in range(0, begin, LANES):
-                store(out, row + k, filled, width - k)
-            for k in range(end, width, LANES):
-                store(out, row + k, filled, width - k)
 
 
 @inline

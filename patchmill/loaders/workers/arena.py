@@ -5,6 +5,7 @@ Linux the size of `/dev/shm` does not matter.
 """
 
 import ctypes
+import math
 import mmap
 import os
 import tempfile
@@ -56,7 +57,7 @@ class ReceivedMapping(Mapping):
     def retire(self) -> None:
         """Map the same file privately, at the address that the arrays point to."""
         self.is_retired = True
-        address = np.frombuffer(self, np.uint8).ctypes.data
+        address = _address_of(np.frombuffer(self, np.uint8))
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
         arguments = ctypes.c_void_p(address), ctypes.c_size_t(len(self)), access, flags
         ctypes.CDLL(None).mmap(*arguments, self._descriptor, ctypes.c_int64(0))
@@ -74,6 +75,7 @@ class Arena:
         self.needed = 0
         """How large the arena would have to be for all that this batch has asked for."""
         self._bytes: Array | None = None
+        self._address = _address_of(np.frombuffer(self.mapping, np.uint8))
 
     def __del__(self) -> None:
         self.close_descriptor()
@@ -95,7 +97,7 @@ class Arena:
     def allocate(self, shape: Shape, dtype: np.dtype) -> Array:
         """An empty array: in the arena if there is room, else in private memory."""
         assert self._bytes is not None
-        start, size = self.needed, int(np.prod(shape)) * dtype.itemsize
+        start, size = self.needed, math.prod(shape) * dtype.itemsize
         self.needed += size + -size % _ALIGNMENT
         if self.needed > self.size:
             return np.empty(shape, dtype)
@@ -104,7 +106,7 @@ class Arena:
     def place(self, buffer: Array) -> tuple[int, int] | None:
         """The span of some bytes, which are copied in unless they are there. None if it is full."""
         assert self._bytes is not None
-        start = buffer.ctypes.data - self._bytes.ctypes.data
+        start = _address_of(buffer) - self._address
         if not 0 <= start < self.size:
             start = self.needed
             target = self.allocate(buffer.shape, buffer.dtype)
@@ -120,6 +122,10 @@ def nameless_file() -> int:
         return os.memfd_create("patchmill-batch")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
+
+
+def _address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def _retire_held_arenas() -> None:

@@ -17,6 +17,7 @@ from patchmill.loaders.workers.transport import (
     next_message,
     receive_descriptor,
     send_descriptor,
+    send_message,
 )
 
 
@@ -35,7 +36,7 @@ class SharedItem(Pickled):
 
     @classmethod
     def of(cls, item: Any, spares: "SpareFiles") -> "SharedItem":
-        """Write an item. SpareFiles are used again, since new pages cost more than the copy."""
+        """Write an item. Files are used again, since new pages cost more than the copy."""
         shared = cls(spares.take(), spares)
         # A worker has moved the offset, which this makes the buffer aware of.
         shared.file.seek(0, os.SEEK_END)
@@ -89,17 +90,24 @@ class RequestSender:
 
     def _run(self, connection: Connection) -> None:
         with suppress(ConnectionError):
-            for task, slot in iter(self._requests.get, None):
-                if isinstance(task.item, SharedItem):
-                    connection.send((task._replace(item=SharedItem), slot))
-                    send_descriptor(connection, task.item.file.fileno())
-                else:
-                    connection.send((task, slot))
+            for request in iter(self._requests.get, None):
+                send_request(connection, request)
+
+
+def send_request(connection: Connection, request: Request) -> None:
+    """Send a request as plain tuples, which are several times as quick to pickle."""
+    (position, epoch, item), slot = request
+    is_shared = isinstance(item, SharedItem)
+    send_message(
+        connection, (position, epoch, SharedItem if is_shared else item, slot and (*slot,))
+    )
+    if is_shared:
+        send_descriptor(connection, item.file.fileno())
 
 
 def next_request(connection: Connection) -> Request:
     """In a worker: wait for the next request."""
-    task, slot = next_message(connection)
-    if task.item is SharedItem:
-        task = task._replace(item=SharedItem(os.fdopen(receive_descriptor(connection), "rb")))
-    return Request(task, slot)
+    position, epoch, item, slot = next_message(connection)
+    if item is SharedItem:
+        item = SharedItem(os.fdopen(receive_descriptor(connection), "rb"))
+    return Request(Task(position, epoch, item), slot and Slot(*slot))

@@ -1,6 +1,5 @@
 """Run a job in worker processes, and replace those that die."""
 
-import functools
 import multiprocessing
 import os
 import signal
@@ -24,7 +23,13 @@ from patchmill.loaders.executor import (
 )
 from patchmill.loaders.jobs import Job, Outcome, Task
 from patchmill.loaders.workers import transport
-from patchmill.loaders.workers.items import Request, RequestSender, SharedItem, SpareFiles
+from patchmill.loaders.workers.items import (
+    Request,
+    RequestSender,
+    SharedItem,
+    SpareFiles,
+    send_request,
+)
 from patchmill.loaders.workers.process import READY, SHOW_STACK, serve
 from patchmill.loaders.workers.transport import Receiver, next_message
 from patchmill.utils.generators import exclusively
@@ -69,15 +74,23 @@ class Worker:
         if task.item is not None and self._sender is None:
             self._sender = RequestSender(self.connection)
         with suppress(ConnectionError):
-            (self._sender or self.connection).send(request)
+            if self._sender is None:
+                send_request(self.connection, request)
+            else:
+                self._sender.send(request)
 
     def take(self, timeout: float | None) -> Outcome | None:
         """The oldest task's outcome, or None if the worker died first."""
-        wait_for_worker = functools.partial(wait, [self.connection, self.process.sentinel])
+        ready: list[Any] = []
+
+        def wait_for_worker(seconds: float) -> bool:
+            ready[:] = wait([self.connection, self.process.sentinel], seconds)
+            return bool(ready)
+
         with suppress(EOFError, ConnectionError):
             while True:
                 wait_while_running(wait_for_worker, timeout)
-                if not self.connection.poll():
+                if self.connection not in ready and not self.connection.poll():
                     break
                 message = next_message(self.connection)
                 if message != READY:

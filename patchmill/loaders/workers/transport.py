@@ -18,6 +18,7 @@ from patchmill.loaders.jobs import Outcome
 from patchmill.loaders.pickling import dumps
 from patchmill.loaders.workers.arena import Arena, ReceivedMapping
 from patchmill.loaders.workers.errors import PortableError
+from patchmill.loaders.workers.ragged import with_joined_lists
 from patchmill.utils.types import Array
 
 CAN_SHARE = hasattr(socket, "send_fds")
@@ -44,7 +45,7 @@ class Sender:
     def send(self, slot: Slot | None, make: Callable[[Allocator], Outcome]) -> None:
         """Make an outcome in a slot, and announce it."""
         if slot is None:
-            self._connection.send((_serialise(make(np.empty), None), False))
+            send_message(self._connection, (_serialise(make(np.empty), None), False))
             return
         if slot.needs_new_arena:
             self._arenas.pop(slot.number, None)
@@ -57,7 +58,7 @@ class Sender:
             arena.end_batch()
             arena = self._start(slot.number)
         arena.end_batch()
-        self._connection.send((spans, arena.unsent is not None))
+        send_message(self._connection, (spans, arena.unsent is not None))
         if arena.unsent is not None:
             send_descriptor(self._connection, arena.unsent)
             arena.close_descriptor()
@@ -124,6 +125,11 @@ def receive_descriptor(connection: Connection) -> int:
     return descriptors[0]
 
 
+def send_message(connection: Connection, message: Any) -> None:
+    """As `Connection.send`, which would set up a pickler of its own for each message."""
+    connection.send_bytes(pickle.dumps(message))
+
+
 def next_message(connection: Connection) -> Any:
     """Raises EOFError if the other side has died, also in the middle of a message."""
     try:
@@ -143,7 +149,7 @@ def _serialise(outcome: Outcome, buffers: list[Array] | None) -> bytes:
     if outcome.error is not None:
         return pickle.dumps(PortableError.of(outcome.error))
     try:
-        return dumps(outcome, buffers)
+        return dumps(outcome._replace(batch=with_joined_lists(outcome.batch)), buffers)
     except Exception as error:
         return pickle.dumps(PortableError.of(error))
 

@@ -9,7 +9,7 @@ import numpy as np
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.copy import copy
 from patchmill.engine.kernels.pointwise import UNBOUNDED, rescale, statistics
-from patchmill.engine.kinds import kinds_of, require
+from patchmill.engine.kinds import image_keys
 from patchmill.transforms.base import Parameters, RandomTransform, goes_by_sample, only_where
 from patchmill.utils.types import Array, Shape
 
@@ -44,7 +44,7 @@ class IntensityTransform(RandomTransform[Parameters]):
     p_per_sample: float
 
     def draw_batch(self, draft: Draft, rng: np.random.Generator) -> Sequence[Parameters | None]:
-        channels = sum(map(draft.channel_count, self._keys(draft)))
+        channels = sum(map(draft.channel_count, image_keys(draft.batch, self.data_key)))
         shapes = self.shapes(draft)
         drawn: list[Parameters | None] = [None] * len(shapes)
         shares = rng.random(len(shapes)).tolist()
@@ -64,9 +64,10 @@ class IntensityTransform(RandomTransform[Parameters]):
         return [self.draw(rng, channels, shape) for shape in shapes]
 
     def apply(self, draft: Draft, drawn: Sequence[Parameters | None]) -> None:
+        changes_any = any(own is not None for own in drawn)
         first_channel = 0
-        for key in self._keys(draft):
-            if draft.read(key).dtype != np.float32 or any(p is not None for p in drawn):
+        for key in image_keys(draft.batch, self.data_key):
+            if changes_any or draft.read(key).dtype != np.float32:
                 sources, outs = draft.rewrite(key)
                 self.change_batch(sources, outs, drawn, first_channel)
             first_channel += draft.channel_count(key)
@@ -101,12 +102,6 @@ class IntensityTransform(RandomTransform[Parameters]):
         copy(view, values)
         self.change(values, values, parameters, first_channel)
         copy(values, self.transposition.view(out))
-
-    def _keys(self, draft: Draft) -> list[str]:
-        require(draft.batch, self.data_key)
-        return [
-            key for key, kind in kinds_of(draft.batch, self.data_key).items() if kind == "image"
-        ]
 
 
 class UnitRangeTransform(IntensityTransform[Parameters]):
@@ -151,7 +146,7 @@ class UnitRangeTransform(IntensityTransform[Parameters]):
 
     def _change_up_to_one(self, values: Array, parameters: Parameters, first_channel: int) -> None:
         flat = values.ravel()
-        above = np.flatnonzero(flat > 1)
+        (above,) = (flat > 1).nonzero()
         excess = flat[above] - 1
         flat[above] = 1
         self.change_unit_range(values, parameters, first_channel)

@@ -23,8 +23,8 @@ class GrayscaleTransform(InPlaceTransform[bool]):
     p_per_sample: Probability = 1
     data_key: str = "data"
 
-    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> bool:
-        return True
+    def draw(self, rng: np.random.Generator, channels: int, shape: Shape) -> bool | None:
+        return True if channels >= 3 else None
 
     def change_in_place(self, values: Array, parameters: bool) -> None:
         if len(values) == 3:

@@ -99,10 +99,13 @@ class GeometricTransform(RandomTransform[Parameters]):
         if not samples:
             return None
         if spacings is not None:
-            spacings = self.transposition.columns(spacings[samples])
+            spacings = self.transposition.columns(spacings.take(samples, axis=0))
         parameters = [own for own in drawn if own is not None]
-        own_shapes = [shapes[sample] for sample in samples]
-        steps = self.plan_batch(parameters, own_shapes, spacings).scattered(samples, shapes)
+        if len(samples) == len(shapes):
+            steps = self.plan_batch(parameters, shapes, spacings)
+        else:
+            own_shapes = [shapes[sample] for sample in samples]
+            steps = self.plan_batch(parameters, own_shapes, spacings).scattered(samples, shapes)
         if self.transposition.order:
             return steps.transposed(self.transposition.inverse().order)
         return steps

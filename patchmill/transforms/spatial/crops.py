@@ -19,7 +19,6 @@ from patchmill.utils.types import Array, Shape
 
 Corner = tuple[int, ...]
 
-
 size_for = functools.lru_cache(256)(per_axis)
 """`per_axis`, for a setting that each sample asks for."""
 
@@ -30,13 +29,24 @@ def central_corner(shape: Shape, size: Shape) -> Corner:
     return tuple([(whole - part) // 2 for whole, part in zip(shape, size, strict=True)])
 
 
-def random_corners(rng: np.random.Generator, room: Array, margins: Array) -> Array:
-    """Where random crops start, given by how much each sample exceeds its crop along each axis.
+def corner_ranges(room: Array, margins: Array) -> tuple[Array, Array]:
+    """The first place at which a random crop may start, and the number of such places.
 
-    A crop is centred along axes with no room for it and its margins.
+    `room` is by how much each sample exceeds its crop along each axis. A crop is centred along
+    axes with no room for it and its margins.
     """
     play = room - 2 * margins
-    return np.where(play >= 0, margins + below_each(rng, play + 1), room // 2)
+    return np.where(play >= 0, margins, room // 2), np.maximum(play, 0) + 1
+
+
+@functools.lru_cache(64)
+def _ranges_for(
+    shapes: tuple[Shape, ...], crop_size: int | Shape, margins: int | Shape
+) -> tuple[Array, Array]:
+    dim = len(shapes[0])
+    margins = margins[:dim] if isinstance(margins, tuple) else margins
+    room = np.array(shapes) - per_axis(crop_size, dim, "crop_size")
+    return corner_ranges(room, np.array(per_axis(margins, dim, "margins")))
 
 
 class _Cropping(VectorisedTransform[Corner]):
@@ -136,10 +146,8 @@ class RandomCropTransform(_CroppingToSize):
     label_key: str | None = "seg"
 
     def draws(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Corner]:
-        dim = len(shapes[0])
-        margins = self.margins[:dim] if isinstance(self.margins, tuple) else self.margins
-        room = np.array(shapes) - self._size(shapes[0])
-        return as_tuples(random_corners(rng, room, np.array(size_for(margins, dim, "margins"))))
+        firsts, counts = _ranges_for(tuple(shapes), self.crop_size, self.margins)
+        return as_tuples(firsts + below_each(rng, counts))
 
 
 @dataclass(repr=False)

@@ -21,9 +21,9 @@ from patchmill.engine.plan import (
 from patchmill.engine.plans import Plans
 from patchmill.transforms.base import as_tuples, only_where
 from patchmill.transforms.spatial.base import Effect, VectorisedTransform
-from patchmill.transforms.spatial.crops import random_corners, size_for
+from patchmill.transforms.spatial.crops import corner_ranges, size_for
 from patchmill.transforms.transposition import AxisOrder
-from patchmill.utils.seeds import factors_around_one, new_seeds, uniforms
+from patchmill.utils.seeds import below_each, factors_around_one, new_seeds, uniforms
 from patchmill.utils.settings import (
     NonNegativeRange,
     Plain,
@@ -190,7 +190,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
             self.p_scale_per_sample if self.do_scale else 0,
         ]
         applies = rng.random((count, 3)) < chances
-        bent, rotated, scaled = applies.sum(axis=0).tolist()
+        bent, rotated, scaled = map(any, applies.T.tolist())
         elastics: Sequence[Deformation | None] = [None] * count
         angles: Sequence[tuple[float, ...] | None] = [None] * count
         scales = angles
@@ -262,14 +262,15 @@ class SpatialTransform(VectorisedTransform[Warp]):
     def _draw_centres(self, rng: np.random.Generator, shapes: Array, is_warped: Array) -> Array:
         """Along axes that are not warped, a patch keeps to whole voxels."""
         dim = shapes.shape[1]
-        sizes = (
-            np.array(size_for(self.patch_size, dim, "patch_size")) if self.patch_size else shapes
-        )
+        sizes = shapes
+        if self.patch_size:
+            sizes = np.array(size_for(self.patch_size, dim, "patch_size"))
         centres = (shapes - 1) / 2
         if self.random_crop:
             name = "patch_center_dist_from_border"
             distances = np.array(per_axis(self.patch_center_dist_from_border, dim, name))
-            corners = random_corners(rng, shapes - sizes, distances.astype(int) - sizes // 2)
+            firsts, counts = corner_ranges(shapes - sizes, distances.astype(int) - sizes // 2)
+            corners = firsts + below_each(rng, counts)
             # With no room for the distance, the middle is as far from the edges as it gets.
             room = shapes - 2 * distances
             centres = np.where(room >= 0, distances + room * rng.random(room.shape), centres)

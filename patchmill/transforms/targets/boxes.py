@@ -130,7 +130,7 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
                 for own, labels in zip(ids, instances, strict=True)
             ]
         if not self.by_piece:
-            self._reduce_seg(draft, values, items)
+            self._reduce_seg(draft, values, items, boxes)
         self._deliver(batch, items, boxes)
 
     def _add_given_boxes(self, draft: Draft, seg: Array, copies: Array | None) -> None:
@@ -142,11 +142,11 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         if copies is not None:
             found = _with_reflections(found, self._find(seg, copies))
         *_, values, boxes = self._without_slivers(draft, found)
-        shown, _ = _find_boxes(seg)
+        shown, shown_boxes = _find_boxes(seg)
         items = self._items(batch, values)
         if self.roi_masks:
             items["roi_masks"] = [_box_masks(own, draft.shapes("seg")[0]) for own in boxes]
-        self._reduce_seg(draft, shown, self._items(batch, shown))
+        self._reduce_seg(draft, shown, self._items(batch, shown), shown_boxes)
         self._deliver(batch, items, boxes)
 
     def _deliver(self, batch: Batch, items: Batch, boxes: Sequence[Array]) -> None:
@@ -200,14 +200,16 @@ class ConvertSegToBoundingBoxCoordinates(Transform):
         return items
 
     def _reduce_seg(
-        self, draft: Draft, values: Sequence[Array], items: dict[str, list[Array]]
+        self, draft: Draft, values: Sequence[Array], items: Batch, boxes: Sequence[Array]
     ) -> None:
-        if not self.class_specific_seg:
-            old = list(map(np.unique, values)) if self.get_rois_from_seg else values
-            replace_labels(draft, "seg", old, np.ones(sum(map(len, old)), int))
+        if self.get_rois_from_seg and not self.class_specific_seg:
+            classes = list(map(np.unique, values))
+            replace_labels(draft, "seg", classes, np.ones(sum(map(len, classes)), int))
         elif not self.get_rois_from_seg:
-            classes = as_labels(np.concatenate(items["class_targets"]), "'class_targets'")
-            replace_labels(draft, "seg", values, classes)
+            new = np.ones(sum(map(len, values)), int)
+            if self.class_specific_seg:
+                new = as_labels(np.concatenate(items["class_targets"]), "'class_targets'")
+            replace_labels(draft, "seg", values, new, boxes)
         batch = draft.batch
         if "seg_holds" in batch or "partners" in batch:
             batch["seg_holds"] = "classes" if self.class_specific_seg else "foreground"
@@ -277,7 +279,7 @@ def _find_boxes(instances: Array) -> tuple[list[Array], list[Array]]:
 def _entries(batch: Batch, key: str, rows: Sequence[Array]) -> list[Array]:
     entries, all_values = [], require(batch, key)
     for sample, own in enumerate(rows):
-        values = np.atleast_1d(all_values[sample])
+        values = np.array(all_values[sample], copy=None, ndmin=1)
         try:
             entries.append(values[own])
         except IndexError:

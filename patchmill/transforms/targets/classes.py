@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kernels.batches import relabel_rows
+from patchmill.engine.kernels.batches import relabel_samples
 from patchmill.transforms.base import Transform
 from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.labels import as_labels
@@ -106,14 +106,25 @@ def _ids_and_classes(batch: Batch) -> tuple[list[Array], Array]:
     return all_ids, as_labels(np.concatenate(all_classes), "'class_targets'")
 
 
-def replace_labels(draft: Draft, key: str, old: Sequence[Array], new: Array) -> None:
-    """Replace each sample's sorted, positive labels `old`. `new` has all samples' in one vector."""
+def replace_labels(
+    draft: Draft, key: str, old: Sequence[Array], new: Array, boxes: Sequence[Array] | None = None
+) -> None:
+    """Replace each sample's sorted, positive labels `old`. `new` has all samples' in one vector.
+
+    With `boxes` around those labels, in a mask of one channel, the rest is not looked at.
+    """
     starts = np.array([0, *itertools.accumulate(map(len, old))])
     all_old, new = np.concatenate(old, dtype=np.int64), new.astype(np.int64)
     if np.array_equal(all_old, new):
         return
-    dtype = draft.read(key).dtype
+    mask = draft.read(key)
+    dtype = mask.dtype
     for extreme in (new.min(), new.max()):
         if dtype.kind != "f" and not np.iinfo(dtype).min <= extreme <= np.iinfo(dtype).max:
             dtype = np.promote_types(dtype, np.min_scalar_type(extreme))
-    relabel_rows(draft.writable(key, dtype).reshape(len(old), -1), starts, all_old, new)
+    if boxes is None:
+        spans = np.tile([0, mask[0].size], (len(new), 1))
+    else:
+        spans = np.concatenate(boxes)[:, [0, 2]] * mask[0, 0, 0].size
+    labels = draft.writable(key, dtype).reshape(len(old), -1)
+    relabel_samples(labels, starts, all_old, new, spans)

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchmill.utils.regions import EVERYWHERE, Outline, Region, hull, overlap, within
+from patchmill.utils.regions import EVERYWHERE, Outline, Region, overlap
 from patchmill.utils.types import Array, Shape
 from patchmill.utils.volume import Volume
 
 # Beyond this many, looking through the blocks costs more than reading one large one.
 _MAX_BLOCKS = 32
+
+_Ends = tuple[int, int, int, int, int, int]
+"""A box as (y1, y2, x1, x2, z1, z2), which is quicker to compare than slices."""
 
 
 def choose_blocks(lower: Array, upper: Array, shape: Shape) -> list[Region]:
@@ -45,41 +48,62 @@ class BlockVolume(Volume):
     ) -> None:
         self.shape, self.channel_count, self.rescaling, self.dtype = shape, 1, None, dtype
         self._rim = rim
-        self._depths = [(block.region[2].start, block.region[2].stop, block) for block in blocks]
+        self._blocks = [(_ends(block.region), block) for block in blocks]
 
     def read(self, region: Region) -> Array:
         return self.read_outlined(region, EVERYWHERE)
 
     def read_outlined(self, region: Region, outline: Outline) -> Array:
-        dense = None
-        for shared, (box, volume) in self._overlaps(region):
-            values = volume.read_outlined(within(shared, box), _seen_from(box, outline))
-            if shared == region:
+        dense, ends = None, _ends(region)
+        for shared, (box, volume) in self._overlaps(ends):
+            values = volume.read_outlined(_region(shared, box), _seen_from(box, outline))
+            if shared == ends:
                 return values
             if dense is None:
                 # In the same memory order, since transposing is slow.
                 dense = np.zeros_like(values, shape=_shape_of(region))
-            dense[:, *within(shared, region)] = values
+            dense[:, *_region(shared, region)] = values
         return np.zeros(_shape_of(region), self.dtype) if dense is None else dense
 
     def support(self, region: Region) -> Region | None:
-        found = [shared for shared, _ in self._overlaps(region)]
+        found = self._overlaps(_ends(region))
         if not found:
             return None
-        around, rim = found[0] if len(found) == 1 else hull(found), self._rim
-        if rim:
+        y1, y2, x1, x2, z1, z2 = zip(*[shared for shared, _ in found], strict=True)
+        around = slice(min(y1), max(y2)), slice(min(x1), max(x2)), slice(min(z1), max(z2))
+        if rim := self._rim:
             return overlap(region, tuple([slice(p.start - rim, p.stop + rim) for p in around]))
         return around
 
     def prefetch(self, region: Region, outline: Outline = EVERYWHERE) -> None:
-        for shared, (box, volume) in self._overlaps(region):
-            volume.prefetch(within(shared, box), _seen_from(box, outline))
+        for shared, (box, volume) in self._overlaps(_ends(region)):
+            volume.prefetch(_region(shared, box), _seen_from(box, outline))
 
-    def _overlaps(self, region: Region) -> list[tuple[Region, Block]]:
-        # Most blocks lie in other slices, which is quicker to see.
-        z1, z2 = region[2].start, region[2].stop
-        near = [block for first, stop, block in self._depths if first < z2 and z1 < stop]
-        return [(shared, block) for block in near if (shared := overlap(region, block.region))]
+    def _overlaps(self, ends: _Ends) -> list[tuple[_Ends, Block]]:
+        """The blocks that a region meets, each after what it shares with that."""
+        top, bottom, left, right, front, back = ends
+        found = []
+        for (y1, y2, x1, x2, z1, z2), block in self._blocks:
+            # Most blocks lie in other slices.
+            if z1 < back and front < z2:
+                y1, y2 = max(top, y1), min(bottom, y2)
+                x1, x2 = max(left, x1), min(right, x2)
+                z1, z2 = max(front, z1), min(back, z2)
+                if y1 < y2 and x1 < x2 and z1 < z2:
+                    found.append(((y1, y2, x1, x2, z1, z2), block))
+        return found
+
+
+def _ends(region: Region) -> _Ends:
+    y, x, z = region
+    return y.start, y.stop, x.start, x.stop, z.start, z.stop
+
+
+def _region(ends: _Ends, outer: Region) -> Region:
+    """A box as an index into an array that holds `outer`."""
+    y1, y2, x1, x2, z1, z2 = ends
+    y, x, z = outer[0].start, outer[1].start, outer[2].start
+    return slice(y1 - y, y2 - y), slice(x1 - x, x2 - x), slice(z1 - z, z2 - z)
 
 
 def _seen_from(box: Region, outline: Outline) -> Outline:

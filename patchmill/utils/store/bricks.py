@@ -76,17 +76,14 @@ class BrickVolume(Volume):
         self._offset, self._index_offset = place["offset"], place["index"]
         stored_channels, *shape = place["shape"]
         # Indexing checks the channels, which the kernels do not.
-        self._channels: list[int] = np.arange(stored_channels)[
-            slice(None) if channels is None else list(channels)
-        ].tolist()
+        wanted = slice(None) if channels is None else list(channels)
+        self._channels: list[int] = np.arange(stored_channels)[wanted].tolist()
         self.shape, self.channel_count = tuple(shape), len(self._channels)
         self.rescaling = None if rescaling is None else rescaling[self._channels]
         self.dtype = self._stored_dtype if rescaling is None else np.dtype(np.float32)
 
-        word, counts = (
-            _word_dtype(self._stored_dtype),
-            (stored_channels, *_brick_counts(self.shape)),
-        )
+        word = _word_dtype(self._stored_dtype)
+        counts = stored_channels, *_brick_counts(self.shape)
         word_count = (self._index_offset - self._offset) // word.itemsize
         self._words = file.array(self._offset, word_count, word)
         index = file.array(self._index_offset, math.prod(counts) + 1, _INDEX_DTYPE)
