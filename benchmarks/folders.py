@@ -29,9 +29,8 @@ def pictures(root, shape, count, channels=1):
         (root / folder).mkdir(exist_ok=True, parents=True)
         if folder == "images":
             image, mask = phantom(shape, n)
-            image = (128 + 40 * image[..., None] + RNG.normal(0, 4, (*shape, channels))).clip(
-                0, 255
-            )
+            noise = RNG.normal(0, 4, (*shape, channels))
+            image = (128 + 40 * image[..., None] + noise).clip(0, 255)
             pairs.append((image.astype(np.uint8).squeeze(), mask))
         Image.fromarray(pairs[-1][folder == "masks"]).save(root / folder / f"{n}.png")
     return pairs

@@ -18,11 +18,10 @@ FLAT_ELASTIC = FLAT._replace(elastic=((0, 1500), (30, 50)))
 def race(name, text, work, source_shape, required, aim, batch_size=1):
     # Several inputs in turn, so that none of them waits in the cache.
     pairs = [phantom(source_shape, seed) for seed in range(max(4, 2 * batch_size))]
-    batches = [
-        {"data": np.stack(images)[:, None], "seg": np.stack(masks)[:, None]}
-        for start in range(0, len(pairs), batch_size)
-        for images, masks in [zip(*pairs[start : start + batch_size], strict=True)]
-    ]
+    batches = []
+    for start in range(0, len(pairs), batch_size):
+        images, masks = zip(*pairs[start : start + batch_size], strict=True)
+        batches.append({"data": np.stack(images)[:, None], "seg": np.stack(masks)[:, None]})
     pipeline, turns = transforms.Compose(work.steps(transforms)), itertools.cycle(batches)
     result = pipeline(**batches[0])
     check_pair(result["data"], result["seg"], work.patch)

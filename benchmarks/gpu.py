@@ -74,7 +74,7 @@ def waiting(device, widths, worker_counts, warm_up=WARM_UP, steps=STEPS):
         yield Reading(
             f"Waiting for {workers} workers",
             f"{1 - alone / ours:.1%}, against {1 - alone / theirs:.1%} with batchgeneratorsv2",
-            "under 2%" * (workers == 2),
+            "under 2%" if workers == 2 else "",
         )
 
 

@@ -53,13 +53,13 @@ class OwnCopy(ImageOnlyTransform):
 
 
 def nnunet_in_version_2(patch=PATCH):
-    turn = (-math.pi / 6, math.pi / 6)
+    angles = (-math.pi / 6, math.pi / 6)
     warp = SpatialTransform(
         patch,
         0,
         False,
         p_rotation=0.2,
-        rotation=turn,
+        rotation=angles,
         p_scaling=0.2,
         scaling=(0.7, 1.4),
         p_synchronize_scaling_across_axes=1,
@@ -119,7 +119,7 @@ def w8():
         image, mask = run()
         assert image.shape == mask.shape == (1, *PATCH)
         assert correlation(image, mask) > 0.6
-    # Most samples draw no warp, so a round needs many to meet its share of those that do.
+    # Most samples are not warped, so a round needs many to meet its share of those that do.
     mine, peers = take_turns(run_ours, {"batchgeneratorsv2": run_theirs}, 5, least_calls=40)
     yield Race("W8", "nnU-Net's whole recipe, 128³ from 205³", mine, peers, 14, 25)
     source, out = pairs[0][0].view(np.uint8).ravel(), np.empty(5 * math.prod(PATCH), np.uint8)

@@ -121,9 +121,8 @@ class PeerBatches(torch.utils.data.IterableDataset):
             (0, want - have)
             for want, have in zip(self.crop[-self.cf.dim :], pair[0].shape, strict=True)
         ]
-        image, mask = (
-            np.asarray(a).squeeze() for a in self.warp(*(np.pad(a, missing) for a in pair))
-        )
+        warped = self.warp(*(np.pad(array, missing) for array in pair))
+        image, mask = (np.asarray(array).squeeze() for array in warped)
         mask = mask.astype(np.uint8, copy=False)
         boxes = [box for box in ndimage.find_objects(mask) if box] if mask.any() else []
         seg = np.r_[0, classes].astype(np.uint8)[mask] if boxes else mask

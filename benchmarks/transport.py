@@ -66,7 +66,8 @@ def ray():
     from tests.ray_cluster import local_cluster
 
     with local_cluster() as (cluster, add_node):
-        add_node(), add_node()
+        add_node()
+        add_node()
         for shape in ((1, 1, 16, 16), (20, 1, 320, 320), SHAPE):
             times = []
             for address in (None, cluster.address):

@@ -85,7 +85,7 @@ def cases(shape):
         needs_colour = isinstance(example, CameraStage) and shape[1] != 3
         if dim != len(shape) - 2 or isinstance(example, LEFT_OUT) or needs_colour or is_unfit:
             continue
-        # Where the cost depends much on a drawn size, both sides get the same one.
+        # Where the cost depends much on a sampled size, both sides get the same one.
         if kind is t.MedianBlurTransform:
             for side in (3, 5, 7):
                 sides = side, side

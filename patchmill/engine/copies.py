@@ -47,7 +47,9 @@ def _copies(plan: Plan, shape: Shape) -> Array | None:
     starts, along_axes = [], []
     for (low, high), size in zip(plan.footprint(), shape, strict=True):
         voxels = np.arange(math.floor(low), math.ceil(high) + 1)
-        own = _copies_along(voxels, size, mode) if low < 0 or high > size - 1 else 0 * voxels
+        own = np.zeros_like(voxels)
+        if low < 0 or high > size - 1:
+            own = _copies_along(voxels, size, mode)
         starts.append(voxels[0])
         along_axes.append((own - own[0]).astype(np.int32))
     if not any(own.any() for own in along_axes):

@@ -110,9 +110,8 @@ class Draft:
             moving = {sample: step for sample, step in enumerate(steps) if step is not None}
             if not moving:
                 return
-            steps = Plans.of([*moving.values()]).scattered(
-                [*moving], self.shapes(next(iter(kinds)))
-            )
+            shapes = self.shapes(next(iter(kinds)))
+            steps = Plans.of([*moving.values()]).scattered([*moving], shapes)
         if self._pending and self._pending.kinds == kinds and self._pending.fuse(steps):
             return
         if COPIES in self.resolve() and "seg" in kinds:
@@ -218,7 +217,7 @@ class Draft:
         if self._pending and key in self._pending.sources:
             return self._pending.sources[key]
         samples = require(self.batch, key)
-        if isinstance(samples, (list, tuple)):
+        if isinstance(samples, list | tuple):
             return [Volume(_check_array(np.asarray(sample)[None], key)[0]) for sample in samples]
         return Stack(_check_array(np.asarray(samples), key))
 

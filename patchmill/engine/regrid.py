@@ -23,9 +23,8 @@ def grid_plan(source: Grid, target: Grid) -> Plan:
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = (moved[:3] - moved[3]).T, moved[3]
     # Headers hold float32, whose rounding must not turn a flip into an interpolation.
-    matrix = np.where(
-        np.abs(matrix - np.rint(matrix)) < [1e-6, 1e-6, 1e-6, 1e-3], np.rint(matrix), matrix
-    )
+    is_whole = np.abs(matrix - np.rint(matrix)) < [1e-6, 1e-6, 1e-6, 1e-3]
+    matrix = np.where(is_whole, np.rint(matrix), matrix)
     magnitudes = np.abs(matrix[:3, :3])
     is_exact = (matrix == np.rint(matrix)).all() and (magnitudes.sum(axis=0) == 1).all()
     return Plan(matrix, tuple(target.size[::-1]), bool(is_exact))
@@ -56,6 +55,8 @@ def resample_labels(labels: Array, source: Grid, target: Grid) -> Array:
             centre = plan.to_output(voxels[len(voxels) // 2][None].astype(float))[0]
             start = np.maximum(np.rint(centre).astype(int) - _SEARCH_RADIUS, 0)
             nearby = out[tuple(map(slice, start, start + 2 * _SEARCH_RADIUS + 1))]
-            if len(free := np.argwhere(nearby == 0)):
-                nearby[*free[np.linalg.norm(free + start - centre, axis=1).argmin()]] = label
+            free = np.argwhere(nearby == 0)
+            if len(free):
+                distances = np.linalg.norm(free + start - centre, axis=1)
+                nearby[*free[distances.argmin()]] = label
     return out

@@ -159,6 +159,12 @@ def goes_by_sample(cls: type, for_sample: str, for_batch: str) -> bool:
     return for_batch not in nearest
 
 
+def check_within(name: str, axes: Shape | None, shape: Shape) -> None:
+    """Refuse a setting that names an axis which a sample lacks."""
+    if axes and max(axes) >= len(shape):
+        raise ValueError(f"{name}={axes} names an axis that shape {shape} lacks")
+
+
 def as_tuples(table: Array) -> list[tuple[Any, ...]]:
     """The rows of a table as printable parameters."""
     return list(map(tuple, table.tolist()))

@@ -45,7 +45,7 @@ def seeded(seed: Seed, step: Any = None) -> Iterator[None]:
 
 
 def call_seeded(function: Callable[[], float], rng: np.random.Generator) -> float:
-    """A number from a user's function, which draws from generators that are seeded for it."""
+    """A number from a user's function, which samples from generators that are seeded for it."""
     with seeded(Seed(new_seed(rng)), function):
         return float(function())
 

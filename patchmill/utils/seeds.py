@@ -40,7 +40,7 @@ class Seed(NamedTuple):
         return np.random.Generator(np.random.PCG64(sequence))
 
     def step_rng(self) -> np.random.Generator:
-        """Another generator for this place, which takes a third of the time to make.
+        """Another generator for this place, which is several times as quick to make.
 
         Every step of every batch needs one. Splits and generated data stay with `rng`.
         """
@@ -78,14 +78,6 @@ def new_seed(rng: np.random.Generator) -> int:
     return below(rng, 2**53)
 
 
-def around_one(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
-    """Sample a factor. If the bounds span 1, factors under and over it are equally likely."""
-    low, high = bounds
-    if low < 1 <= high:
-        bounds = (low, 1) if rng.random() < 0.5 else (1, high)
-    return uniform(rng, bounds)
-
-
 def log_uniform(rng: np.random.Generator, bounds: tuple[float, float]) -> float:
     """One sample whose logarithm is uniform. Equal bounds give that value, even zero."""
     low, high = bounds
@@ -117,7 +109,7 @@ def new_seeds(rng: np.random.Generator, count: int) -> list[int]:
 def factors_around_one(
     rng: np.random.Generator, bounds: tuple[float, float], size: int | Shape
 ) -> Array:
-    """An array of `around_one` samples."""
+    """Sample factors. If the bounds span 1, those under and over it are equally likely."""
     low, high = bounds
     if not low < 1 <= high:
         return uniforms(rng, bounds, size)

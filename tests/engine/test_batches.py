@@ -258,7 +258,13 @@ def test_reorientations_drawn_together_have_the_documented_chances(step, expecte
     assert found == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize("most", [3, 400])
+@pytest.mark.parametrize("view", [np.s_[..., 1], np.s_[..., :30, 1], np.s_[::-1, ..., 2]])
+def test_one_colour_of_interleaved_pixels_is_copied_whole(view):
+    values = np.random.default_rng(0).integers(0, 99, (3, 2, 50, 40, 3), np.int16)[view]
+    np.testing.assert_array_equal(Draft({"data": values}).writable("data", np.float32), values)
+
+
+@pytest.mark.parametrize("most", [3, 30, 400])
 def test_boxes_stay_with_their_samples(most):
     rng = np.random.default_rng(0)
     seg = rng.integers(0, most + 1, (5, 1, 24, 20)).repeat(2, axis=3)

@@ -76,6 +76,23 @@ def test_kept_batches_stay_whole_and_writable(monkeypatch, fallback):
     assert all(view.flags.writeable for view in views)
 
 
+def test_lists_of_arrays_arrive_as_they_were_sent():
+    lists = {
+        "boxes": [np.ones((0, 4), ">i4"), np.arange(8, dtype=">i4").reshape(2, 4)],
+        "names": [np.array(["a", "b"]), np.array(["c"])],
+        "dtypes": [np.ones(2, "f4"), np.ones(2, "i8")],
+        "widths": [np.ones((1, 2)), np.ones((1, 3))],
+        "scalars": [np.array(1), np.array(2)],
+        "masked": [np.ma.masked_all(1), np.ma.masked_all(2)],
+        "none": [],
+    }
+    with MultiThreadedAugmenter(Numbered(), lambda **_: dict(lists), 1) as batches:
+        batch = next(batches)
+    assert repr(batch) == repr(lists)
+    assert [own.dtype for own in batch["boxes"]] == [np.dtype(">i4")] * 2
+    batch["boxes"][1][0] = 9
+
+
 def test_batches_may_grow_and_transforms_may_keep_them():
     kept = []
 

@@ -191,3 +191,19 @@ def test_reorient_flips_rotates_and_reverses_as_often_as_asked():
     batch = {"data": np.broadcast_to(block, (4000, 1, 2, 3, 3))}
     found = Counter(s.tobytes() for s in t.ReorientTransform(0.3, 0.6, 0.25).run(batch, 0)["data"])
     assert {key: count / 4000 for key, count in found.items()} == pytest.approx(expected, abs=0.02)
+
+
+def test_ignored_pixels_carry_no_weight_and_do_not_shrink_a_mask():
+    seg = np.array([[[[1, 1, -1, -1, 0]]], [[[1, 0, 0, -1, 0]]]])
+    assert t.LossWeightTransform(3, 2)(seg=seg)["weight"][0].ravel().tolist() == [3, 3, 0, 0, 2]
+    weight = t.IgnoreTinyMasksTransform(0.3)(seg=seg, weight=np.ones(seg.shape))["weight"]
+    assert weight.reshape(2, -1).tolist() == [[1, 1, 1, 1, 1], [0, 1, 1, 1, 1]]
+
+
+def test_mixed_pairs_keep_one_spacing_each():
+    spacing = np.array([[1, 2], [1, 2], [3, 4], [3, 4]])
+    steps = t.Compose([t.MixupTransform(), t.MirrorTransform()])
+    assert steps(data=np.ones((4, 1, 3, 3)), spacing=spacing)["spacing"].tolist() == [
+        [1, 2],
+        [3, 4],
+    ]

@@ -88,12 +88,12 @@ class PlaneRenderer:
 
         All are set up before any is warped: each warp leaves Python with a cold cache.
         """
-        jobs, traits = {}, None
+        jobs, last = {}, None
         for sample in samples if suits_kernels(out) else ():
-            # Most samples share their traits.
-            if self._plans.traits[sample] is not traits:
-                traits = self._plans.traits[sample]
-                sampling = traits.sampling(kind)
+            traits = self._plans.traits[sample]
+            # Neighbours mostly share their traits.
+            if traits is not last:
+                last, sampling = traits, traits.sampling(kind)
                 taps = _taps_of(sampling, out.dtype)
             if not traits.exact and sampling.order < 3:
                 job = self._set_up(sample, volumes[sample], sampling, taps, out[sample])
@@ -114,7 +114,7 @@ class PlaneRenderer:
             # In a stack, the next sample's plane follows this one.
             is_stacked = isinstance(self._volumes, Stack) and plane.flags.c_contiguous
             following = plane.size if is_stacked and is_small else 0
-            borders = _borders(*plane.shape[1:], sampling.order, sampling.mode)
+            borders = _borders(plane.shape[1], plane.shape[2], sampling.order, sampling.mode)
             arguments = self._arguments(sample, volume, matrix, borders, taps, following)
             return functools.partial(warp_plane, plane, out, *arguments)
         if needs_rim(sampling) and volume.rescaling is None and is_small:

@@ -22,12 +22,10 @@ def bilinear(mosaics: Array) -> Array:
     canvas = Canvas(mosaics.shape, 2)
     raw, sites = canvas.spread(mosaics), _sites(canvas, mosaics.shape)
     filters = _SPREAD, _SPREAD_GREEN, _SPREAD
-    return np.stack(
-        [
-            canvas.crop(canvas.correlate(raw * site, f))
-            for site, f in zip(sites, filters, strict=True)
-        ]
-    )
+    colours = []
+    for site, weights in zip(sites, filters, strict=True):
+        colours.append(canvas.crop(canvas.correlate(raw * site, weights)))
+    return np.stack(colours)
 
 
 def ahd(mosaics: Array, delta: int, sobel_size: int, average_size: int) -> Array:
@@ -41,9 +39,8 @@ def ahd(mosaics: Array, delta: int, sobel_size: int, average_size: int) -> Array
     candidates = []
     for weights in (_GREEN_ALONG_ROW, _GREEN_ALONG_ROW.T):
         greens = np.where(green, raw, canvas.correlate(raw, weights))
-        reds, blues = (
-            greens + canvas.correlate((raw - greens) * site, _SPREAD) for site in (red, blue)
-        )
+        reds = greens + canvas.correlate((raw - greens) * red, _SPREAD)
+        blues = greens + canvas.correlate((raw - greens) * blue, _SPREAD)
         candidates.append(np.stack([reds, greens, blues]))
 
     y, x = np.indices((sobel_size,) * 2) - sobel_size // 2
@@ -52,13 +49,13 @@ def ahd(mosaics: Array, delta: int, sobel_size: int, average_size: int) -> Array
     slopes = np.stack([canvas.offsets(slope), canvas.offsets(slope.T)])
     weights = np.stack([slope[slope != 0], slope.T[slope.T != 0]]).astype(np.float32)
     across, down = map(to_yuv, candidates)
-    _compare_homogeneity(
-        across, down, slopes, weights, canvas.offsets(disc), lead := canvas.blank()
-    )
+    lead = canvas.blank()
+    _compare_homogeneity(across, down, slopes, weights, canvas.offsets(disc), lead)
     rows_win = canvas.crop(canvas.correlate(lead, np.ones((average_size,) * 2))) > 0
-    return np.stack(
-        [np.where(rows_win, *map(canvas.crop, pair)) for pair in zip(*candidates, strict=True)]
-    )
+    colours = []
+    for by_rows, by_columns in zip(*candidates, strict=True):
+        colours.append(np.where(rows_win, canvas.crop(by_rows), canvas.crop(by_columns)))
+    return np.stack(colours)
 
 
 def _sites(canvas: Canvas, shape: tuple[int, ...]) -> list[Array]:

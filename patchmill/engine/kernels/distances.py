@@ -81,11 +81,8 @@ def _merge(
     rival_firsts, rival_seconds = known[1][i, j, start:], known[2][i, j, start:]
     for k in range(length):
         owner, first, second = owners[k], firsts[k], seconds[k]
-        rival, rival_first, rival_second = (
-            rivals[k],
-            rival_firsts[k] + cost,
-            rival_seconds[k] + cost,
-        )
+        rival = rivals[k]
+        rival_first, rival_second = rival_firsts[k] + cost, rival_seconds[k] + cost
         second = min(second, rival_second)
         seconds[k] = second if owner == rival else min(second, max(first, rival_first))
         owners[k] = rival if rival_first < first else owner

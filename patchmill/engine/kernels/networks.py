@@ -22,7 +22,7 @@ def sliding_medians(
         if stop - first > 1:
             middle = (first + stop) // 2
             return _merge(sorted_layers(first, middle), sorted_layers(middle, stop), exchange)
-        return _sort(layer(first), exchange) if stop > first else []
+        return sort(layer(first), exchange) if stop > first else []
 
     def medians(windows: range, candidates: list[Any], seen: range, dropped: int) -> list[Any]:
         """Merge in the layers that all these windows share, beyond those already seen."""
@@ -50,11 +50,12 @@ def sliding_medians(
     return medians(range(count), [], range(0), 0)
 
 
-def _sort(values: list[Any], exchange: Exchange) -> list[Any]:
+def sort(values: list[Any], exchange: Exchange) -> list[Any]:
+    """Batcher's odd-even merge sort."""
     if len(values) == 1:
         return values
     half = len(values) // 2
-    return _merge(_sort(values[:half], exchange), _sort(values[half:], exchange), exchange)
+    return _merge(sort(values[:half], exchange), sort(values[half:], exchange), exchange)
 
 
 def _merge(first: list[Any], second: list[Any], exchange: Exchange) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from patchmill.engine.kernels.jit import kernel
 from patchmill.engine.kernels.memory import aligned_floats, load, store
+from patchmill.engine.kernels.networks import sort
 from patchmill.engine.kernels.simd import LANES, floats, where
 from patchmill.utils.types import Array
 
@@ -52,22 +53,20 @@ class Canvas:
     def offsets(self, footprint: Array) -> Array:
         """How far away each non-zero entry of a centred footprint is."""
         rows, columns = footprint.nonzero()
-        distances: Array = (
-            (rows - len(footprint) // 2) * self._padded[-1] + columns - footprint.shape[1] // 2
-        )
+        down, across = rows - footprint.shape[0] // 2, columns - footprint.shape[1] // 2
+        distances: Array = down * self._padded[-1] + across
         return distances
 
     def correlate(self, flat: Array, weights: Array) -> Array:
         """The weighted sum of each element's neighbours."""
-        _correlate(
-            flat, out := self.blank(), self.offsets(weights), weights[weights != 0].astype("f4")
-        )
+        out = self.blank()
+        _correlate(flat, out, self.offsets(weights), weights[weights != 0].astype("f4"))
         return out
 
     def median(self, flat: Array, footprint: Array) -> Array:
         """The median of each element's neighbours. For an even number, the middle two's mean."""
-        offsets = self.offsets(footprint)
-        _median(flat, out := self.blank(), offsets, _median_network(len(offsets)))
+        offsets, out = self.offsets(footprint), self.blank()
+        _median(flat, out, offsets, *_median_network(len(offsets)))
         return out
 
 
@@ -90,22 +89,22 @@ def _mirror_images(side: int, margin: int) -> tuple[Array, Array]:
 
 
 @functools.cache
-def _median_network(count: int) -> Array:
-    """Those exchanges of Batcher's odd-even merge sort that the middle depends on."""
+def _median_network(count: int) -> tuple[Array, tuple[int, int]]:
+    """The exchanges between slots that the two middle values depend on, and where those end up."""
     exchanges = []
-    for run in (2**n for n in range((count - 1).bit_length())):
-        for gap in (run >> n for n in range(run.bit_length())):
-            for start in range(gap % run, count - gap, 2 * gap):
-                lows = range(start, min(start + gap, count - gap))
-                exchanges += [
-                    (a, a + gap) for a in lows if a // (2 * run) == (a + gap) // (2 * run)
-                ]
-    needed, kept = {(count - 1) // 2, count // 2}, []
+
+    def exchange(low: int, high: int) -> tuple[int, int]:
+        exchanges.append((low, high))
+        return low, high
+
+    slots = sort(list(range(count)), exchange)
+    middle = slots[(count - 1) // 2], slots[count // 2]
+    needed, kept = set(middle), []
     for pair in reversed(exchanges):
-        if needed & {*pair}:
-            needed |= {*pair}
+        if not needed.isdisjoint(pair):
+            needed.update(pair)
             kept.append(pair)
-    return np.array(kept[::-1], np.int64).reshape(-1, 2)
+    return np.array(kept[::-1], np.int64).reshape(-1, 2), middle
 
 
 @kernel
@@ -121,7 +120,9 @@ def _correlate(flat: Array, out: Array, offsets: Array, weights: Array) -> None:
 
 
 @kernel
-def _median(flat: Array, out: Array, offsets: Array, network: Array) -> None:
+def _median(
+    flat: Array, out: Array, offsets: Array, network: Array, middle: tuple[int, int]
+) -> None:
     count, reach, width = len(offsets), np.abs(offsets).max(), _ABREAST * LANES
     slots = aligned_floats(count * width)
     for at in range(reach, len(flat) - reach - width, width):
@@ -135,7 +136,5 @@ def _median(flat: Array, out: Array, offsets: Array, network: Array) -> None:
                 store(slots, low + lanes, where(a < b, a, b), LANES)
                 store(slots, high + lanes, where(b < a, a, b), LANES)
         for lanes in range(0, width, LANES):
-            both = load(slots, (count - 1) // 2 * width + lanes) + load(
-                slots, count // 2 * width + lanes
-            )
+            both = load(slots, middle[0] * width + lanes) + load(slots, middle[1] * width + lanes)
             store(out, at + lanes, both * 0.5, LANES)

@@ -1,1 +1,1 @@
-"""Samplers choose the cases of a batch, and the place in each. They read no voxel."""
+"""Samplers choose the cases of a batch, and the place in each. Picking reads no voxel."""

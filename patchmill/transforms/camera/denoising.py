@@ -194,10 +194,9 @@ class WaveletDenoiseTransform(CameraStage[float]):
         levels = self.levels or max(pywt.dwtn_max_level((height, width), self.wavelet) - 3, 1)
         coarse, *details = pywt.wavedec2(planes, self.wavelet, level=levels)
         if sigma is None:
-            sigma = (
-                np.median(np.abs(details[-1][2]), axis=(-2, -1), keepdims=True)
-                / _MEDIAN_OF_ABSOLUTE_NORMAL
-            )
+            finest_diagonal = np.abs(details[-1][2])
+            median = np.median(finest_diagonal, axis=(-2, -1), keepdims=True)
+            sigma = median / _MEDIAN_OF_ABSOLUTE_NORMAL
         if isinstance(self.threshold, tuple) and len(self.threshold) != levels:
             raise ValueError(
                 f"threshold={self.threshold} needs one number for each of {levels} levels"

@@ -80,9 +80,8 @@ class SensorNoiseTransform(CameraStage[SensorNoise]):
     log_ranges = ("shot", "read")
 
     def draw(self, rng: np.random.Generator) -> SensorNoise:
-        return SensorNoise(
-            self.from_range(rng, "shot"), self.from_range(rng, "read"), new_seed(rng)
-        )
+        shot, read = self.from_range(rng, "shot"), self.from_range(rng, "read")
+        return SensorNoise(shot, read, new_seed(rng))
 
     def develop(self, burst: Array, parameters: SensorNoise) -> Array:
         shot, read, seed = parameters

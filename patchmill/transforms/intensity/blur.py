@@ -80,11 +80,11 @@ class GaussianBlurTransform(VectorisedChannels[Sigmas], ChannelTransform[Sigmas]
     def draw_values(self, rng: np.random.Generator, shapes: Sequence[Shape]) -> list[Sigmas]:
         count, dim = len(shapes), len(shapes[0])
         sigmas = uniforms(rng, per_axis(self.blur_sigma, 2, "blur_sigma"), (count, dim))
-        shared = sigmas[:, :1]
         if self.different_sigma_per_axis:
-            sigmas = np.where(rng.random((count, 1)) < self.p_isotropic, shared, sigmas)
+            is_isotropic = rng.random((count, 1)) < self.p_isotropic
+            sigmas = np.where(is_isotropic, sigmas[:, :1], sigmas)
         else:
-            sigmas = shared
+            sigmas = sigmas[:, :1]
         is_blurred = [axis in self.axes for axis in range(dim)]
         return as_tuples(np.where(is_blurred, sigmas, 0.0))
 
@@ -143,16 +143,15 @@ class SimulateLowResolutionTransform(ChannelTransform[Shape]):
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Shape:
         if isinstance(self.zoom_range[0], tuple):
-            zooms = [
-                uniform(rng, bounds)
-                for bounds in per_axis(self.zoom_range, len(shape), "zoom_range")
-            ]
+            ranges = per_axis(self.zoom_range, len(shape), "zoom_range")
+            zooms = [uniform(rng, bounds) for bounds in ranges]
         else:
             zooms = [uniform(rng, per_axis(self.zoom_range, 2, "zoom_range"))] * len(shape)
-        kept = self.ignore_axes or ()
-        return tuple(
-            side if a in kept else max(1, round(side * zooms[a])) for a, side in enumerate(shape)
-        )
+        sides = list(shape)
+        for axis, zoom in enumerate(zooms):
+            if axis not in (self.ignore_axes or ()):
+                sides[axis] = max(1, round(shape[axis] * zoom))
+        return tuple(sides)
 
     def change_channel(self, source: Array, out: Array, value: Shape, channel: int) -> None:
         orders = self.order_downsample, self.order_upsample

@@ -26,12 +26,6 @@ class BoxMedianTransform(ChannelTransform[int]):
     side
         The least and the greatest side, in voxels, up to 15. An even one has no centre, and moves
         the image by half a voxel towards higher indices.
-    per_channel
-        Whether each channel draws its own side.
-    p_per_channel, p_per_sample
-        The probability that a channel, and that a sample, is changed.
-    data_key
-        The key of the images.
 
     Examples
     --------
@@ -64,12 +58,6 @@ class LaplacianSharpenTransform(ChannelTransform[float]):
         The range of the factor on that sum.
     preserve_range
         Whether to clip a channel to the range that it had.
-    per_channel
-        Whether each channel draws its own strength.
-    p_per_channel, p_per_sample
-        The probability that a channel, and that a sample, is changed.
-    data_key
-        The key of the images.
 
     Examples
     --------

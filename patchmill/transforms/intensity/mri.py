@@ -17,7 +17,7 @@ from patchmill.engine.cpu.render import render
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.pointwise import statistics
 from patchmill.engine.plan import Plan, Resampling, Sampling
-from patchmill.transforms.base import spacings_of
+from patchmill.transforms.base import as_tuples, check_within, spacings_of
 from patchmill.transforms.intensity.base import ChannelTransform, Value
 from patchmill.transforms.spatial.warps import in_voxels, rotations
 from patchmill.transforms.transposition import SLICES_FIRST
@@ -61,8 +61,7 @@ class KSpaceTransform(ChannelTransform[Value]):
         self.axis_order = SLICES_FIRST if self.axes is None else None
 
     def _axes(self, shape: Shape) -> Shape:
-        if self.axes is not None and max(self.axes) >= len(shape):
-            raise ValueError(f"axes={self.axes} names an axis that shape {shape} lacks")
+        check_within("axes", self.axes, shape)
         return self.axes or (len(shape) - 2, len(shape) - 1)
 
     def _random_phase_axis(self, rng: np.random.Generator, shape: Shape) -> int:
@@ -265,9 +264,9 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
         drawn = list(super().draw_batch(draft, rng))
         spacings = spacings_of(draft.batch, len(drawn), draft.dim(self.data_key))
         if spacings is not None:
-            for sample, spacing in enumerate(self.transposition.columns(spacings).tolist()):
+            for sample, spacing in enumerate(as_tuples(self.transposition.columns(spacings))):
                 if motions := drawn[sample]:
-                    drawn[sample] = tuple(m and m._replace(spacing=(*spacing,)) for m in motions)
+                    drawn[sample] = tuple(_with_spacing(motion, spacing) for motion in motions)
         return drawn
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Motion:
@@ -286,7 +285,7 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
         segments = np.searchsorted(value.times, scipy.fft.fftfreq(side) + 0.5)
         moved_segments = sorted(set(range(len(value.poses) + 1)) - {segments[0]})
         frequencies = np.arange(side // 2 + 1)
-        spectrum, change = 0, np.empty_like(source)
+        spectrum, change = None, np.empty_like(source)
         for segment, pose in zip(moved_segments, value.poses, strict=True):
             # In the real part of the image, a frequency and its negative count half each.
             is_acquired = (segments == segment).astype(np.float32)
@@ -296,8 +295,17 @@ class MotionArtefactTransform(KSpaceTransform[Motion]):
                 change -= source
                 lines = scipy.fft.rfft(change, axis=axis)
                 np.moveaxis(lines, axis, -1)[...] *= weights
-                spectrum = np.add(lines, spectrum, out=lines)
-        np.add(source, scipy.fft.irfft(spectrum, side, axis) if np.ndim(spectrum) else 0, out=out)
+                if spectrum is not None:
+                    lines += spectrum
+                spectrum = lines
+        if spectrum is None:
+            out[...] = source
+        else:
+            np.add(source, scipy.fft.irfft(spectrum, side, axis), out=out)
+
+
+def _with_spacing(motion: Motion | None, spacing: tuple[float, ...]) -> Motion | None:
+    return None if motion is None else motion._replace(spacing=spacing)
 
 
 def _show_in_pose(source: Array, pose: Pose, spacing: Array, out: Array) -> None:

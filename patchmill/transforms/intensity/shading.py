@@ -54,9 +54,8 @@ class BiasFieldTransform(ChannelTransform[tuple[float, ...]]):
         coefficients[degrees <= self.order] = np.divide(value, math.log(2))
         # A polynomial is separable: along each axis, a weighted sum of its coefficients.
         powers = [_powers(size, self.order) for size in source.shape]
-        multiply_by_power_of_two(
-            source.ravel(), apply_stencils(coefficients, powers).ravel(), out.ravel()
-        )
+        exponents = apply_stencils(coefficients, powers)
+        multiply_by_power_of_two(source.ravel(), exponents.ravel(), out.ravel())
 
 
 @functools.lru_cache(64)

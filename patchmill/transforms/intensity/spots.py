@@ -35,6 +35,17 @@ class _Weight(NamedTuple):
 
 @dataclass(repr=False)
 class _SpotTransform(ChannelTransform[Spot]):
+    """A change that is weighted by a Gaussian.
+
+    Other Parameters
+    ----------------
+    sigma
+        The range of the standard deviation in voxels, or a function of the spatial shape and an
+        axis that samples it. Each axis has its own.
+    centre
+        The range of the centre's place as a share of the side, or such a function.
+    """
+
     _: KW_ONLY
     sigma: PositiveRange | Callable[[Shape, int], float] = (15, 60)
     centre: Range | Callable[[Shape, int], float] = (-0.5, 1.5)
@@ -43,10 +54,10 @@ class _SpotTransform(ChannelTransform[Spot]):
     p_per_sample: Probability = 1
     data_key: str = "data"
 
-    def _draw_spot(self, rng: np.random.Generator, shape: Shape, amount: float) -> Spot:
+    def _random_spot(self, rng: np.random.Generator, shape: Shape, amount: float) -> Spot:
         axes = range(len(shape))
-        centre = tuple([_draw(rng, self.centre, shape, axis) for axis in axes])
-        sigmas = tuple([_draw(rng, self.sigma, shape, axis) for axis in axes])
+        centre = tuple([_sample(rng, self.centre, shape, axis) for axis in axes])
+        sigmas = tuple([_sample(rng, self.sigma, shape, axis) for axis in axes])
         return Spot(centre, sigmas, amount)
 
 
@@ -58,20 +69,9 @@ class BrightnessSpotTransform(_SpotTransform):
     ----------
     strength
         The range of what is added where the spot is highest within the sample, in the images'
-        units, or a function that draws it. Nothing is added where it is lowest.
+        units, or a function that samples it. Nothing is added where it is lowest.
     keeps_mean
         Whether to shift the spot to a mean of 0 first.
-    sigma
-        The range of the standard deviation in voxels, or a function of the spatial shape and an
-        axis that draws it. Each axis has its own.
-    centre
-        Likewise, the centre's place as a share of the side.
-    per_channel
-        Whether each channel draws its own spot.
-    p_per_channel, p_per_sample
-        The probability that a channel, and that a sample, is changed.
-    data_key
-        The key of the images.
 
     Examples
     --------
@@ -84,7 +84,7 @@ class BrightnessSpotTransform(_SpotTransform):
     keeps_mean: bool = False
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Spot:
-        return self._draw_spot(rng, shape, _draw(rng, self.strength))
+        return self._random_spot(rng, shape, _sample(rng, self.strength))
 
     def change_channel(self, source: Array, out: Array, value: Spot, channel: int) -> None:
         rows, columns, offset = _weight(value, source.shape)
@@ -100,18 +100,7 @@ class GammaSpotTransform(_SpotTransform):
     Parameters
     ----------
     gamma
-        The range of the exponent, or a function that draws it.
-    sigma
-        The range of the standard deviation in voxels, or a function of the spatial shape and an
-        axis that draws it. Each axis has its own.
-    centre
-        Likewise, the centre's place as a share of the side.
-    per_channel
-        Whether each channel draws its own spot and exponent.
-    p_per_channel, p_per_sample
-        The probability that a channel, and that a sample, is changed.
-    data_key
-        The key of the images.
+        The range of the exponent, or a function that samples it.
 
     Examples
     --------
@@ -124,7 +113,7 @@ class GammaSpotTransform(_SpotTransform):
     gamma: PositiveRange | Callable[[], float] = (0.3, 3)
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> Spot:
-        return self._draw_spot(rng, shape, _draw(rng, self.gamma))
+        return self._random_spot(rng, shape, _sample(rng, self.gamma))
 
     def change_channel(self, source: Array, out: Array, value: Spot, channel: int) -> None:
         values = source.ravel()
@@ -133,7 +122,7 @@ class GammaSpotTransform(_SpotTransform):
         blend_separable(values, raised, out.ravel(), *_weight(value, source.shape))
 
 
-def _draw(
+def _sample(
     rng: np.random.Generator, setting: tuple[float, float] | Callable[..., float], *place: object
 ) -> float:
     if callable(setting):

@@ -28,15 +28,11 @@ class BlankBoxesTransform(ChannelTransform[tuple[Blank, ...]]):
     ----------
     sides
         The least and the greatest side in voxels, or such a pair for each axis of the array. Each
-        axis draws its own.
+        axis has its own.
     count
         The least and the greatest number of boxes.
     fill
-        "mean", or the range of a value to draw for each box.
-    p_per_channel, p_per_sample
-        The probability that a channel, and that a sample, is changed.
-    data_key
-        The key of the images.
+        "mean", or the range of a value to sample for each box.
 
     Examples
     --------
@@ -55,9 +51,8 @@ class BlankBoxesTransform(ChannelTransform[tuple[Blank, ...]]):
 
     def draw_value(self, rng: np.random.Generator, shape: Shape) -> tuple[Blank, ...]:
         is_per_axis = isinstance(self.sides[0], tuple)
-        ranges = per_axis(
-            self.sides if is_per_axis else [self.sides] * len(shape), len(shape), "sides"
-        )
+        given = self.sides if is_per_axis else [self.sides] * len(shape)
+        ranges = per_axis(given, len(shape), "sides")
         blanks = []
         for _ in range(between(rng, self.count)):
             box = random_box(rng, shape, [between(rng, bounds) for bounds in ranges])

@@ -173,9 +173,8 @@ class MissingSectionsTransform(InPlaceTransform[tuple[MissingLine, ...]]):
             is_spared = lines and depth - lines[-1].depth <= 2
             if len(shape) == 2 or (not is_spared and rng.random() < 0.5):
                 ends = rng.random(), rng.random()
-                lines.append(
-                    MissingLine(depth, rng.random() < 0.5, ends, between(rng, self.iterations))
-                )
+                is_vertical = rng.random() < 0.5
+                lines.append(MissingLine(depth, is_vertical, ends, between(rng, self.iterations)))
         return tuple(lines)
 
     def change_in_place(self, values: Array, parameters: tuple[MissingLine, ...]) -> None:

@@ -91,7 +91,7 @@ class MixupTransform(RandomTransform[float]):
     alpha
         λ is sampled from Beta(alpha, alpha). Small values keep it near 0 or 1.
     per_sample_keys
-        Keys with an entry for each sample, of which a pair keeps the first's.
+        Keys with an entry for each sample, of which a pair keeps the first's, as of `spacing`.
 
     Examples
     --------
@@ -119,6 +119,8 @@ class MixupTransform(RandomTransform[float]):
                 if share is not None:
                     first += np.float32(1 - share) * (second.astype(np.float32) - first)
             draft.put(key, mixed)
-        for key in self.per_sample_keys:
-            if key in draft.batch:
-                draft.batch[key] = draft.batch[key][::2]
+        keys = set(self.per_sample_keys)
+        if np.ndim(draft.batch.get("spacing", ())) == 2:
+            keys.add("spacing")
+        for key in keys & draft.batch.keys():
+            draft.batch[key] = draft.batch[key][::2]

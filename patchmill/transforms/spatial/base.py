@@ -11,7 +11,13 @@ from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import kinds_of, moves_all
 from patchmill.engine.plan import Plan, Traits
 from patchmill.engine.plans import Plans
-from patchmill.transforms.base import Parameters, RandomTransform, goes_by_sample, spacings_of
+from patchmill.transforms.base import (
+    Parameters,
+    RandomTransform,
+    check_within,
+    goes_by_sample,
+    spacings_of,
+)
 from patchmill.transforms.targets.sizes import scale_sizes
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.settings import Plane
@@ -169,6 +175,5 @@ class InPlane(GeometricTransform[Parameters]):
 
     def plane_in(self, shape: Shape) -> Shape:
         """The two axes of the plane."""
-        if self.plane and max(self.plane) >= len(shape):
-            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
+        check_within("plane", self.plane, shape)
         return self.plane or (len(shape) - 2, len(shape) - 1)

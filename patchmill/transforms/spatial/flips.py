@@ -100,8 +100,6 @@ class MirrorTransform(_Reordering[Shape]):
     ----------
     axes
         The spatial axes that may flip.
-    data_key, label_key
-        The keys of the image and of its labels.
     p_per_sample
         The probability that a sample may flip at all.
     p_per_axis
@@ -191,8 +189,6 @@ class Rot90Transform(_Reorienting):
         The numbers of quarter rotations to choose from.
     axes
         The spatial axes to choose the plane from.
-    data_key, label_key
-        The keys of the image and of its labels.
     p_per_sample
         The probability that a sample rotates.
     swap_labels
@@ -228,8 +224,6 @@ class ReorientTransform(InPlane[Reorientation], _Reorienting):
         The probability of each of the three.
     plane
         Two axes. By default y and x, where the batch's `axes` put them.
-    data_key, label_key
-        The keys of the image and of its labels.
     swap_labels
         As in `MirrorTransform`: they change places if the axis between left and right reverses.
 
@@ -260,8 +254,6 @@ class TransposeAxesTransform(_Reorienting):
     ----------
     transpose_any_of_these
         The spatial axes that may change places.
-    data_key, label_key
-        The keys of the image and of its labels.
     p_per_sample
         The probability that a sample's axes are shuffled.
     swap_labels

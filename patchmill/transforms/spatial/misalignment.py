@@ -106,8 +106,8 @@ class MisalignmentTransform(RandomTransform[Misalignment]):
 def _plan(move: Misalignment, shape: Shape) -> Plan:
     dim = len(shape)
     if not move.angle:
-        return Plan.crop([-by for by in (0, *move.shift)[-dim:]], shape)
+        shift = move.shift if dim == 2 else (0, *move.shift)
+        return Plan.crop([-distance for distance in shift], shape)
     linear = rotations(np.array([[move.angle]]), (dim - 2, dim - 1), dim)[0]
-    return Plan.about(
-        [(side - 1) / 2 for side in shape], linear, shape, planar_sampling("constant")
-    )
+    centre = [(side - 1) / 2 for side in shape]
+    return Plan.about(centre, linear, shape, planar_sampling("constant"))

@@ -71,9 +71,8 @@ def in_plane_reorientations(
     others = tuple(axis for axis in range(len(shape)) if axis not in plane)
     reversals = [((), 1 - p_reversal), (others, p_reversal)]
     chances = []
-    for (count, p_count), (axes, p_axes), (depth, p_depth) in itertools.product(
-        rotations, flips, reversals
-    ):
+    combinations = itertools.product(rotations, flips, reversals)
+    for (count, p_count), (axes, p_axes), (depth, p_depth) in combinations:
         rotation = _rotation(count, y, x, len(shape))
         flipped = tuple(sorted({*rotation.flips} ^ {*axes, *depth}))
         if flipped or count % 2:

@@ -19,7 +19,7 @@ from patchmill.engine.plan import (
     Traits,
 )
 from patchmill.engine.plans import Plans
-from patchmill.transforms.base import as_tuples, only_where
+from patchmill.transforms.base import as_tuples, check_within, only_where
 from patchmill.transforms.spatial.base import Effect, VectorisedTransform
 from patchmill.transforms.spatial.crops import corner_ranges, size_for
 from patchmill.transforms.transposition import AxisOrder
@@ -129,10 +129,10 @@ class SpatialTransform(VectorisedTransform[Warp]):
 
     Examples
     --------
-    >>> half_turn = SpatialTransform(
+    >>> upside_down = SpatialTransform(
     ...     None, do_elastic_deform=False, angle_x=(np.pi, np.pi), do_scale=False, random_crop=False
     ... )
-    >>> half_turn(data=np.array([[[[1, 2], [3, 4]]]]))["data"].round(3).tolist()
+    >>> upside_down(data=np.array([[[[1, 2], [3, 4]]]]))["data"].round(3).tolist()
     [[[[4.0, 3.0], [2.0, 1.0]]]]
     """
 
@@ -245,14 +245,13 @@ class SpatialTransform(VectorisedTransform[Warp]):
         return size_for(self.patch_size, len(shape), "patch_size") if self.patch_size else shape
 
     def _axes(self, shape: Shape) -> tuple[int, ...]:
-        if self.plane is not None and max(self.plane) >= len(shape):
-            raise ValueError(f"plane={self.plane} names an axis that shape {shape} lacks")
+        check_within("plane", self.plane, shape)
         return self.plane or tuple(range(len(shape)))
 
     def _draw_angles(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
         lows, highs = np.array([self.angle_x, self.angle_y, self.angle_z][: _angle_count(axes)]).T
-        shares, dice = rng.random((2, count, len(lows)))
-        return np.where(dice < self.p_rot_per_axis, lows + (highs - lows) * shares, 0)
+        angles = lows + (highs - lows) * rng.random((count, len(lows)))
+        return np.where(rng.random(angles.shape) < self.p_rot_per_axis, angles, 0)
 
     def _draw_scales(self, rng: np.random.Generator, count: int, axes: Shape) -> Array:
         scales = self._draw_factors(rng, (count, len(axes)))

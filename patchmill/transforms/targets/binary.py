@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import declare
 from patchmill.transforms.base import Transform
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import NonNegative, Probability
@@ -14,7 +15,8 @@ from patchmill.utils.settings import NonNegative, Probability
 class LossWeightTransform(Transform):
     """Set `weight` to `foreground` where `seg` exceeds 0.5, and else to `background`.
 
-    Where the batch has a weight of 0 already, as on padding, it becomes `padding`.
+    Where the batch has a weight of 0 already, as on padding, it becomes `padding`. Ignored
+    pixels get 0.
 
     Parameters
     ----------
@@ -32,15 +34,17 @@ class LossWeightTransform(Transform):
     padding: NonNegative = 0
 
     def process(self, draft: Draft, seed: Seed) -> None:
-        is_foreground = draft.read("seg") > 0.5
-        weight = draft.allocate(is_foreground.shape, np.dtype(np.float32))
+        seg = draft.read("seg")
+        weight = draft.allocate(seg.shape, np.dtype(np.float32))
         weight[...] = self.background
         if self.foreground != self.background:
-            np.copyto(weight, self.foreground, where=is_foreground)
+            np.copyto(weight, self.foreground, where=seg > 0.5)
         if "weight" in draft.batch:
             np.copyto(weight, self.padding, where=draft.read("weight") == 0)
+        if seg.dtype.kind in "if" and seg.min() < 0:
+            weight[seg < 0] = 0
         draft.put("weight", weight)
-        draft.batch["kinds"] = draft.batch.get("kinds", {}) | {"weight": "weight"}
+        declare(draft.batch, weight="weight")
 
 
 @dataclass(repr=False)
@@ -64,8 +68,9 @@ class IgnoreTinyMasksTransform(Transform):
     def process(self, draft: Draft, seed: Seed) -> None:
         masks, weights = draft.read("seg"), draft.writable("weight", np.float32)
         for mask, weight in zip(masks, weights, strict=True):
-            if mask.mean() <= self.coverage:
-                weight *= 1 - mask
+            foreground = np.maximum(mask, 0)
+            if foreground.mean() <= self.coverage:
+                weight *= 1 - foreground
 
 
 @dataclass(repr=False)

@@ -11,6 +11,7 @@ import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.batches import relabel_samples
+from patchmill.engine.kinds import declare
 from patchmill.transforms.base import Transform
 from patchmill.utils.label_scheme import LabelScheme
 from patchmill.utils.labels import as_labels
@@ -38,7 +39,7 @@ class ConvertIdsToClasses(Transform):
             ids = draft.read("seg")
             draft.put("seg", seg_as_classes(draft))
             batch |= {"seg_ids": ids, "seg_holds": "classes"}
-            batch["kinds"] = batch.get("kinds", {}) | {"seg_ids": "label"}
+            declare(batch, seg_ids="label")
 
 
 @dataclass(repr=False)
@@ -72,7 +73,7 @@ class ConvertClassesToRegions(Transform):
             raise ValueError("'seg' has lost its classes: set class_specific_seg=True")
         masks = scheme.region_masks(seg_as_classes(draft)[:, 0])
         draft.put("region_masks", np.ascontiguousarray(masks.swapaxes(0, 1)))
-        batch["kinds"] = batch.get("kinds", {}) | {"region_masks": "label"}
+        declare(batch, region_masks="label")
 
 
 def seg_as_classes(draft: Draft) -> Array:

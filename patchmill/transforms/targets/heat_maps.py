@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchmill.engine.draft import Draft
-from patchmill.engine.kinds import require
+from patchmill.engine.kinds import declare, require
 from patchmill.transforms.base import Transform
 from patchmill.transforms.targets.instances import relative_spacings
 from patchmill.utils.heat_maps import paint_points, sigmas_on_grid
@@ -57,7 +57,7 @@ class HeatMapTransform(Transform):
         if batch.get("seg") is not None:
             np.copyto(heat_maps, IGNORE, where=draft.read("seg") < 0)
         draft.put("heat_maps", heat_maps)
-        batch["kinds"] = batch.get("kinds", {}) | {"heat_maps": "continuous"}
+        declare(batch, heat_maps="continuous")
 
     def _points(self, batch: Batch, sample: int, dim: int) -> Array:
         points = np.asarray(require(batch, self.points_key)[sample], float)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.distances import divide_by_peaks, two_nearest
+from patchmill.engine.kinds import declare
 from patchmill.transforms.base import Transform, spacings_of
 from patchmill.utils.label_scheme import IGNORE
 from patchmill.utils.labels import as_labels, split_components
@@ -73,7 +74,7 @@ class InstanceTargetsTransform(Transform):
                 np.copyto(channels, IGNORE, where=labels < 0)
         draft.put("instance_targets", targets)
         draft.batch["instance_channels"] = self.channels
-        draft.batch["kinds"] = draft.batch.get("kinds", {}) | {"instance_targets": "continuous"}
+        declare(draft.batch, instance_targets="continuous")
 
     def _channel(self, name: InstanceChannel, labels: Array, steps: Array) -> Array:
         if name == "foreground":
@@ -122,7 +123,7 @@ class BorderWeightTransform(Transform):
         if draft.batch.get("weight") is not None:
             weights *= draft.read("weight")
         draft.put("weight", weights)
-        draft.batch["kinds"] = draft.batch.get("kinds", {}) | {"weight": "weight"}
+        declare(draft.batch, weight="weight")
 
 
 def relative_spacings(draft: Draft, key: str) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from patchmill.engine.draft import Draft
+from patchmill.engine.kinds import declare
 from patchmill.transforms.base import RandomTransform
 from patchmill.transforms.transposition import SLICES_FIRST
 from patchmill.utils.seeds import new_seed
@@ -38,7 +39,7 @@ class Noise2VoidTransform(RandomTransform[int]):
     Parameters
     ----------
     percent
-        The share of pixels to pick.
+        The percentage of pixels to pick.
     manipulator
         How a pick is replaced from its window: by a random pixel, with or without the centre; by
         the mean or median of the others; by a pixel at a Gaussian offset; by itself plus noise; by
@@ -87,8 +88,7 @@ class Noise2VoidTransform(RandomTransform[int]):
                     _overwrite_neighbours(rng, image, picks, mask)
         draft.put("target", target)
         draft.put("weight", weight)
-        kinds = {"target": "continuous", "weight": "weight"}
-        draft.batch["kinds"] = draft.batch.get("kinds", {}) | kinds
+        declare(draft.batch, target="continuous", weight="weight")
 
     def _pick(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         side = self.cell_size(len(shape))
