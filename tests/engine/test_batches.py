@@ -258,6 +258,15 @@ def test_reorientations_drawn_together_have_the_documented_chances(step, expecte
     assert found == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("width", [15, 16, 17, 40])
+def test_crops_of_whole_rows_pad_the_other_axes(step, width):
+    values = np.random.default_rng(0).random((2, 2, 4, 5, 43 * step), np.float32)[..., ::step]
+    padded = np.pad(values, [(0, 0), (0, 0), (1, 1), (2, 2), (0, 0)])
+    result = moved(values, [Plan.crop((-1, -2, 3), (6, 9, width))] * 2)
+    np.testing.assert_array_equal(result, padded[..., 3 : 3 + width])
+
+
 @pytest.mark.parametrize("view", [np.s_[..., 1], np.s_[..., :30, 1], np.s_[::-1, ..., 2]])
 def test_one_colour_of_interleaved_pixels_is_copied_whole(view):
     values = np.random.default_rng(0).integers(0, 99, (3, 2, 50, 40, 3), np.int16)[view]

@@ -43,19 +43,54 @@ def move_voxels(
         _fill_offsets(sources, out, matrices[sample], padding, offsets)
         for vector in range(len(steps)):
             steps[vector] = _step_of(load(offsets, 2 * room + min(vector * LANES, last)))
+        shared_step = _shared_step(steps, offsets, size2)
         for channel in range(channels):
             base = sample * stride(sources, 0) + channel * stride(sources, 1)
             for i in range(size0):
-                for j in range(size1):
-                    row = (((sample * channels + channel) * size0 + i) * size1 + j) * size2
-                    plane, line = load_one(offsets, i), load_one(offsets, room + j)
-                    start, is_outside = base + plane + line, min(plane, line) == _OUTSIDE
-                    for vector in range(len(steps)):
-                        k, value = min(vector * LANES, last), filled
-                        if not is_outside:
-                            step = load_one(steps, vector)
-                            value = _read(sources, start, offsets, 2 * room + k, step, filled)
-                        store(out, row + k, value, size2)
+                row = ((sample * channels + channel) * size0 + i) * size1 * size2
+                plane = load_one(offsets, i)
+                # With a constant step, the compiler leaves all tests out of the inner loop.
+                if plane != _OUTSIDE and shared_step == 1:
+                    _move_plane(sources, base + plane, offsets, 1, out, row, filled)
+                elif plane != _OUTSIDE and shared_step == 2:
+                    _move_plane(sources, base + plane, offsets, 2, out, row, filled)
+                else:
+                    for j in range(size1):
+                        line = load_one(offsets, room + j)
+                        start, is_outside = base + plane + line, min(plane, line) == _OUTSIDE
+                        for vector in range(len(steps)):
+                            k, value = min(vector * LANES, last), filled
+                            if not is_outside:
+                                step = load_one(steps, vector)
+                                value = _read(sources, start, offsets, 2 * room + k, step, filled)
+                            store(out, row + j * size2 + k, value, size2)
+
+
+@inline
+def _shared_step(steps: Array, offsets: Array, width: int) -> int:
+    """The step of a row that is evenly spaced from end to end and fills a vector, or else 0."""
+    step = load_one(steps, 0)
+    for k in range(width):
+        if offsets[2, k] != offsets[2, 0] + k * step:
+            return 0
+    return int(step) if width >= LANES else 0
+
+
+@inline
+def _move_plane(
+    sources: Array, base: int, offsets: Array, step: int, out: Array, row: int, fill: Lanes
+) -> None:
+    """Fill a plane of `out` from `row` on, if its rows have a `_shared_step` of 1 or 2."""
+    room, (height, width) = offsets.shape[1], out.shape[3:]
+    base += load_one(offsets, 2 * room)
+    for j in range(height):
+        line = load_one(offsets, room + j)
+        for chunk in range(0, width, LANES):
+            k, value = min(chunk, width - LANES), fill
+            if line != _OUTSIDE:
+                at = base + line + k * step
+                value = load(sources, at) if step == 1 else load_spaced(sources, at, (0, 0))
+            store(out, row + j * width + k, value, LANES)
 
 
 @inline
