@@ -91,3 +91,13 @@ def test_each_reflection_of_a_given_box_has_a_box(tmp_path):
     pieces = [ndimage.label(seg[0], np.ones((3, 3, 3)))[1] for seg in batch["seg"]]
     assert min(pieces) > 2
     assert list(map(len, batch["bb_target"])) == list(map(len, batch["class_targets"])) == pieces
+
+
+def test_a_sphere_keeps_its_size_when_thick_slices_are_resampled(tmp_path):
+    write_image(tmp_path / "i/a.nii", np.zeros((12, 30, 30)), (1, 1, 3), (0, 0, 0))
+    spheres = pd.DataFrame({"coord_z": np.arange(9, 12, 0.5), "coord_x": 15, "coord_y": 15})
+    spheres.assign(pid="a", diameter_mm=8.2).to_csv(tmp_path / "t.csv", index=False)
+    store = volumes.prepare(
+        tmp_path / "i", None, tmp_path / "s", tmp_path / "t.csv", spacing=(1, 1, 1)
+    )
+    assert set(store.objects["z2"] - store.objects["z1"]) == {8, 9}

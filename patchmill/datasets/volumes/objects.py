@@ -8,8 +8,9 @@ import numpy as np
 
 from patchmill.datasets.volumes.table import SPHERE_COLUMNS, Row
 from patchmill.engine.kernels.runs import Runs
+from patchmill.readers.medical.grids import boxes_around
 from patchmill.readers.medical.raw import Labelling, Objects
-from patchmill.utils.boxes import BOX_COLUMNS, from_corners
+from patchmill.utils.boxes import BOX_COLUMNS
 from patchmill.utils.choices import MaskValues
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.files import read_json
@@ -85,11 +86,15 @@ def read_instances(path: Path) -> list[Row]:
 
 def from_shapes(rows: list[Row], grid: Grid) -> Labelling:
     """The labelling by boxes, in the file's voxels, or by spheres, in millimetres."""
-    box_of = _box if "y1" in rows[0] else _box_of_sphere
-    boxes = np.array([box_of(row, grid) for row in rows])
+    spheres = None
+    if "y1" in rows[0]:
+        boxes = np.array([_box(row, grid) for row in rows])
+    else:
+        spheres = np.array([_sphere(row, grid) for row in rows])
+        boxes = boxes_around(spheres, grid)
     attributes = ({key: row[key] for key in row if key not in BOX_COLUMNS} for row in rows)
     objects = dict(enumerate(attributes, start=1))
-    return Labelling(paint_ellipsoids(boxes, grid.shape), objects, boxes)
+    return Labelling(paint_ellipsoids(boxes, grid.shape), objects, boxes, spheres=spheres)
 
 
 def _match(ids: list[int], rows: list[Row]) -> Objects:
@@ -116,19 +121,14 @@ def _box(row: Row, grid: Grid) -> Array:
     return np.array([y1, x1, y2, x2, z1, z2])
 
 
-def _box_of_sphere(row: Row, grid: Grid) -> Array:
+def _sphere(row: Row, grid: Grid) -> Array:
     *world, diameter = (row[column] for column in SPHERE_COLUMNS)
-    centre = grid.to_voxels(np.array(world, float))
-    size, spacing = np.array(grid.shape), np.array(grid.steps)
-    nearest = np.rint(centre).astype(int)
+    nearest = np.rint(grid.to_voxels(np.array(world, float)))
     if diameter <= 0:
         raise InputError(f"the object at {tuple(world)} mm needs a diameter over 0")
-    if (nearest < 0).any() or (nearest >= size).any():
+    if (nearest < 0).any() or (nearest >= grid.shape).any():
         raise InputError(
             f"the object at {tuple(world)} mm lies outside the scan: "
             "coordinates must be ITK's and DICOM's (LPS)"
         )
-    reach = diameter / 2 / spacing
-    lower = np.ceil(centre - reach).clip(0, nearest)
-    upper = np.floor(centre + reach).clip(nearest, size - 1) + 1
-    return from_corners(lower, upper).astype(np.int64)
+    return np.array([*world, diameter], float)

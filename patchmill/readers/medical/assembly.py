@@ -7,7 +7,7 @@ import numpy as np
 from patchmill.engine.kernels.labels import find_objects, relabel
 from patchmill.engine.kernels.runs import Runs
 from patchmill.engine.regrid import grid_plan, resample_labels
-from patchmill.readers.medical.grids import boxes_on, cropped, upright
+from patchmill.readers.medical.grids import boxes_around, boxes_on, cropped, upright
 from patchmill.readers.medical.intensities import normalised_channels
 from patchmill.readers.medical.raw import Labelling, Objects, RawScan, box_around
 from patchmill.utils.boxes import from_corners
@@ -68,7 +68,10 @@ def _resampled(labelling: Labelling, source: Grid, target: Grid, notes: list[str
     original, objects = labelling.labels, labelling.objects
     is_exact = grid_plan(source, target).exact
     if labelling.boxes is not None and objects:
-        boxes = boxes_on(labelling.boxes, source, target)
+        if labelling.spheres is None:
+            boxes = boxes_on(labelling.boxes, source, target)
+        else:
+            boxes = boxes_around(labelling.spheres, target)
         rows = [{"roi_id": label, **row} for label, row in objects.items()]
         labels = paint_ellipsoids(boxes, target.shape).transpose(1, 2, 0)
         kept = None if is_exact else OriginalMask(Runs.of(original), [])

@@ -102,6 +102,17 @@ def boxes_on(boxes: Array, source: Grid, target: Grid, outward: bool = False) ->
     return from_corners(lower, upper).astype(np.int64)
 
 
+def boxes_around(spheres: Array, grid: Grid) -> Array:
+    """The boxes of the voxels within spheres (x, y, z, diameter), each of one voxel at least."""
+    centres = grid.to_voxels(spheres[:, :3])
+    last = np.subtract(grid.shape, 1)
+    nearest = np.rint(centres).clip(0, last)
+    reach = spheres[:, 3:] / 2 / grid.steps
+    lower = np.ceil(centres - reach).clip(0, nearest)
+    upper = np.floor(centres + reach).clip(nearest, last) + 1
+    return from_corners(lower, upper).astype(np.int64)
+
+
 def cropped(grid: Grid, boxes: Array) -> Grid:
     """The part of a grid that holds some boxes."""
     lower, upper = corners(boxes)

@@ -26,6 +26,8 @@ class Labelling(NamedTuple):
     """Those of the ids from 1, where boxes were annotated and the mask only pictures them."""
     is_semantic: bool = False
     """Whether the classes are what was annotated, and not their connected pieces."""
+    spheres: Array | None = None
+    """Rows of (x, y, z, diameter) in millimetres, if the boxes only stand for those."""
 
 
 @dataclass
