@@ -5,6 +5,7 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
+from patchmill import transforms
 from patchmill.datasets import salt
 from patchmill.loaders import SingleThreadedAugmenter
 from patchmill.utils.errors import InputError
@@ -217,3 +218,15 @@ def test_next_goes_on_past_the_end_of_a_validation_pass(wedges):
     generators = salt.get_train_generators(salt.Config(data_dir=wedges, batch_size=1, n_workers=0))
     pids = [next(generators["val_sampling"])["pid"][0] for _ in range(2 * generators["n_val"])]
     assert pids == ["t0.png", "t5.png"] * 2
+
+
+def test_weights_take_any_labels():
+    seg = np.zeros((2, 1, 10, 100), int)
+    seg[0, 0, 0, :4] = 1, 2, 5, -1
+    seg[1, 0, :2], seg[1, 0, 2:4] = 1, -1
+    steps = transforms.Compose(
+        [transforms.LossWeightTransform(), transforms.IgnoreTinyMasksTransform()]
+    )
+    weights = steps(seg=seg)["weight"]
+    np.testing.assert_array_equal(weights[0], seg[0] == 0)
+    np.testing.assert_array_equal(weights[1], seg[1] >= 0)

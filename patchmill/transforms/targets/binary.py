@@ -51,6 +51,8 @@ class LossWeightTransform(Transform):
 class IgnoreTinyMasksTransform(Transform):
     """Multiply `weight` by 1 − `seg` in samples whose mask covers at most `coverage`.
 
+    Every label over 0 counts as 1, and −1 as 0.
+
     Parameters
     ----------
     coverage
@@ -68,7 +70,7 @@ class IgnoreTinyMasksTransform(Transform):
     def process(self, draft: Draft, seed: Seed) -> None:
         masks, weights = draft.read("seg"), draft.writable("weight", np.float32)
         for mask, weight in zip(masks, weights, strict=True):
-            foreground = np.maximum(mask, 0)
+            foreground = mask.clip(0, 1)
             if foreground.mean() <= self.coverage:
                 weight *= 1 - foreground
 
