@@ -1,7 +1,8 @@
 """Generate small stand-ins for the tutorials' downloads: `python practice_data.py`.
 
-They have the downloads' layouts and names, and are written into the working directory. Their
-objects are plain shapes in noise, so scores on them say nothing about real data.
+They have the downloads' layouts and names, and are written into the working directory, unless
+they are there. Their objects are plain shapes in noise, so scores on them say nothing about real
+data.
 """
 
 import json
@@ -72,6 +73,7 @@ def _write_scan(path: Path, values: np.ndarray) -> None:
 
 
 if __name__ == "__main__":
-    hippocampus()
-    luna16()
-    nuclei()
+    writers = {"Task04_Hippocampus": hippocampus, "LUNA16": luna16, "dsb2018": nuclei}
+    for name, write in writers.items():
+        if not Path(name).exists():
+            write(Path(name))
