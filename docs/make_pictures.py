@@ -40,9 +40,11 @@ CLEARER = [
     t.GibbsRingingTransform((0.25, 0.25)),
     t.CenterCropTransform(56),
     t.RandomCropTransform(56),
-    t.PadTransform((128, 128), "reflect"),
+    t.PadTransform((128, 128)),
+    t.ToneZonesTransform([0.3, -0.2, 0.1]),
+    t.OneOf([t.GaussianBlurTransform((3, 3)), t.GrayscaleTransform()]),
     t.ResizeTransform((56, 120)),
-    t.Rot90Transform(p_per_sample=1),
+    t.Rot90Transform((1,), p_per_sample=1),
     t.ReorientTransform(1, 1),
     t.GaussianNoiseTransform((0.1, 0.1)),
     t.RicianNoiseTransform((0.1, 0.1)),
@@ -74,18 +76,25 @@ CLEARER = [
     t.ConvertSegToBoundingBoxCoordinates(2, []),
     t.Compose([t.MirrorTransform(), t.AffineTransform(rotation=(30, 30)), t.GammaTransform()]),
 ]
-# The key that shows a transform's result, and the step that gives it something to work on.
-RESULT_KEYS = {
-    t.BinaryTargetsTransform: "target",
-    t.BorderWeightTransform: "weight",
-    t.ConvertClassesToRegions: "region_masks",
-    t.ConvertIdsToClasses: "seg",
-    t.HeatMapTransform: "heat_maps",
-    t.InstanceTargetsTransform: "instance_targets",
-    t.IgnoreTinyMasksTransform: "weight",
-    t.LossWeightTransform: "weight",
-    t.ReduceFrameRateTransform: "slow",
+# Where the result is not the image: its key, and how to read the picture.
+RESULTS = {
+    t.BinaryTargetsTransform: ("target", "the first channel of `target`"),
+    t.BorderWeightTransform: ("weight", "`weight`"),
+    t.ConvertClassesToRegions: ("region_masks", "both shapes, the disc and the triangle as RGB"),
+    t.ConvertIdsToClasses: ("seg", "`seg`, with the disc as class 2 and the triangle as 1"),
+    t.DownsampleSegForDSTransform: ("seg_scales", "the second of `seg_scales`"),
+    t.BurstTargetsTransform: ("noise_map", "`noise_map`"),
+    t.HeatMapTransform: ("heat_maps", "`heat_maps` of two points"),
+    t.InstanceTargetsTransform: (
+        "instance_targets",
+        "foreground, contour and distance as RGB",
+    ),
+    t.IgnoreTinyMasksTransform: ("weight", "`weight`"),
+    t.LossWeightTransform: ("weight", "`weight`"),
+    t.ReduceFrameRateTransform: ("slow", "the result, with each row taken as a frame"),
 }
+ON_BINARY_MASKS = (t.BinaryTargetsTransform, t.IgnoreTinyMasksTransform)
+# The step that gives a transform something to work on.
 NOISE = t.GaussianNoiseTransform((0.08, 0.08))
 BEFORE = {
     t.AutoLevelTransform: t.ExposureTransform((-1, -1)),
@@ -134,6 +143,8 @@ def before_and_after(transform: t.Transform) -> Image.Image:
             "target": before["data"],
             "exposure": np.zeros(2),
         }
+    if kind in ON_BINARY_MASKS:
+        before["seg"] = np.minimum(before["seg"], 1)
     if kind is t.ConvertIdsToClasses:
         before |= {"seg_holds": "ids", "class_targets": [[2, 1]] * 2}
     if kind is t.HeatMapTransform:
@@ -146,9 +157,8 @@ def before_and_after(transform: t.Transform) -> Image.Image:
     for seed in range(6):
         after = transform.run(before, seed)
         if kind is t.DownsampleSegForDSTransform:
-            panels.append(panel({"small": after["seg_scales"][1]}, "small"))
-        else:
-            panels.append(panel(after, RESULT_KEYS.get(kind, "data")))
+            after["seg_scales"] = after["seg_scales"][1]
+        panels.append(panel(after, RESULTS[kind][0] if kind in RESULTS else "data"))
     right = max(panels, key=lambda p: np.abs(p - left).mean() if p.shape == left.shape else 1)
     pair = Image.new("RGB", (SIDE + 6 + right.shape[1], max(SIDE, len(right))), "white")
     for picture, x in ((left, 0), (right, SIDE + 6)):
@@ -175,6 +185,8 @@ def gallery() -> None:
             path = f"pictures/gallery/{name}.png"
             before_and_after(examples[name]).save(DOCS / path, optimize=True)
             summary = " ".join(inspect.getdoc(examples[name]).split("\n\n")[0].split())
+            if (kind := type(examples[name])) in RESULTS:
+                summary += f"<br>*On the right: {RESULTS[kind][1]}.*"
             lines.append(f"| ![]({path}) | **`{name}`**<br>{summary} |")
     (DOCS / "gallery.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
