@@ -2,11 +2,13 @@
 
 import importlib
 import itertools
+import logging
 import time
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
+import pandas as pd
 from tqdm import tqdm
 
 from patchmill import validation
@@ -17,6 +19,9 @@ from patchmill.plots import save, view_batch
 from patchmill.utils.errors import InputError, shortlist
 from patchmill.utils.outputs import results_in
 from patchmill.validation import luna16
+
+_LOGGER = logging.getLogger("patchmill")
+_MANY_CLASSES = 5
 
 
 def demo(out: Path, batches: int) -> None:
@@ -31,9 +36,8 @@ def demo(out: Path, batches: int) -> None:
             pass
         rate = batches * cf.batch_size / (time.perf_counter() - started)
     print(f"{rate:,.0f} patches per second, of size {cf.patch_size}, from {cf.n_workers} workers")
-    print("Class shares of the objects, of the forced patches, and of all objects delivered:")
-    print(stream.generator.shares().to_string(float_format="{:.1%}".format))
-    print(f"A batch is plotted in {out / 'batch.png'}")
+    _print_shares(stream.generator.shares())
+    print(f"A batch is plotted in {out / 'batch.png'}, with each object's class and radius")
 
 
 def preview(
@@ -61,8 +65,8 @@ def stats(name: str, data: Path, config: Path | None, out: Path, batches: int) -
     with results_in(out) as folder:
         tables = statistics.write_statistics(module.Dataset(cf), folder, batches)
     print(tables["class_counts"].to_string(), end="\n\n")
-    print(tables["class_shares"].to_string(float_format="{:.1%}".format), end="\n\n")
-    print(f"All tables and plots are in {out}")
+    _print_shares(tables["class_shares"])
+    print(f"\nAll tables and plots are in {out}")
 
 
 def evaluate(
@@ -97,6 +101,15 @@ def evaluate(
             "list them in a file for --series and leave out --fold"
         )
     detections["pid"] = detections["pid"].map(pids)
+    with_rows = detections["pid"].nunique()
+    if fold is None and series is None and with_rows < len(dataset) / 2:
+        _LOGGER.warning(
+            "%s has rows for %d of %d scans, and all objects of the others count as missed. If it "
+            "is of a part of them, give --fold or --series",
+            predictions,
+            with_rows,
+            len(dataset),
+        )
     truth = cf.test_truth
     if annotations is None:
         dataset.require_labels()
@@ -113,7 +126,16 @@ def evaluate(
 
 def score(truth: Path, predictions: Path, out: Path, options: dict[str, Any]) -> None:
     """Score a folder of masks, and print the main figures."""
-    _report(validation.score(truth, predictions, **options), out)
+    result = validation.score(truth, predictions, **options)
+    _report(result, out)
+    classes = result.tables["classes"]
+    if len(classes) >= _MANY_CLASSES and classes["dice"].median() == 0:
+        _LOGGER.warning("most classes do not overlap. If the values are ids, give --instances")
+
+
+def _print_shares(shares: pd.DataFrame) -> None:
+    print("Shares of the data's objects, of the patches forced to show one, and of all delivered:")
+    print(shares.to_string(float_format="{:.1%}".format))
 
 
 def _report(result: validation.Evaluation, out: Path) -> None:

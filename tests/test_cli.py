@@ -4,6 +4,8 @@ import sys
 import numpy as np
 import pytest
 
+from patchmill import __version__, commands
+from patchmill.datasets import toy
 from tests.datasets.files import write_image
 
 
@@ -66,3 +68,25 @@ def test_broken_input_is_reported_without_a_traceback(tmp_path):
     assert result.returncode == 1
     assert "a.nii is damaged" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_version_is_printed():
+    assert patchmill("--version").stdout == f"patchmill {__version__}\n"
+
+
+def test_a_forgotten_fold_is_pointed_out(tmp_path, caplog):
+    store = toy.prepare(tmp_path / "store", n_train=5, n_test=0, shape=(64, 64, 8), n_workers=1)
+    boxes = store.objects.drop_duplicates("pid").assign(score=1)
+    for rows, is_noted in ((boxes, False), (boxes[:1], True)):
+        rows.to_csv(tmp_path / "a.csv", index=False)
+        commands.evaluate("toy", store.root, None, tmp_path / "a.csv", tmp_path / "out", None, {})
+        assert ("give --fold" in caplog.text) == is_noted
+
+
+def test_ids_that_are_scored_as_classes_are_pointed_out(tmp_path, caplog):
+    ids = np.arange(8, dtype=np.uint8).repeat(8).reshape(4, 4, 4)
+    write_image(tmp_path / "truth/a.nii", ids)
+    for found, is_noted in ((ids, False), (ids[::-1].copy(), True)):
+        write_image(tmp_path / "found/a.nii", found)
+        commands.score(tmp_path / "truth", tmp_path / "found", tmp_path / "out", {})
+        assert ("--instances" in caplog.text) == is_noted

@@ -2,9 +2,11 @@
 
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from patchmill import __version__
 from patchmill.cli import nnunet, preparing, scoring, viewing
 from patchmill.utils.errors import InputError, MissingExtraError
 
@@ -25,6 +27,21 @@ app.command()(scoring.evaluate)
 app.command()(scoring.score)
 app.add_typer(preparing.app, name="prepare")
 app.add_typer(nnunet.app, name="nnunet")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"patchmill {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
