@@ -45,7 +45,10 @@ class Sheet:
             if kind in _IMAGE_KINDS and key != "plot_bg" and batch.get(key) is not None:
                 # Three channels of other kinds, such as heat maps, are no colours.
                 as_colours = data[0].is_rgb and (kind == "image" or key == "target")
-                self.layers += layers_of(key, batch[key], None, as_colours, None, _MOST_CHANNELS)
+                names = batch.get("instance_channels", ()) if key == "instance_targets" else ()
+                self.layers += layers_of(
+                    key, batch[key], None, as_colours, None, _MOST_CHANNELS, names
+                )
 
     def shows_boxes(self, source: Mapping[str, Any]) -> bool:
         """Whether to draw the boxes of the batch, or those of the predictions."""

@@ -1,6 +1,7 @@
 """Choose the values that a batch's pictures show as black and as white."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,13 @@ class Layer(NamedTuple):
 
 
 def layers_of(
-    key: str, arrays: Any, seg: Any, rgb: bool | None, window: Any, most: int
+    key: str,
+    arrays: Any,
+    seg: Any,
+    rgb: bool | None,
+    window: Any,
+    most: int,
+    names: Sequence[str] = (),
 ) -> list[Layer]:
     """How to show the first `most` channels of `arrays`, alike in all samples."""
     values = to_numpy(arrays)
@@ -58,6 +65,7 @@ def layers_of(
     layers = []
     for channel in range(min(count, most)):
         name = key if count == 1 else f"{key} {channel}"
+        name = names[channel] if len(names) == count else name
         channels = slice(channel, channel + 1)
         chosen = given[channel] or find_window(values[:, channels], is_labelled)
         text = caption(name, values[:, channels], chosen)

@@ -67,6 +67,8 @@ class Evaluation:
             table = pd.DataFrame(classes).to_string(
                 index=False, float_format="{:.3f}".format, formatters={"hd95": _distance}
             )
+            if "hits" in classes and "instance_f1" in self.metrics:
+                lines.append("The counts below match boxes, where instance_f1 matches masks:")
             lines.append(table)
         return "\n".join(lines)
 
@@ -112,7 +114,10 @@ def _plot_froc(table: pd.DataFrame) -> Figure:
 
 def _plot_roc(table: pd.DataFrame) -> Figure:
     curves = {"patients": table} if len(table) else {}
-    return plot_curves(curves, "false_positive_rate", "sensitivity", xlim=_UNIT, ylim=_UNIT)
+    title = "" if curves else "No curve: it needs patients with and without the class"
+    return plot_curves(
+        curves, "false_positive_rate", "sensitivity", xlim=_UNIT, ylim=_UNIT, title=title
+    )
 
 
 _PLOTS = {"precision_recall": _plot_precision_recall, "froc": _plot_froc, "roc": _plot_roc}
