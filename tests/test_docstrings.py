@@ -51,11 +51,17 @@ def methods_of(public):
     }
 
 
+def is_derived(public, name):
+    return repr(inspect.signature(public).parameters[name].default) == "DERIVED"
+
+
 def gaps_in_arguments(public):
     arguments = arguments_of(public)
     described = entries(public.__doc__, "Attributes") | entries(public.__doc__)
     for name in arguments:
         if described.get(name):
+            if is_derived(public, name) and "default" not in described[name]:
+                yield f"the setting {name} needs a word on its default"
             continue
         if inspect.isclass(public) and issubclass(public, Settings):
             yield f"the setting {name} needs a string under its field, with its meaning and unit"
@@ -156,6 +162,7 @@ def test_help_gives_types_defaults_and_shared_entries():
     text = pydoc.plain(pydoc.render_doc(transforms.SpatialTransform))
     assert "SpatialTransform(patch_size, patch_center_dist_from_border=30, " in text
     assert "scale : tuple[float, float], default (0.75, 1.25)" in text
+    assert "For do_elastic_deform, do_rotation, do_scale:" in text
     assert "The key of the images in the batch." in text
     assert max(map(len, text.splitlines())) < 1000
 

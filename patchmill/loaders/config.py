@@ -55,6 +55,11 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+def _one_per_cpu() -> int:
+    """By default one for each CPU that this process may use."""
+    return usable_cpus()
+
+
 def _first_fold(values: dict[str, Any]) -> int | None:
     return None if values["val_data_dir"] or values["val_fraction"] else 0
 
@@ -90,9 +95,8 @@ class LoaderConfig(Settings):
     """A `Compose`, a transform or a pipeline file in place of the data set's own augmentation."""
     seed: Natural = 0
     """Decides folds, sampling and augmentation."""
-    n_workers: Natural = Field(default_factory=usable_cpus)
-    """The number of worker processes, by default one for each CPU that this process may use.
-    With 0, the caller makes the batches."""
+    n_workers: Natural = Field(default_factory=_one_per_cpu)
+    """The number of worker processes. With 0, the caller makes the batches."""
     pin_memory: bool = False
     """Deliver tensors in pinned memory."""
 

@@ -19,7 +19,7 @@ class Settings(BaseModel):
     """Immutable settings that are checked when they are built.
 
     The string under a field describes it in `help()`. A subclass that only changes a default need
-    not repeat that string.
+    not repeat that string. The docstring of a default's factory is added to it.
     """
 
     model_config = ConfigDict(
@@ -50,6 +50,9 @@ class Settings(BaseModel):
         typed = []
         for name, field in cls.model_fields.items():
             field.description = descriptions.get(name)
+            if inspect.isfunction(field.default_factory) and field.default_factory.__doc__:
+                rule = inspect.cleandoc(field.default_factory.__doc__)
+                descriptions[name] = f"{field.description}\n{rule}"
             typed.append(_parameter(name, field).replace(annotation=field.annotation))
         cls.__doc__ = with_parameters(cls.__doc__, inspect.Signature(typed), descriptions)
         cls.__pydantic_on_complete__()

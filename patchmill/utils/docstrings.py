@@ -42,9 +42,13 @@ def entries(docstring: str | None, heading: str = "Parameters") -> dict[str, str
     """The description of each name in a section of a numpydoc docstring."""
     _, section, _ = _partition(docstring, heading)
     found = {}
-    for names, description in _ENTRY.findall(section):
+    for names, body in _ENTRY.findall(section):
+        description = textwrap.dedent(body).strip()
+        if "," in names and description:
+            # Under each of the names alone, it could not be understood.
+            description = f"For {names.strip()}:\n{description}"
         for name in names.split(","):
-            found[name.strip(" *")] = textwrap.dedent(description).strip()
+            found[name.strip(" *")] = description
     return found
 
 

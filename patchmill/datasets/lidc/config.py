@@ -8,6 +8,7 @@ from pydantic import Field, FiniteFloat
 
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.loaders import DetectionConfig, DetectionDataset
+from patchmill.loaders.detection.config import batch_size_by_dim
 from patchmill.transforms.recipes import regrcnn_warp
 from patchmill.utils.settings import Count, Size
 from patchmill.utils.units import UnitName
@@ -25,6 +26,11 @@ CLASS_NAMES = {
 }
 
 
+def _usual_patch(values: dict[str, Any]) -> tuple[int, ...]:
+    """By default 160 × 160 × 96, or 320 × 320 in 2D."""
+    return (320, 320) if values["dim"] == 2 else (160, 160, 96)
+
+
 class Config(DetectionConfig):
     """The settings of LIDC: which readers count, and how their ratings become targets.
 
@@ -35,12 +41,10 @@ class Config(DetectionConfig):
     ((160, 160, 96), 'merged3')
     """
 
-    patch_size: Size = Field(
-        default_factory=lambda v: (320, 320) if v["dim"] == 2 else (160, 160, 96)
-    )
-    batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
+    patch_size: Size = Field(default_factory=_usual_patch)
+    batch_size: Count = Field(default_factory=batch_size_by_dim)
     regression_columns: tuple[str, ...] = ("score",)
-    units: dict[str, UnitName] = Field(default_factory=lambda: {"score": "none"})
+    units: dict[str, UnitName] = Field(default={"score": "none"})
     bin_edges: tuple[FiniteFloat, ...] = (1.5, 2.5, 3.5, 4.5)
 
     training_gts: Literal["merged", "single_annotator"] = "merged"

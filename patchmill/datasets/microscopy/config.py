@@ -22,15 +22,18 @@ _Axes = Annotated[str, Field(pattern="^[TZCYX]{2,5}$")]
 
 
 def _default_patch(values: dict[str, Any]) -> tuple[int, ...]:
+    """By default 256², 224² for classification and masked autoencoding, or 32 × 128² in 3D."""
     side = 224 if values["workflow"] in SINGLE_IMAGES else 256
     return (side, side) if values["dim"] == 2 else (32, 128, 128)
 
 
 def _number_of_classes(values: dict[str, Any]) -> int:
+    """By default as many as `mask_values` has, or else 2."""
     return max(len(values["mask_values"]), 2)
 
 
 def _share_of_forced_patches(values: dict[str, Any]) -> float:
+    """By default 0.5 for random patches of instances or points without a map, and else 0."""
     is_uniform = values["random_patch"] and not values["probability_map"]
     return 0.5 if is_uniform and values["workflow"] in ("instance", "detection") else 0
 
@@ -48,6 +51,7 @@ class Config(Switches):
     patch_size: Size = Field(default_factory=_default_patch)
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     fold: Natural | None = None
+    """The fold of cross-validation, counted from 0. Without one, `val_fraction` validates."""
     p_fg: Probability = Field(default_factory=_share_of_forced_patches)
 
     images_dir: str = "images"

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field, FiniteFloat
 
 from patchmill.loaders import DetectionConfig
+from patchmill.loaders.detection.config import batch_size_by_dim
 from patchmill.utils.settings import Count, Size
 from patchmill.utils.units import UnitName
 
@@ -14,7 +15,13 @@ NOISY, EXACT = "noisy", "exact"
 TEST_FOLDER = "test"
 
 
+def _usual_patch(values: dict[str, Any]) -> tuple[int, ...]:
+    """By default 320 × 320 × 8, or 320 × 320 in 2D."""
+    return (320, 320, 8)[: values["dim"]]
+
+
 def _test_folder(values: dict[str, Any]) -> Path | None:
+    """By default the folder `test` in `data_dir`, under `held_out_test_set`."""
     return values["data_dir"] / TEST_FOLDER if values["held_out_test_set"] else None
 
 
@@ -27,10 +34,10 @@ class Config(DetectionConfig):
     'store/test'
     """
 
-    patch_size: Size = Field(default_factory=lambda values: (320, 320, 8)[: values["dim"]])
-    batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
+    patch_size: Size = Field(default_factory=_usual_patch)
+    batch_size: Count = Field(default_factory=batch_size_by_dim)
     regression_columns: tuple[str, ...] = ("radius",)
-    units: dict[str, UnitName] = Field(default_factory=lambda: {"radius": "px"})
+    units: dict[str, UnitName] = Field(default={"radius": "px"})
     bin_edges: tuple[FiniteFloat, ...] = (10, 20, 30, 40)
     held_out_test_set: bool = True
     test_data_dir: Path | None = Field(default_factory=_test_folder)

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from patchmill.loaders import DetectionConfig
+from patchmill.loaders.detection.config import batch_size_by_dim
 from patchmill.utils.errors import InputError
 from patchmill.utils.label_scheme import has_side
 from patchmill.utils.settings import Count, Size
@@ -29,7 +30,9 @@ def _manifest(*stores: Path | None) -> dict[str, Any] | None:
 
 
 def _suitable_patch(values: dict[str, Any]) -> tuple[int, ...]:
-    """The median scan, shortened along its longest side in millimetres until it is small enough."""
+    """By default the median scan, shortened along its longest side in millimetres until it has at
+    most 128³ voxels, or 320² in 2D.
+    """
     dim = values["dim"]
     shape, spacing = [320 if dim == 2 else 128] * 3, [1.0] * 3
     if manifest := _manifest(values["data_dir"], values["test_data_dir"]):
@@ -45,7 +48,7 @@ def _suitable_patch(values: dict[str, Any]) -> tuple[int, ...]:
 
 
 class Config(DetectionConfig):
-    """The default patch suits the size of the scans in `data_dir`.
+    """The settings for a store of your own scans. The default patch suits their size.
 
     Examples
     --------
@@ -55,7 +58,7 @@ class Config(DetectionConfig):
     """
 
     patch_size: Size = Field(default_factory=_suitable_patch)
-    batch_size: Count = Field(default_factory=lambda values: 20 if values["dim"] == 2 else 8)
+    batch_size: Count = Field(default_factory=batch_size_by_dim)
 
     def default_da_kwargs(self) -> dict[str, Any]:
         mirror = {"mirror": _may_be_mirrored(_manifest(self.data_dir, self.test_data_dir))}

@@ -32,6 +32,11 @@ _MOST_RADIANS = 9
 _MIRROR_SETTINGS = ("mirror", "mirror_axes", "swap_labels", "swap_axis")
 
 
+def batch_size_by_dim(values: dict[str, Any]) -> int:
+    """By default 20 in 2D, and 8 in 3D."""
+    return 20 if values["dim"] == 2 else 8
+
+
 def _eighth_of_patch(values: dict[str, Any]) -> tuple[int, ...]:
     return tuple(size // 8 for size in values["patch_size"])
 

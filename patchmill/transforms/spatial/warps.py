@@ -107,7 +107,7 @@ class SpatialTransform(VectorisedTransform[Warp]):
     border_mode_data, border_mode_seg
         How the image and the labels go on beyond their edges: any mode of `scipy.ndimage`.
     border_cval_data, border_cval_seg
-        The value there, if the mode is a constant.
+        The value beyond the edges, if the border mode is a constant.
     order_data, order_seg
         0 is nearest neighbour, 1 linear and 3 a cubic B-spline. Above 0, the label whose
         interpolated indicator is largest wins.
