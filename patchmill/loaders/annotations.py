@@ -3,13 +3,12 @@
 import numpy as np
 
 from patchmill.engine.kernels.labels import find_objects, relabel
-from patchmill.engine.kernels.runs import Runs
+from patchmill.engine.kernels.runs import split_components
 from patchmill.loaders.given_boxes import boxes_in
 from patchmill.readers.case import Case
 from patchmill.readers.table_masks import HeatMaps
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.boxes import from_corners
-from patchmill.utils.store.objects import label_dtype
 from patchmill.utils.types import Array, Batch
 from patchmill.utils.volume import Cropped, Volume
 
@@ -24,7 +23,7 @@ def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = 
     instances = None
     if case.mask_kind == "semantic":
         labels = mask.to_array()[0]
-        instances, classes = number_components(labels)
+        instances, classes = split_components(labels)
         ids, lower, upper = find_objects(instances)
         boxes, items = from_corners(lower, upper), {"class_targets": classes}
         seg = labels if class_specific else np.minimum(labels, 1)
@@ -67,15 +66,6 @@ def annotated_points(heat_maps: Volume | None) -> tuple[Array, Array] | None:
     points = found[0] - heat_maps.starts
     is_inside = ((points >= -0.5) & (points < np.subtract(heat_maps.shape, 0.5))).all(axis=1)
     return points[is_inside], found[1][is_inside]
-
-
-def number_components(labels: Array) -> tuple[Array, Array]:
-    """Ids from 1 for the components of each positive class, in a small type, and their classes."""
-    runs = Runs.of(labels.reshape(-1, *labels.shape[-2:]))
-    runs = runs.select(runs.values > 0)
-    first_runs, ids = np.unique(runs.components(), return_inverse=True)
-    instances = runs.paint((ids + 1).astype(label_dtype(np.array(len(first_runs)))))
-    return instances.reshape(labels.shape), runs.values[first_runs].astype(np.int64)
 
 
 def _as_classes(mask: Volume, ids: Array, classes: Array) -> Array:

@@ -23,20 +23,6 @@ def as_labels(values: Array, name: str) -> Array:
     return labels
 
 
-def split_components(classes: Array) -> tuple[Array, Array]:
-    """Number the connected components of each positive class from 1, and list their classes.
-
-    Voxels that touch at a corner are connected.
-    """
-    from skimage.measure import label  # a third of a second to import
-
-    instances, count = label(np.maximum(classes, 0), return_num=True)
-    foreground = instances > 0
-    found = np.zeros(count + 1, np.int64)
-    found[instances[foreground]] = classes[foreground]
-    return instances, found[1:]
-
-
 def most_likely(probabilities: Array) -> Array:
     """The label map of `(classes, *spatial)`, where class 0 is background.
 

@@ -60,6 +60,15 @@ class Runs(NamedTuple):
         return roots
 
 
+def split_components(classes: Array) -> tuple[Array, Array]:
+    """Number the connected components of each positive class from 1, and list their classes."""
+    runs = Runs.of(classes.reshape(-1, *classes.shape[-2:]))
+    runs = runs.select(runs.values > 0)
+    first_runs, ids = np.unique(runs.components(), return_inverse=True)
+    instances = runs.paint(ids.astype(np.int32) + 1).reshape(classes.shape)
+    return instances, runs.values[first_runs].astype(np.int64)
+
+
 @kernel
 def _paint(starts: Array, stops: Array, values: Array, out: Array) -> None:
     for run in range(len(starts)):

@@ -8,13 +8,14 @@ import numpy as np
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.batches import find_objects_in_batch
+from patchmill.engine.kernels.runs import split_components
 from patchmill.engine.kinds import BOX_ITEM, COPIES, USUAL_KINDS, require
 from patchmill.transforms.base import Transform
 from patchmill.transforms.targets.classes import replace_labels, take_back_ids
 from patchmill.transforms.targets.slivers import find_slivers, ignore_objects
 from patchmill.utils.boxes import box_iou, corners, from_corners
 from patchmill.utils.label_scheme import IGNORE
-from patchmill.utils.labels import as_labels, split_components
+from patchmill.utils.labels import as_labels
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Natural, Plain, per_axis
 from patchmill.utils.types import Array, Batch

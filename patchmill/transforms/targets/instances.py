@@ -10,10 +10,11 @@ from pydantic import Field
 
 from patchmill.engine.draft import Draft
 from patchmill.engine.kernels.distances import divide_by_peaks, two_nearest
+from patchmill.engine.kernels.runs import split_components
 from patchmill.engine.kinds import declare
 from patchmill.transforms.base import Transform, spacings_of
 from patchmill.utils.label_scheme import IGNORE
-from patchmill.utils.labels import as_labels, split_components
+from patchmill.utils.labels import as_labels
 from patchmill.utils.seeds import Seed
 from patchmill.utils.settings import Count, NonNegative, Positive
 from patchmill.utils.types import Array
