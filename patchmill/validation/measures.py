@@ -30,6 +30,9 @@ def measure_all(measures: Sequence[Measure], cases: int, resamples: int) -> dict
     with np.errstate(invalid="ignore"):
         ends = {name: table[name].repeat(repeats).quantile([0.025, 0.975]) for name in table}
     intervals = {name: values.tolist() for name, values in ends.items()}
+    if cases == 1:
+        # Its samples are all alike, which would pass for certainty.
+        intervals = {name: [np.nan, np.nan] for name in intervals}
     return {**under(np.ones(cases)), "intervals": intervals}
 
 

@@ -45,7 +45,7 @@ def test_the_tolerance_follows_microscopic_voxels(tmp_path):
 
     assert [shifted(by).metrics["mean_nsd"] for by in (2, 6)] == [1, 0]
     assert shifted(6, tolerance=1).metrics["mean_nsd"] == 1
-    assert str(shifted(2)).count("0.000400") >= 2
+    assert str(shifted(2)).count("0.000400") == 2
 
     sizes = {"axes": "YX", "PhysicalSizeX": 0.2, "PhysicalSizeY": 0.2}
     for name, mask in (("truth", SQUARE), ("found", np.roll(SQUARE, 6, 1))):
@@ -86,6 +86,13 @@ def test_logits_of_classes_go_through_a_softmax(finish):
     result = validate(array_patients([SQUARE]), predict, resamples=0)
     assert (result.metrics["mean_dice"], result.metrics["hits"]) == (1, 1)
     assert result.tables["detections"]["score"].tolist() == pytest.approx([expit(3.4)])
+
+
+def test_one_case_gives_no_interval():
+    for count, is_given in ((1, False), (2, True)):
+        result = validate(array_patients([SQUARE] * count), lambda chunk: chunk["seg"], resamples=9)
+        assert np.isfinite(result.metrics["intervals"]["mean_dice"]).all() == is_given
+        assert ("interval" in str(result)) == is_given
 
 
 def test_logits_of_regions_are_refused():
