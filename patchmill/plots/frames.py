@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from patchmill.plots.style import add_panel, literal, new_figure
+from patchmill.plots.style import GAP_INCHES, add_panel, literal, new_figure
 from patchmill.plots.windows import Window, caption, show_picture
 from patchmill.utils.colours import to_srgb
 from patchmill.utils.types import Array, to_numpy
 
-_WIDTH_INCHES, _LARGEST_PANEL_INCHES = 16, 1.8
+_WIDTH_INCHES, _USUAL_PANEL_INCHES, _PIXELS_PER_INCH = 16, 1.8, 100
 _CAPTION_INCHES = 0.22
 MOST_CLIPS = 5
 
@@ -32,7 +32,10 @@ def view_frames(rows: Sequence[tuple[object, Array]]) -> Figure:
     8
     """
     columns = max(frames.shape[1] for _, frames in rows)
-    pitch = min(_WIDTH_INCHES / columns, _LARGEST_PANEL_INCHES)
+    side = max(max(frames.shape[2:]) for _, frames in rows)
+    # Large frames keep their pixels, as far as there is room.
+    full_size = min(side / _PIXELS_PER_INCH + GAP_INCHES, _WIDTH_INCHES / len(rows))
+    pitch = min(max(full_size, _USUAL_PANEL_INCHES), _WIDTH_INCHES / columns)
     figure = new_figure(0.3 + pitch * columns, 0.06 + pitch * len(rows) + _CAPTION_INCHES, None)
     for row, (name, frames) in enumerate(rows):
         for column, frame in enumerate(frames.swapaxes(0, 1)):

@@ -8,7 +8,7 @@ import pytest
 from patchmill import transforms as t
 from patchmill.datasets import toy, volumes
 from patchmill.datasets.previews import view_example
-from patchmill.plots import plot_bars, plot_curves, plot_sizes, view_batch
+from patchmill.plots import plot_bars, plot_curves, plot_sizes, view_batch, view_frames
 from patchmill.utils.errors import InputError
 
 
@@ -290,6 +290,11 @@ def test_names_stay_text_in_every_plot(name):
     for figure in figures:
         figure.draw_without_rendering()
         assert legend(figure)[0].endswith(name.replace("$", r"\$"))
+
+
+def test_large_frames_keep_their_pixels():
+    (axes,) = view_frames([("photo", np.zeros((1, 1, 400, 400)))]).axes
+    assert axes.get_window_extent().size == pytest.approx([400, 400])
 
 
 def test_bars_and_sizes_name_each_of_117_classes():
