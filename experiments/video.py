@@ -1,6 +1,9 @@
 """Double the frame rate: learn from one clip, and test on another.
 
 python experiments/video.py --data first.mp4 --test-data second.mp4 --exp-dir runs/video
+
+The test clip is halved in rate, and restored into `test/images`. To double its own rate, pass it to
+`predict_all` in place of `validate`.
 """
 
 import numpy as np
@@ -11,7 +14,7 @@ from training import parse_arguments, run, train
 from unet import UNet
 
 from patchmill.datasets import video
-from patchmill.validation import predict_all, validate
+from patchmill.validation import validate
 
 
 class Upsampler(nn.Module):
@@ -49,8 +52,6 @@ def main() -> None:
     clip = video.get_test_generator(unseen)["test"]
     print(f"repeated frames\n{validate(clip, repeat, out / 'baseline', test_aug=False)}")
     print(f"network\n{validate(clip, predict, out / 'test', test_aug=False)}")
-    # Each network needs a folder of its own.
-    predict_all(clip, predict, out / f"upsampled_{arguments.steps}", test_aug=False, video_crf=18)
 
 
 if __name__ == "__main__":
