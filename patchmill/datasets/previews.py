@@ -11,8 +11,6 @@ from matplotlib.figure import Figure
 
 from patchmill.loaders import PatchLoader, SingleThreadedAugmenter
 from patchmill.plots import view_batch
-from patchmill.transforms import Compose
-from patchmill.transforms.base import is_native
 from patchmill.utils.axes import plane_axes
 from patchmill.utils.files import new_folder
 from patchmill.utils.label_scheme import LabelScheme
@@ -23,8 +21,6 @@ _GRID_LINES = 6
 
 def view_example(generator: PatchLoader, **options: Any) -> Figure:
     """Plot a generator's first batch, after the pipeline that its settings give it.
-
-    The sides of the body are marked, unless the pipeline has a third-party step.
 
     Parameters
     ----------
@@ -42,10 +38,7 @@ def view_example(generator: PatchLoader, **options: Any) -> Figure:
     >>> len(figure.axes)  # each sample, and its annotation
     6
     """
-    pipeline = generator.pipeline() or Compose([])
-    recording = Compose(pipeline.transforms, record=True)
-    batch = SingleThreadedAugmenter(generator, recording).batch(0)
-    options.setdefault("sides", _is_recorded(pipeline))
+    batch = SingleThreadedAugmenter(generator, generator.pipeline()).batch(0)
     return view_batch(batch, **options)
 
 
@@ -121,12 +114,6 @@ def export_tiff(batches: Iterable[Batch], out: str | Path) -> int:
                 path, values = folder / key / f"{number:06}.tif", to_numpy(batch[key][sample])
                 tifffile.imwrite(path, values, photometric="minisblack", metadata=metadata)
     return next(numbers)
-
-
-def _is_recorded(step: Any) -> bool:
-    """Whether a step can move voxels only in ways that a record notes."""
-    is_ours = is_native(step) or getattr(step, "__module__", "").startswith("patchmill.")
-    return is_ours and all(map(_is_recorded, getattr(step, "transforms", ())))
 
 
 def _draw_grid(data: Array, axes: str) -> None:

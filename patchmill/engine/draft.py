@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from patchmill.engine.anchor import Anchor, Anchors, AnchorTracker
 from patchmill.engine.copies import note_copies
+from patchmill.engine.directions import move_directions
 from patchmill.engine.kinds import ARRAY_KINDS, COPIES, kinds_of, require
 from patchmill.engine.objects import move_objects, move_scales
 from patchmill.engine.pending import PendingGeometry
@@ -134,6 +135,7 @@ class Draft:
                     self.put(key, array)
                 move_objects(self.batch, pending.kinds, pending.plans)
                 move_scales(self.batch, pending)
+                move_directions(self.batch, pending)
                 if self.notes_copies:
                     note_copies(self.batch, pending)
             for action in pending.waiting:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from patchmill.engine.directions import DIRECTIONS
 from patchmill.engine.draft import Draft
 from patchmill.loaders.base import TRAINING, VALIDATION, IndexedLoader, Ticket
 from patchmill.loaders.collection import Collection
@@ -103,6 +104,7 @@ def describe_patches(draft: Draft, dataset: Collection, picks: Picks) -> None:
     batch["axes"] = "".join([first.axes[axis] for axis in shown])
     if dataset.orientation is not None:
         batch["orientation"] = "".join([dataset.orientation[axis] for axis in shown])
+        batch[DIRECTIONS] = np.eye(len(shown))[None].repeat(len(cases), axis=0)
     if first.spacing is not None:
         batch["spacing"] = np.array([case.spacing for case in cases])[:, shown]
     for key in first.attributes:

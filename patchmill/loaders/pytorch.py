@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from patchmill.engine.directions import DIRECTIONS
 from patchmill.loaders.executor import Executor
 from patchmill.loaders.jobs import Outcome, Task
 from patchmill.utils.types import Batch
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["TorchDataset", "as_tensors"]
 
 # What the trainer's own bookkeeping reads stays on the host.
-_HOST_KEYS = {"forced_bin", "forced_roi", "roi_bins", "roi_counts", "patch_crop_coords"}
+_HOST_KEYS = {"forced_bin", "forced_roi", "roi_bins", "roi_counts", "patch_crop_coords", DIRECTIONS}
 _MOST_DATALOADER_WORKERS = 1024
 _ENDLESS_PASS = 2**32
 

@@ -26,7 +26,7 @@ def view_batch(
     axis: str | None = None,
     window: tuple[float, float] | Sequence[tuple[float, float]] | None = None,
     boxes: bool | None = None,
-    sides: bool = False,
+    sides: bool = True,
     class_names: Mapping[int, str] | None = None,
     rgb: bool | None = None,
     max_views: int = 24,
@@ -60,8 +60,7 @@ def view_batch(
     boxes
         Whether to draw boxes. With None, they are drawn unless a semantic mask is.
     sides
-        Mark the sides of the body on patches, as on whole patients. They come from the batch's
-        `orientation` and `record`, so set this only if nothing unrecorded has moved the patches.
+        Whether to mark the sides of the body, where the batch's `scan_directions` tell them.
     class_names
         The name of each class. None stands for the batch's own.
     rgb
@@ -82,8 +81,7 @@ def view_batch(
     >>> [text.get_text() for text in figure.legends[0].get_texts()]
     ['1 liver']
     """
-    is_patient = "patient_data" in batch
-    shown = whole_case(batch) if is_patient else dict(batch)
+    shown = whole_case(batch) if "patient_data" in batch else dict(batch)
     if getattr(shown.get("data"), "ndim", 0) not in (4, 5) or 0 in shown["data"].shape:
         raise InputError(
             "view_batch needs 'data' of shape (batch, channel, and 2 or 3 spatial axes)"
@@ -98,7 +96,7 @@ def view_batch(
             shown["class_names"] = class_names
         if rgb is None and "orientation" in shown:
             rgb = False
-        sheet = Sheet(shown, predictions, rgb, window, boxes, sides or is_patient)
+        sheet = Sheet(shown, predictions, rgb, window, boxes, sides)
         chosen = choose_samples(shown, samples, max_views)
         views = choose_views(shown, chosen, slices, axis, sheet.shows_boxes(shown), max_views)
         columns = [sheet.column(view) for view in views]

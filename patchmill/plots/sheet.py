@@ -123,7 +123,7 @@ class Sheet:
             parts.append(literal(self.scheme.class_names.get(label, label), 14))
         if "rater_id" in batch:
             parts.append(f"reader {int(batch['rater_id']) + 1}")
-        if self.sides and "orientation" in batch and is_mirrored(batch, view.sample):
+        if self.sides and is_mirrored(batch, view.sample):
             parts.append("mirrored")
         return "  ".join(parts)
 

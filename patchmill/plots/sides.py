@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from patchmill.utils.types import Array
+from patchmill.engine.directions import DIRECTIONS
+from patchmill.utils.types import Array, to_numpy
 
 _OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
 # A side is marked if it lies within 30° of the picture's plane.
@@ -17,12 +18,9 @@ _LEAST_UNMOVED = math.cos(math.radians(45))
 def sides_in(
     batch: Mapping[str, Any], sample: int, plane_axes: tuple[int, int], spacing: Array
 ) -> dict[str, Array]:
-    """For each side's letter, the direction along the plane's two axes in which it lies.
-
-    The batch's `orientation` is that of the scan, so its `record` must hold all that has moved it.
-    """
+    """For each side's letter, the direction along the plane's two axes in which it lies."""
     orientation = batch.get("orientation") or ""
-    linear = _recorded_map(batch, sample)
+    linear = _directions(batch, sample)
     if len(orientation) != len(spacing) or linear is None:
         return {}
     sides = {}
@@ -39,16 +37,13 @@ def sides_in(
 
 
 def is_mirrored(batch: Mapping[str, Any], sample: int) -> bool:
-    """Whether the batch's `record` shows a sample to be a mirror image of its scan."""
-    linear = _recorded_map(batch, sample)
+    """Whether a sample is known to be a mirror image of its scan."""
+    linear = _directions(batch, sample)
     return linear is not None and bool(np.linalg.det(linear) < 0)
 
 
-def _recorded_map(batch: Mapping[str, Any], sample: int) -> Array | None:
-    """From steps in a sample to steps in its scan, or None if the record no longer fits."""
-    linear = np.eye(batch["data"].ndim - 2)
-    for plans, _ in batch["record"].passes if "record" in batch else ():
-        if len(plans) != len(batch["data"]) or len(plans[sample].shape) != len(linear):
-            return None
-        linear = linear @ plans[sample].matrix[:-1, :-1]
-    return linear
+def _directions(batch: Mapping[str, Any], sample: int) -> Array | None:
+    """From steps in a sample to steps in its scan, or None if that is not known."""
+    count, dim = len(batch["data"]), batch["data"].ndim - 2
+    directions = to_numpy(batch.get(DIRECTIONS, ()))
+    return np.asarray(directions[sample], float) if directions.shape == (count, dim, dim) else None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchmill.engine.directions import DIRECTIONS
 from patchmill.utils.axes import plane_axes, slice_axis
 from patchmill.utils.boxes import corners
 from patchmill.utils.errors import InputError
@@ -75,6 +76,7 @@ def whole_case(tiles: Mapping[str, Any]) -> Batch:
     places = [tiles["axes"].find(name) for name in case["axes"]]
     if "orientation" in tiles:
         case["orientation"] = "".join((tiles["orientation"] + "?")[place] for place in places)
+        case[DIRECTIONS] = np.eye(len(places))[None]
     if tiles.get("spacing") is not None:
         case["spacing"] = np.atleast_2d(to_numpy(tiles["spacing"]))[:1, places]
         if -1 in places:

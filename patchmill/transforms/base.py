@@ -12,10 +12,11 @@ import numpy as np
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from patchmill.engine.directions import DIRECTIONS
 from patchmill.engine.draft import Draft
 from patchmill.engine.kinds import COPIES
 from patchmill.engine.record import RecordedStep
-from patchmill.transforms.libraries import library_of, run_on_samples
+from patchmill.transforms.libraries import library_of, moves_voxels, run_on_samples
 from patchmill.transforms.transposition import Transposition
 from patchmill.utils.docstrings import DocumentedType
 from patchmill.utils.generators import seeded
@@ -218,6 +219,8 @@ def _run_third_party(step: Any, draft: Draft, seed: Seed) -> None:
     if not isinstance(result, dict):
         raise TypeError(f"a transform must return the batch as a dict, not {type(result).__name__}")
     draft.batch = dict(result)
+    if not library_of(step) or moves_voxels(step):
+        draft.batch.pop(DIRECTIONS, None)
     if seg is not None and not np.array_equal(seg, result.get("seg", ())):
         # The step may have moved the mask, and knows nothing of its copies.
         draft.batch.pop(COPIES, None)

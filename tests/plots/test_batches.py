@@ -235,9 +235,10 @@ def test_sides_follow_mirrors_and_rotations(seed):
         t.SpatialTransform(None, do_elastic_deform=False, order_data=0, random_crop=False),
     ]
     scan = {"data": data, "orientation": "PL", "spacing": [2, 1]}
-    batch = t.Compose(steps, record=True).run(scan, seed)
-    assert not view_batch(batch).axes[0].texts
-    places = letters(view_batch(batch, sides=True).axes[0])
+    assert not view_batch(t.Compose(steps).run(scan, seed)).axes[0].texts
+    batch = t.Compose(steps).run(scan | {"scan_directions": np.eye(2)[None]}, seed)
+    assert not view_batch(batch, sides=False).axes[0].texts
+    places = letters(view_batch(batch).axes[0])
     for letter, value in (("L", 2), ("P", 1)):
         down, right = (np.argwhere(batch["data"][0, 0] == value).mean(axis=0) - (20, 40)) * (2, 1)
         x, y = np.subtract(places[letter], 0.5)
@@ -247,8 +248,10 @@ def test_sides_follow_mirrors_and_rotations(seed):
 def test_left_and_right_are_not_marked_where_partners_have_changed_places():
     seg = np.array([[[[1, 0, 2]] * 3]])
     scan = {"data": seg, "seg": seg, "orientation": "PL", "partners": [(1, 2)]}
-    batch = t.Compose([t.MirrorTransform((1,), p_per_axis=1)], record=True)(**scan)
-    axes = view_batch(batch, sides=True).axes[0]
+    batch = t.Compose([t.MirrorTransform((1,), p_per_axis=1)])(
+        **scan, scan_directions=np.eye(2)[None]
+    )
+    axes = view_batch(batch).axes[0]
     assert letters(axes) == {"P": [0.5, 0], "A": [0.5, 1]}
     assert axes.get_title() == "0  mirrored"
 
@@ -261,6 +264,16 @@ def test_a_patient_keeps_the_sides_and_the_aspect_of_its_flat_tiles():
     assert letters(axes) == {"P": [0.5, 0], "A": [0.5, 1], "L": [1, 0.5], "R": [0, 0.5]}
     assert axes.get_aspect() == 3
     assert "not to scale" in captions(view_batch(patient, axis="y", slices=[1]))[-1]
+
+
+def test_a_loaders_batches_have_their_sides_until_samples_are_mixed(inputs):
+    cf = volumes.Config(data_dir=inputs / "volumes", patch_size=(8, 8), n_workers=0)
+    batch = next(volumes.get_train_generators(cf)["val_sampling"])
+    assert letters(view_batch(batch, samples=[0]).axes[0])["L"] == [1, 0.5]
+    mirror = t.MirrorTransform((1,), p_per_axis=1)
+    assert letters(view_batch(mirror(**batch), samples=[0]).axes[0])["L"] == [0, 0.5]
+    images = {key: batch[key] for key in ("data", "orientation", "scan_directions")}
+    assert not view_batch(t.Compose([t.MixupTransform(), mirror])(**images)).axes[0].texts
 
 
 def test_a_preview_marks_no_sides_behind_a_third_party_step(inputs):
