@@ -12,10 +12,10 @@ demo: $(VENV)/.with-core
 	$(BIN)/patchmill demo
 
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest --numprocesses 2 -m "$(MARKS)"
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "$(MARKS)"
 
 test-lowest: $(LOWEST)/.installed
-	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/python -m pytest --numprocesses 2 -m "$(MARKS)"
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/.with-lint $(VENV)/.with-lightning
 	$(BIN)/ruff check .

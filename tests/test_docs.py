@@ -62,6 +62,7 @@ def users_folder(tmp_path, monkeypatch):
     volumes.prepare("scans", "masks", "store", n_workers=1)
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
 def test_examples_run(page):

@@ -175,6 +175,7 @@ def test_the_index_does_not_depend_on_the_blocks(seed, block):
     assert objects.ignored_slices == np.flatnonzero((labels < 0).all(axis=(1, 2))).tolist()
 
 
+@pytest.mark.thorough
 def test_a_large_zarr_array_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(volume, "_BLOCK_VALUES", 2**20)
     mask = zarr.create_array(

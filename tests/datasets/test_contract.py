@@ -52,6 +52,7 @@ def pids_of(generators, name):
     return loader.dataset.pids
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("setup", SETUPS)
 def test_batches_are_the_same_for_any_number_of_workers(setup, inputs):
     expected = take(generators_of(setup, inputs)["train"], 5)
