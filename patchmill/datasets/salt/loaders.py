@@ -1,7 +1,5 @@
 """Batches of whole pictures, adjusted to the network's size."""
 
-import math
-
 from patchmill.datasets.docstrings import with_shared_sections
 from patchmill.datasets.salt.config import Config
 from patchmill.datasets.salt.dataset import Dataset
@@ -36,8 +34,8 @@ class BatchGenerator(PatchLoader):
         else:
             super().__init__(dataset, EndlessSampler(dataset, samples, crops, bool(cf.mixup)))
         mixes_pairs = cf.mixup and not validating
-        self.samples_per_pass = math.ceil(len(kept) / 2) if mixes_pairs else len(kept)
-        self.batches_per_pass = math.ceil(self.samples_per_pass / cf.batch_size)
+        self.samples_per_pass = (len(kept) + 1) // 2 if mixes_pairs else len(kept)
+        self.batches_per_pass = len(range(0, self.samples_per_pass, cf.batch_size))
 
     def fill(self, draft: Draft, ticket: Ticket) -> None:
         add_patches(draft, self.dataset, self.sampler.picks(ticket), with_weight=True)
