@@ -77,6 +77,7 @@ def test_every_container_gives_the_same_batches(tmp_path):
         assert_same(next(arrays.train_generators(dataset_of(held, masks))["train"]), expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dim", [2, 3])
 @pytest.mark.parametrize("axes", ["zyx", "yxz", "xyz", "yzx"])
 def test_a_perfect_prediction_scores_perfectly_in_any_axis_order(axes, dim, tmp_path):

@@ -20,6 +20,9 @@ from patchmill.utils.boxes import corners
 from patchmill.utils.seeds import Seed, new_seed
 from tests.engine.test_render import Sparse, expected_and_stable, scrambled
 
+# These compile the kernels for many dtypes.
+pytestmark = pytest.mark.thorough
+
 seeds = st.integers(0, 2**32)
 
 
@@ -57,7 +60,6 @@ def test_exact_plans_equal_numpy(dim, seed, mode):
     np.testing.assert_array_equal(moved(scrambled(rng, images), plans)[:, 1], expected)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("order", [0, 1])
 @given(seed=seeds, mode=st.sampled_from(get_args(BorderMode)))
 def test_warps_of_planes_match_scipy(order, seed, mode):
@@ -73,7 +75,6 @@ def test_warps_of_planes_match_scipy(order, seed, mode):
         np.testing.assert_allclose(found[1][stable], expected[stable], atol=1e-3)
 
 
-@pytest.mark.thorough
 @given(seed=seeds, order=st.sampled_from([0, 1]), mode=st.sampled_from(["constant", "mirror"]))
 def test_planes_that_are_read_by_region_match_scipy(seed, order, mode):
     rng, shape = np.random.default_rng(seed), (19, 37)
@@ -107,7 +108,6 @@ def test_a_patch_that_only_touches_the_rim_of_an_object_is_empty(dim):
         assert not draft.read("seg").any()
 
 
-@pytest.mark.thorough
 @given(seed=seeds, order=st.sampled_from([0, 1]), mode=st.sampled_from(get_args(BorderMode)))
 def test_labels_come_out_as_they_do_alone(seed, order, mode):
     rng = np.random.default_rng(seed)

@@ -153,6 +153,7 @@ def test_a_worker_that_hangs_as_it_is_forked_is_explained(monkeypatch):
             next(stream)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["fork", *SLOW_STARTS])
 @pytest.mark.parametrize("ending", ["no close", "killed", "Ctrl-C"])
 def test_no_worker_outlives_the_trainer(tmp_path, method, ending):

@@ -40,6 +40,7 @@ class Shuffled:
         return ({"id": n} for n in self.orders[-1])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("workers", range(5))
 @pytest.mark.parametrize("shard", [(0, 1), (0, 2), (1, 2)])
 def test_each_item_comes_once_a_pass_also_after_a_peek(tmp_path, workers, shard):

@@ -96,6 +96,7 @@ def test_a_deep_video_keeps_its_levels(tmp_path):
     np.testing.assert_allclose(read_clip(tmp_path / "a.mkv").frames[1, 0], RAMP, atol=1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("as_stack", [False, True])
 @pytest.mark.parametrize(
     ("frame", "expected"),

@@ -78,6 +78,7 @@ class WholeRegions(BrickVolume):
         return super().read_outlined(region, EVERYWHERE)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["slice", "3d", "columns"])
 @given(
     seed=st.integers(0, 9999),

@@ -54,6 +54,7 @@ def test_gaussian_blending_trusts_the_middle_of_tiles(tmp_path):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("clustering", ["wbc", "nms"])
 @pytest.mark.parametrize(
     ("patch", "overlap"), [((32, 24, 8), 30), ((24, 40, 4), 0), ((40, 24), 8), ((128, 128), 30)]
