@@ -1,5 +1,7 @@
 """A whole case's classes and boxes, which predictions are held against."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from patchmill.engine.kernels.labels import find_objects, relabel
@@ -10,7 +12,7 @@ from patchmill.readers.table_masks import HeatMaps
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.boxes import from_corners
 from patchmill.utils.types import Array, Batch
-from patchmill.utils.volume import Cropped, Volume
+from patchmill.utils.volume import Converted, Cropped, Volume
 
 
 def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = False) -> Batch:
@@ -36,12 +38,13 @@ def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = 
         ids, boxes = case.objects.ids, case.objects.boxes.copy()
         items = {key: values.copy() for key, values in case.objects.items.items()}
         classes = items["class_targets"] if class_specific else np.ones(len(ids), int)
-        seg = _as_classes(mask, ids, classes)
+        seg = _whole_classes(mask, ids, classes)
 
     annotation: Batch = {"seg": seg[None, None], "bb_target": [boxes]}
     annotation |= {key: [values] for key, values in items.items()}
     if per_slice:
-        found = _objects_by_slice(case, mask.to_array()[0] if instances is None else instances)
+        instances = mask.to_array()[0] if instances is None else instances
+        found = objects_by_slice(case, np.moveaxis(instances, slice_axis(case.axes), 0))
         annotation["bb_target_2d"] = [boxes for _, boxes in found]
         rows = [np.searchsorted(ids, present) for present, _ in found]
         for key, values in items.items():
@@ -49,11 +52,11 @@ def whole_annotation(case: Case, class_specific: bool = True, per_slice: bool = 
     return annotation
 
 
-def _objects_by_slice(case: Case, instances: Array) -> list[tuple[Array, Array]]:
-    """The ids and the boxes in each slice."""
-    planes = np.moveaxis(instances, slice_axis(case.axes), 0)
+def objects_by_slice(case: Case, planes: Iterable[Array]) -> list[tuple[Array, Array]]:
+    """The ids and the boxes in each slice, given the slices of the case's mask of ids."""
     if case.objects is not None and case.objects.are_boxes:
-        return [boxes_in(case.objects, index) for index in range(len(planes))]
+        depth = case.shape[slice_axis(case.axes)]
+        return [boxes_in(case.objects, index) for index in range(depth)]
     return [(ids, from_corners(lower, upper)) for ids, lower, upper in map(find_objects, planes)]
 
 
@@ -68,12 +71,22 @@ def annotated_points(heat_maps: Volume | None) -> tuple[Array, Array] | None:
     return points[is_inside], found[1][is_inside]
 
 
-def _as_classes(mask: Volume, ids: Array, classes: Array) -> Array:
-    """Only the parts of the mask that hold anything are looked at. Negative labels stay."""
+def as_classes(mask: Volume, ids: Array, classes: Array) -> Volume:
+    """A mask with each of the sorted `ids` replaced by its class. Negative labels stay."""
     dtype = np.promote_types(mask.dtype, np.min_scalar_type(classes.max(initial=0)))
-    seg = np.zeros(mask.shape, dtype)
+
+    def replaced(labels: Array) -> Array:
+        changed = np.array(labels, dtype, order="C")
+        relabel(changed.ravel(), ids.astype(np.int64), classes.astype(np.int64))
+        return changed
+
+    return Converted(mask, replaced, dtype)
+
+
+def _whole_classes(mask: Volume, ids: Array, classes: Array) -> Array:
+    """Only the parts of the mask that hold anything are looked at."""
+    converted = as_classes(mask, ids, classes)
+    seg = np.zeros(mask.shape, converted.dtype)
     for support in filter(None, map(mask.support, mask.blocks())):
-        part = np.array(mask.read(support)[0], dtype, order="C")
-        relabel(part.ravel(), ids.astype(np.int64), classes.astype(np.int64))
-        seg[support] = part
+        seg[support] = converted.read(support)[0]
     return seg

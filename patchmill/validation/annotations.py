@@ -1,15 +1,15 @@
 """A case's annotated classes and objects, read in parts so that no mask is held whole."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from patchmill.engine.kernels.labels import find_objects, relabel
+from patchmill.engine.kernels.labels import find_objects
 from patchmill.loaders import Case
-from patchmill.loaders.given_boxes import boxes_in as given_boxes_in
+from patchmill.loaders.annotations import as_classes, objects_by_slice
 from patchmill.utils.axes import slice_axis
 from patchmill.utils.boxes import corners, from_corners
 from patchmill.utils.types import Array
@@ -36,18 +36,6 @@ def annotated_classes(case: Case) -> Volume:
 def foreground_of(labels: Volume) -> Volume:
     """1 for all classes or ids. Negative labels stay."""
     return Converted(labels, functools.partial(np.minimum, 1), labels.dtype)
-
-
-def as_classes(mask: Volume, ids: Array, classes: Array) -> Volume:
-    """A mask with each of the sorted `ids` replaced by its class. Negative labels stay."""
-    dtype = np.promote_types(mask.dtype, np.min_scalar_type(classes.max(initial=0)))
-
-    def replaced(labels: Array) -> Array:
-        changed = np.array(labels, dtype, order="C")
-        relabel(changed.ravel(), ids.astype(np.int64), classes.astype(np.int64))
-        return changed
-
-    return Converted(mask, replaced, dtype)
 
 
 def numbered_components(labels: Volume, scratch: Path | None) -> tuple[Volume, Array]:
@@ -83,7 +71,8 @@ def annotated_boxes(case: Case, per_slice: bool, scratch: Path | None) -> pd.Dat
     if not per_slice:
         return box_table(in_table_order(boxes, case.axes), classes, 1, regression)
 
-    slice_ids, slice_boxes = zip(*_boxes_by_slice(case, mask), strict=True)
+    planes = _slices_of(mask, slice_axis(case.axes))
+    slice_ids, slice_boxes = zip(*objects_by_slice(case, planes), strict=True)
     rows = np.searchsorted(ids, np.concatenate(slice_ids))
     plane_axes = "".join(axis for axis in case.axes if axis in "yx")
     boxes = in_table_order(np.concatenate(slice_boxes), plane_axes)
@@ -133,13 +122,6 @@ def _find_boxes(mask: Volume) -> tuple[Array, Array]:
     return np.unique(ids), from_corners(lower, upper)
 
 
-def _boxes_by_slice(case: Case, mask: Volume) -> Iterable[tuple[Array, Array]]:
-    """The ids and the boxes in each slice."""
-    axis = slice_axis(case.axes)
-    if case.objects is not None and case.objects.are_boxes:
-        yield from (given_boxes_in(case.objects, index) for index in range(mask.shape[axis]))
-        return
+def _slices_of(mask: Volume, axis: int) -> Iterator[Array]:
     for region in bands(mask, axis, _IDS_IN_A_BAND):
-        for plane in np.moveaxis(mask.read(region)[0], axis, 0):
-            ids, lower, upper = find_objects(plane)
-            yield ids, from_corners(lower, upper)
+        yield from np.moveaxis(mask.read(region)[0], axis, 0)

@@ -9,11 +9,11 @@ from patchmill.engine.cpu.render import render
 from patchmill.engine.plan import Plan, Sampling
 from patchmill.engine.regrid import grid_plan
 from patchmill.loaders import DetectionDataset
+from patchmill.loaders.annotations import as_classes
 from patchmill.utils.regions import Region
 from patchmill.utils.store.reader import StoredScan
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Volume
-from patchmill.validation.annotations import as_classes
 from patchmill.validation.outputs.spool import Spool, bands
 
 _BY_VOTE = Sampling(1, "grid-constant", 0, "nearest")
