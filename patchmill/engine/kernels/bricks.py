@@ -32,7 +32,10 @@ TILES_PER_BRICK = 16
 _MINIMA, _ENDS, _CHECKSUMS, HEADER = (row * TILES_PER_BRICK for row in range(4))
 OVERREACH = 2 * LANES
 """How many words unpacking may load beyond a tile."""
-_CACHE_LINE, _LINES_PER_TILE = 64, 7
+_CACHE_LINE = 64
+# How many tiles ahead to fetch, and how many lines of each. Columns have a tile of every slice
+# under way at once, and would stall on as many lines as planes take.
+_AHEAD_IN_PLANES, _AHEAD_IN_COLUMNS = (8, 7), (1, 5)
 _HASH_FACTOR = 0x5BD1
 
 Strip = tuple[float, float, float, float]
@@ -76,7 +79,7 @@ def unpack_planes(
     for n in range(len(corners)):
         y, x = corners[n, 0], corners[n, 1]
         for k in range(depth):
-            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 8)
+            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, _AHEAD_IN_PLANES)
             at = (k * height + y - y1) * width + x - x1
             is_whole &= _unpack_tile(words, starts, (channel, z1 + k, y, x), out, at, width)
     return is_whole
@@ -97,7 +100,7 @@ def unpack_columns(
     for n in range(len(corners)):
         y, x = corners[n, 0], corners[n, 1]
         for k in range(depth):
-            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, 1)
+            _prefetch_tile(words, starts, (channel, z1 + k), corners, n, _AHEAD_IN_COLUMNS)
             is_whole &= _unpack_tile(words, starts, (channel, z1 + k, y, x), tiles, k * pitch, TILE)
         for row in range(TILE):
             at = ((y - y1 + row) * width + x - x1) * depth
@@ -230,17 +233,23 @@ def _vectors_before(words: Array, start: int, tile: int) -> int:
 
 @inline
 def _prefetch_tile(
-    words: Array, starts: Array, plane: tuple[int, int], corners: Array, n: int, lead: int
+    words: Array,
+    starts: Array,
+    plane: tuple[int, int],
+    corners: Array,
+    n: int,
+    ahead: tuple[int, int],
 ) -> None:
     """Fetch a later tile, and the header of a still later one. The hardware foresees neither."""
     channel, z = plane
+    lead, lines = ahead
     near, far = min(n + lead, len(corners) - 1), min(n + 3 * lead, len(corners) - 1)
     _, start, _ = _place(starts, (channel, z, corners[far, 0], corners[far, 1]))
     prefetch(words, start)
     prefetch(words, start + HEADER - 1)
     _, start, tile = _place(starts, (channel, z, corners[near, 0], corners[near, 1]))
     source = start + HEADER + _vectors_before(words, start, tile) * LANES
-    for line in range(_LINES_PER_TILE):
+    for line in range(lines):
         prefetch(words, source + line * _CACHE_LINE // item_size(words))
 
 
