@@ -16,7 +16,7 @@ from patchmill.plots.style import COLOUR_COUNT, PALETTE, colour
 from patchmill.plots.views import View
 from patchmill.transforms.targets.classes import seg_as_classes
 from patchmill.utils.label_scheme import LabelScheme
-from patchmill.utils.labels import most_likely
+from patchmill.utils.labels import most_likely, sums_to_one
 from patchmill.utils.types import Array, to_numpy
 
 _OPACITY = 0.35
@@ -64,7 +64,7 @@ def prediction_in(predictions: Mapping[str, Any], view: View, scheme: LabelSchem
         return Mask(labels, "classes", labels)
     probabilities = view.plane(predictions["probabilities"])
     # A softmax over the classes may have as many channels as there are regions.
-    is_softmax = len(probabilities) > 1 and np.allclose(probabilities.sum(axis=0), 1, atol=0.02)
+    is_softmax = len(probabilities) > 1 and sums_to_one(probabilities)
     if len(probabilities) == len(scheme.regions) and not is_softmax:
         # The class whose regions agree best with the predicted ones.
         classes = np.array([0, *sorted(set().union(*scheme.regions.values()))])

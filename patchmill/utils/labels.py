@@ -23,6 +23,11 @@ def as_labels(values: Array, name: str) -> Array:
     return labels
 
 
+def sums_to_one(scores: Array) -> bool:
+    """Whether the channels of `(classes, *spatial)` are those of a softmax."""
+    return bool(np.allclose(scores.sum(axis=0), 1, atol=0.02))
+
+
 def most_likely(probabilities: Array) -> Array:
     """The label map of `(classes, *spatial)`, where class 0 is background.
 

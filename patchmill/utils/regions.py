@@ -1,5 +1,8 @@
 """Boxes of voxels as tuples of slices, which may reach beyond an array."""
 
+import itertools
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from patchmill.utils.types import Array, Shape
@@ -18,6 +21,15 @@ EVERYWHERE: Outline = np.array([[0, 0, 0, 0, 2.0**40]] * 2)
 def whole(shape: Shape) -> Region:
     """All of an array."""
     return tuple([slice(0, size) for size in shape])
+
+
+def tiling(shape: Shape, sides: Sequence[int]) -> Iterator[Region]:
+    """Regions of at most these sides that cover a shape once."""
+    spans = (
+        [slice(start, min(start + side, size)) for start in range(0, size, max(side, 1))]
+        for size, side in zip(shape, sides, strict=True)
+    )
+    return itertools.product(*spans)
 
 
 def overlap(first: Region, second: Region) -> Region | None:

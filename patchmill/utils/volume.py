@@ -1,7 +1,6 @@
 """Arrays that are read by region."""
 
 import copy
-import itertools
 import math
 import operator
 import zlib
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from patchmill.utils.regions import EVERYWHERE, Outline, Region, whole
+from patchmill.utils.regions import EVERYWHERE, Outline, Region, tiling, whole
 from patchmill.utils.types import Array, Shape
 
 _BLOCK_VALUES = 2**24
@@ -103,11 +102,7 @@ class Volume:
         for axis in reversed(range(len(sides))):
             room = _BLOCK_VALUES // (self.channel_count * math.prod(sides))
             sides[axis] = min(sides[axis] * max(room, 1), self.shape[axis])
-        spans = (
-            [slice(start, min(start + side, size)) for start in range(0, size, side)]
-            for size, side in zip(self.shape, sides, strict=True)
-        )
-        return itertools.product(*spans)
+        return tiling(self.shape, sides)
 
     def checksum(self) -> int:
         """A CRC of the values: of all up to 2³⁰, and of that many, evenly spread, beyond."""

@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from patchmill.engine.kernels.blend import accumulate
-from patchmill.engine.kernels.copy import copy
 from patchmill.utils.regions import Region, whole
 from patchmill.utils.types import Array, Shape
-from patchmill.validation.outputs.spool import Spool
+from patchmill.validation.outputs.spool import Spool, with_dense_rows
 
 Blend = Literal["gaussian", "uniform"]
 
@@ -41,10 +40,6 @@ class Slab(NamedTuple):
         region[0] = self.section or region[0]
         region.insert(self.axis, slice(self.start, self.start + self.values.shape[1]))
         return tuple(region)
-
-    def sums_to_one(self) -> bool:
-        """Whether the channels are those of a softmax, as far as these planes show."""
-        return bool(np.allclose(self.values.sum(axis=0), 1, atol=0.02))
 
     def in_case_order(self, values: Array) -> Array:
         """A view of `(channels, planes, ...)` with the axes of the case."""
@@ -114,10 +109,7 @@ class Blender:
             self._ring = np.zeros((len(values), self._depth, rows, *others), np.float32)
         starts, stops = coordinates.reshape(-1, 2)[self._order].T.tolist()
         values = np.moveaxis(values, self._axis + 1, 1)[:, *map(slice, np.subtract(stops, starts))]
-        if values.dtype != np.float32 or values.strides[-1] != values.itemsize:
-            converted = np.empty(values.shape, np.float32)
-            copy(values, converted)
-            values = converted
+        values = with_dense_rows(values, np.float32)
         along, *across = (axis[start] for axis, start in zip(self._weights, starts, strict=True))
         first_row = self._sections[0].start
         rows_in_ring = slice(starts[1] - first_row, stops[1] - first_row)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from patchmill.loaders.detection.objects import ObjectCollection
 from patchmill.transforms import HeatMapTransform
 from patchmill.utils.errors import InputError
+from patchmill.utils.labels import sums_to_one
 from patchmill.validation.blending import Slab
 from patchmill.validation.options import Outputs
 from patchmill.validation.outputs.base import Findings, Job, Reducer
@@ -122,7 +123,7 @@ def _usual_outputs(job: Job, first: Slab) -> Outputs:
         return "points"
     if channels != len(dataset.labels.regions):
         return "classes"
-    is_softmax = regions_look_like_classes(dataset.labels) and first.sums_to_one()
+    is_softmax = regions_look_like_classes(dataset.labels) and sums_to_one(first.values)
     return "classes" if is_softmax else "regions"
 
 

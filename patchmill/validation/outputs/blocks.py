@@ -1,12 +1,11 @@
 """Work on a volume block by block, each with a margin that shows what lies around it."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from patchmill.utils.regions import Region, within
+from patchmill.utils.regions import Region, tiling, within
 from patchmill.utils.types import Array, Shape
 from patchmill.validation.outputs.components import joined_by
 from patchmill.validation.outputs.spool import Spool
@@ -21,7 +20,7 @@ _ROW_PREFERENCE = 4
 def used_blocks(spool: Spool) -> list[Region]:
     """Regions that do not overlap, and cover all of a spool that is not zero."""
     sides = [BLOCK_SIDES[len(spool.shape)]] * len(spool.shape)
-    return [block for block in _tiling(spool.shape, sides) if spool.support(block)]
+    return [block for block in tiling(spool.shape, sides) if spool.support(block)]
 
 
 def blocks_of(shape: Shape) -> Iterator[Region]:
@@ -31,15 +30,7 @@ def blocks_of(shape: Shape) -> Iterator[Region]:
         lengths = np.subtract(sides, 1) / ([1] * (len(sides) - 1) + [_ROW_PREFERENCE])
         longest = int(lengths.argmax())
         sides[longest] = math.ceil(sides[longest] / 2)
-    return _tiling(shape, sides)
-
-
-def _tiling(shape: Shape, sides: Sequence[int]) -> Iterator[Region]:
-    spans = (
-        [slice(start, min(start + side, size)) for start in range(0, size, max(side, 1))]
-        for size, side in zip(shape, sides, strict=True)
-    )
-    return itertools.product(*spans)
+    return tiling(shape, sides)
 
 
 def ends_of(region: Region) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from patchmill.transforms import InstanceTargetsTransform
 from patchmill.utils.errors import InputError
+from patchmill.utils.labels import sums_to_one
 from patchmill.utils.regions import Region, within
 from patchmill.utils.types import Array
 from patchmill.utils.volume import Converted, Volume
@@ -155,7 +156,7 @@ def _channel_names(job: Job, first: Slab) -> tuple[str, ...]:
     if not names and count > 1:
         names = next((step.channels for step in instance_steps(job)), ())
     # Of the usual outputs, only background and foreground are a softmax.
-    if not names and (count == 1 or first.sums_to_one() == (count == 2)):
+    if not names and (count == 1 or sums_to_one(first.values) == (count == 2)):
         names = _USUAL_CHANNELS.get(count, ())
     if len(names) != count or not {"foreground", "distance"} & {*names}:
         expected = f"where {names} are expected" if names else "of unknown meaning"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
+from numpy.typing import DTypeLike
 
 from patchmill.engine.kernels.copy import copy
 from patchmill.utils.regions import Region, overlap, whole, within
@@ -49,10 +50,7 @@ class Spool(Volume):
 
     def write(self, region: Region, values: Array) -> None:
         """Set a region to `(channels, *its shape)`."""
-        if values.dtype != self.dtype or values.strides[-1] != values.itemsize:
-            converted = np.empty(values.shape, self.dtype)
-            copy(values, converted)
-            values = converted
+        values = with_dense_rows(values, self.dtype)
         for cell, part in self._cells(region):
             brick = np.ascontiguousarray(values[:, *within(part, region)])
             if brick.any():
@@ -95,6 +93,15 @@ class Spool(Volume):
 
     def _shape_of(self, region: Region) -> Shape:
         return (self.channel_count, *(part.stop - part.start for part in region))
+
+
+def with_dense_rows(values: Array, dtype: DTypeLike) -> Array:
+    """The values, or a copy unless they have the type and are contiguous along their last axis."""
+    if values.dtype == dtype and values.strides[-1] == values.itemsize:
+        return values
+    converted = np.empty(values.shape, dtype)
+    copy(values, converted)
+    return converted
 
 
 def bands(volume: Volume, axis: int = 0, most_values: int = _VALUES_IN_A_BAND) -> Iterator[Region]:
